@@ -1,0 +1,1 @@
+"""quadpca beside its peers. Run ``python -m benchmarks --help``."""

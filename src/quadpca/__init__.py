@@ -1,0 +1,32 @@
+"""PCA with a guarded quadratic decoder.
+
+Names are imported on first use, so that the command starts without any numerical library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from quadpca._load import load
+    from quadpca.models.probabilistic import ProbabilisticPCA
+    from quadpca.models.quadratic import QuadraticPCA
+
+__version__ = "0.1.0"
+__all__ = ["ProbabilisticPCA", "QuadraticPCA", "load"]
+
+_HOMES = {
+    "ProbabilisticPCA": "models.probabilistic",
+    "QuadraticPCA": "models.quadratic",
+    "load": "_load",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'quadpca' has no attribute {name!r}")
+        return getattr(import_module(f"quadpca.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,122 @@
+"""Choose rows to hold out, and fit the axes without them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quadpca._core.calibration import Calibration
+from quadpca._core.rows import Rows
+from quadpca._core.spectrum import Spectrum, TallSpectrum, WideSpectrum, decompose
+from quadpca._core.subspace import Subspace, squared_norms
+from quadpca._core.types import Array
+
+MANY_ROWS = 10_000  # from here on, one small fold is enough
+_FOLDS = 5
+_LEAST_HELD_OUT = 1000
+_MOST_HELD_OUT = 4000
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Held-out rows, and the spectrum of the rest."""
+
+    indices: Array  # of every row left out of `spectrum`
+    test: Array  # those rows, or an even sample of them
+    spectrum: Spectrum
+
+    def subspace(self, q: int) -> Subspace:
+        return self.spectrum.subspace(min(q, len(self.spectrum.variances)))
+
+
+def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
+    """Group labels as integers from 0."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape != (n,):
+        raise ValueError(
+            f"groups has shape {labels.shape}, but X has {n} rows. Give one label to each row."
+        )
+    names, numbers = np.unique(
+        labels.astype(str) if labels.dtype == object else labels, return_inverse=True
+    )
+    if len(names) < 2:
+        raise ValueError(
+            "groups has 1 distinct label, and holding a group out needs at least 2. "
+            "Use finer groups, or leave groups out."
+        )
+    return numbers
+
+
+def choose_held_out(rows: Rows, subspace: Subspace, groups: Array | None) -> list[Array]:
+    """Row numbers for one small fold of many rows, or for up to five folds of few.
+
+    Each row gets a key in [0, 1), and a fold is a range of keys. Without groups, the key hashes
+    the row's position, so duplicates stay together, and neither the order of the rows nor their
+    units change the split.
+    """
+    if groups is None:
+        position = _position_hash(subspace)
+        blocks = rows.map(position)
+    else:
+        order = np.random.default_rng(0).permutation(groups.max() + 1)
+        blocks = iter([_share_before(order[groups])])
+    if rows.n >= MANY_ROWS:
+        share = np.clip(rows.n / 28, _LEAST_HELD_OUT, _MOST_HELD_OUT) / rows.n
+        chosen, start = [], 0
+        for keys in blocks:
+            chosen.append(start + np.flatnonzero(keys < share))
+            start += len(keys)
+        indices = np.concatenate(chosen)
+        if (groups is not None or len(indices) >= _LEAST_HELD_OUT / 2) and len(indices) < rows.n:
+            return [indices]
+        blocks = rows.map(position) if groups is None else iter([keys])  # few distinct rows
+    labels = (_share_before(np.concatenate(list(blocks))) * _FOLDS).astype(int)
+    folds: list[Array] = []
+    for label in np.unique(labels):
+        indices = np.flatnonzero(labels == label)
+        if sum(map(len, folds)) < _LEAST_HELD_OUT and len(indices) < rows.n:
+            folds.append(indices)
+    return folds
+
+
+def make_folds(spectrum: Spectrum, held_out: list[Array], q: int) -> Iterator[Fold]:
+    """Refit the axes without each set of rows. Wide data is refitted in its n coordinates."""
+    rows = Rows(spectrum.coordinates()) if isinstance(spectrum, WideSpectrum) else spectrum.rows
+    for indices in held_out:
+        if isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d:
+            rest: Spectrum = spectrum.without(indices)
+        else:
+            scale = spectrum.scale is not None and rows is spectrum.rows
+            rest = decompose(rows.without(indices), scale, lambda _: q)
+        step = -(-len(indices) // (2 * _MOST_HELD_OUT))
+        yield Fold(indices, rows.take(indices[::step]), rest)
+
+
+def calibrate(folds: list[Fold], subspaces: list[Subspace]) -> Calibration:
+    """T² and SPE of each fold's rows, under the axes fitted without them."""
+    t2, spe = [np.empty(0)], [np.empty(0)]
+    for fold, subspace in zip(folds, subspaces, strict=True):
+        T, E = subspace.split(fold.test)
+        t2.append(subspace.t2(T))
+        spe.append(squared_norms(E))
+    return Calibration(np.concatenate(t2), np.concatenate(spe), np.concatenate(spe))
+
+
+def _position_hash(subspace: Subspace) -> Callable[[Array], Array]:
+    """Where a row falls across a few hundred parallel stripes.
+
+    They are fine enough to cut a fair sample, and too coarse for rounding to move many rows.
+    """
+    direction = np.random.default_rng(0).standard_normal(subspace.d)
+    direction *= 100 / np.sqrt(subspace.total_variance or 1)
+    direction = direction.astype(subspace.components.dtype)
+    # Unlike BLAS, einsum rounds equal rows equally wherever they stand in a block.
+    return lambda X: (np.einsum("ij,j->i", subspace.standardise(X), direction) + np.pi) % 1
+
+
+def _share_before(keys: Array) -> Array:
+    """For each key, the share of keys that are smaller."""
+    return np.searchsorted(np.sort(keys), keys) / len(keys)

@@ -1,0 +1,105 @@
+"""What every subcommand has: --json, progress bars, and errors without tracebacks."""
+
+import json
+import math
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quadpca._core.progress import watched_by
+
+PATH = click.Path(path_type=Path)
+output_option = click.option("-o", "--output", type=PATH, required=True, help="Where to write.")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A result for programs, and the same for people; by default, a line to a fact."""
+
+    facts: dict[str, Any]
+    text: str | None = None
+    exit_code: int = 0
+
+
+def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
+    def decorate(function: Callable[..., Answer]) -> click.Command:
+        @wraps(function)
+        def run(as_json: bool, **options: Any) -> None:
+            try:
+                with watched_by(_progress_bar), _clean_exit_on_sigterm():
+                    answer = function(**options)
+            except (ValueError, OSError, MemoryError, ImportError) as error:
+                raise click.ClickException(str(error)) from None
+            if as_json:
+                click.echo(json.dumps(_plain(answer.facts)))
+            else:
+                click.echo(answer.text or _listing(answer.facts))
+            click.get_current_context().exit(answer.exit_code)
+
+        with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+        return click.command(name)(with_json(run))
+
+    return decorate
+
+
+def protect_inputs(output: Path, *inputs: Path) -> None:
+    """Refuse, before any work, an output that would destroy an input or cannot be written."""
+    if not output.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {output}: its folder does not exist. Create it first.")
+    for path in inputs:
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ValueError(f"Writing {output} would overwrite an input. Choose another --output.")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+    )
+
+
+def _listing(facts: dict[str, Any]) -> str:
+    width = max(map(len, facts))
+    lines = (f"{key.replace('_', ' '):{width}}  {_cell(value)}" for key, value in facts.items())
+    return "\n".join(lines)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
+    if type(value) is int:
+        return f"{value:,}"
+    return "-" if value is None else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _progress_bar(items: Iterable[Any], label: str, total: int) -> Iterable[Any]:
+    from tqdm import tqdm
+
+    return tqdm(items, label, total, leave=False, disable=None, delay=0.3)
+
+
+@contextmanager
+def _clean_exit_on_sigterm() -> Iterator[None]:
+    """Unwind as on Ctrl-C, so that a half-written file is removed."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

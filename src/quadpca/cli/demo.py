@@ -1,0 +1,56 @@
+from quadpca.cli._shared import Answer, command, table
+
+_COMPONENTS = 12
+
+
+@command("demo")
+def run() -> Answer:
+    """Show the gain and the guards on scikit-learn's digits. Needs no download."""
+    import numpy as np
+    from sklearn.datasets import load_digits
+
+    from quadpca import QuadraticPCA
+    from quadpca._core.subspace import squared_norms
+
+    rng = np.random.default_rng(0)
+    train, test = np.split(rng.permutation(load_digits().data), [1400])
+    model = QuadraticPCA(_COMPONENTS).fit(train)
+    batches = {
+        "held-out digits": test,
+        "5 times brighter": 5 * test,
+        "upside down": test.reshape(-1, 8, 8)[:, ::-1].reshape(-1, 64),
+        "inverted": 16 - test,
+        "noise": rng.uniform(0, 16, test.shape),
+    }
+    results = []
+    for name, X in batches.items():
+        T, g = model.encode(X)
+        pca, unguarded, faded, guarded = (
+            squared_norms(X - rebuilt)
+            for rebuilt in (
+                model.decode(T, 0),
+                model.decode(T, 1),
+                model.inverse_transform(T),
+                model.decode(T, g),
+            )
+        )
+        results.append(
+            {
+                "rows": name,
+                "pca_error": float(pca.mean()),
+                "unguarded": float(unguarded.sum() / pca.sum()),
+                "scores_only": float(faded.sum() / pca.sum()),
+                "guarded": float(guarded.sum() / pca.sum()),
+                "worst_guarded_row": float((guarded / pca).max()),
+            }
+        )
+    header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]
+    text = (
+        f"Fitted {_COMPONENTS} components to {len(train):,} handwritten digits of 64 pixels.\n"
+        "After PCA's own squared error, each column is a multiple of it: below 1 is better.\n\n"
+        f"{table(header, (list(result.values()) for result in results))}\n\n"
+        "unguarded    decode(T, 1): the plain quadratic, which invents detail on unfamiliar rows\n"
+        "scores only  inverse_transform(T): fades to PCA where the scores are unusual\n"
+        "guarded      decode(*encode(X)): one more byte a row, and no row is worse than PCA"
+    )
+    return Answer({"components": _COMPONENTS, "results": results}, text)

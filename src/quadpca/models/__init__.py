@@ -1,0 +1,1 @@
+"""The estimators, and the decoder and guards that they are made of."""

@@ -1,0 +1,182 @@
+"""PCA's encoder with a guarded quadratic decoder."""
+
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from quadpca._core.checks import (
+    check_choice,
+    check_count,
+    check_n_components,
+    count_components,
+    is_count,
+)
+from quadpca._core.folds import check_groups
+from quadpca._core.rows import Rows
+from quadpca._core.spectrum import decompose
+from quadpca._core.subspace import squared_norms
+from quadpca._core.types import Array
+from quadpca.models.base import Model
+from quadpca.models.manifold import Manifold
+from quadpca.models.training import Settings, fit_quadratic, require_room_for
+
+
+class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """PCA that predicts its own residual from the scores.
+
+        t = Pᵀ(x − μ)              x̂ = μ + P t + g·r(t)
+
+    r is a quadratic in t, ridge-fitted to the residual e = x − μ − P t. The gain g says how far
+    to trust it. `encode` gives each row the gain that suits it, so that `decode` is never worse
+    than PCA. `inverse_transform` has only t, and fades g to 0 away from the training scores.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        q, or the share of the variance to keep. None keeps 90%, with at most 64 components.
+    scale : bool
+        Divide each column by its standard deviation first.
+    alpha : float or "auto"
+        The ridge strength. "auto" chooses it on held-out rows, and drops the quadratic where
+        they show no clear gain.
+    basis : "leading"
+        The encoder's axes: the q of largest variance.
+    decoder : "auto", "dense" or "factored"
+        Every product of two scores, or a few learned squares. "auto" is dense up to about 140
+        components, fewer for very wide data.
+    n_squares : int or None
+        The size of the factored decoder. None chooses up to 2,048 by the number of rows.
+
+    Attributes
+    ----------
+    mean_, scale_, components_, explained_variance_, explained_variance_ratio_, n_components_
+        As in PCA. `scale_` is None without scaling.
+    decoder_ : "dense", "factored" or "linear"
+        The decoder in use. "linear" means that the model is PCA.
+    alpha_ : float
+        The ridge strength in use; infinite for the linear decoder.
+    held_out_error_, held_out_pca_error_ : float
+        The mean squared distance from a held-out row to its reconstruction at g = 1, and at
+        g = 0, in scaled units if `scale`. NaN if no row could be held out.
+    calibration_ : Calibration
+        T² and squared errors of the held-out rows.
+    model_bytes_ : int
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        scale: bool = False,
+        alpha: float | Literal["auto"] = "auto",
+        basis: Literal["leading"] = "leading",
+        decoder: Literal["auto", "dense", "factored"] = "auto",
+        n_squares: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.scale = scale
+        self.alpha = alpha
+        self.basis = basis
+        self.decoder = decoder
+        self.n_squares = n_squares
+
+    def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
+        """Fit in a few passes over X, which may be a memory map.
+
+        Rows that share a label in `groups` (replicates, say) are held out together or not at
+        all. Without groups, so are exact duplicates.
+        """
+        settings = self._settings()
+        rows = self._training_rows(X)
+        check_n_components(self.n_components, rows)
+        labels = check_groups(groups, rows.n)
+        if is_count(self.n_components):
+            require_room_for(rows, self._count(np.empty(0)), settings)
+        spectrum = decompose(rows, self.scale, self._count)
+        self._adopt(fit_quadratic(spectrum, self._count(spectrum.variances), labels, settings))
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """PCA's scores, (n, q)."""
+        rows = self._rows(X)
+        return self._manifold.scores(rows)
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Rows from scores alone. Equals PCA where T² is outside the training range.
+
+        A row with ordinary scores and an unusual residual can come back worse than from PCA.
+        Where the rows are at hand, prefer `encode` and `decode`.
+        """
+        scores = self._score_rows(X)
+        return self._manifold.decode(scores, None)
+
+    def encode(self, X: ArrayLike) -> tuple[Array, Array]:
+        """The scores (n, q) and each row's gain (n,), which is one of 256 values."""
+        rows = self._rows(X)
+        return self._manifold.encode(rows)
+
+    def decode(self, T: ArrayLike, g: ArrayLike) -> Array:
+        """μ + P t + g·r(t). With the gains from `encode`, no row is worse than from PCA.
+
+        `g` may be one number: 1 is the unguarded polynomial, and 0 is PCA.
+        """
+        scores = self._score_rows(T)
+        gains = np.asarray(g, float)
+        if gains.shape not in ((), (scores.n,)) or not np.isfinite(gains).all():
+            raise ValueError(
+                f"g must be one finite number, or one for each of the {scores.n} rows of T, "
+                f"but has shape {gains.shape} and {np.sum(~np.isfinite(gains))} values that are "
+                "not finite. Give the gains that encode returned with T."
+            )
+        return self._manifold.decode(scores, np.broadcast_to(gains, scores.n))
+
+    def reconstruct(self, X: ArrayLike) -> Array:
+        """`decode(*encode(X))`, in half the time."""
+        rows = self._rows(X)
+        return self._manifold.reconstruct(rows)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Minus the mean squared distance from a row to its `reconstruct`ion."""
+        rows = self._rows(X)
+
+        def error(block: Array) -> float:
+            return float(squared_norms(block - self._manifold.reconstruct(Rows(block))).sum())
+
+        return -sum(rows.map(error, self._manifold.block_rows)) / rows.n
+
+    def _count(self, variances: Array) -> int:
+        if self.n_components is None:
+            return min(count_components(0.9, variances), 64)
+        return count_components(self.n_components, variances)
+
+    def _settings(self) -> Settings:
+        check_choice("scale", self.scale, (False, True))
+        check_choice("basis", self.basis, ("leading",))
+        check_choice("decoder", self.decoder, ("auto", "dense", "factored"))
+        if self.alpha != "auto" and not (isinstance(self.alpha, Real) and self.alpha >= 0):
+            raise ValueError(f'alpha={self.alpha!r} is not valid. Give "auto" or a number from 0.')
+        if self.n_squares is not None:
+            check_count("n_squares", self.n_squares)
+        alpha = None if self.alpha == "auto" else float(self.alpha)
+        return Settings(alpha, self.decoder, self.n_squares)
+
+    def _adopt(self, manifold: Manifold) -> None:
+        self._manifold = manifold
+        subspace, decoder = manifold.subspace, manifold.decoder
+        self.mean_, self.scale_ = subspace.mean, subspace.scale
+        self.components_, self.n_components_ = subspace.components, subspace.q
+        self.explained_variance_ = subspace.variances
+        self.explained_variance_ratio_ = subspace.variances / (subspace.total_variance or 1)
+        self.decoder_ = manifold.kind
+        self.alpha_ = np.inf if decoder is None else decoder.alpha
+        self.calibration_ = manifold.calibration
+        self.held_out_pca_error_, self.held_out_error_ = manifold.calibration.mean_errors()
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {"manifold": self._manifold}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._adopt(Manifold.from_state(state["manifold"]))

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from quadpca import load
+from tests.data import curved
+
+X = curved(500).astype(np.float32)
+
+
+@pytest.fixture
+def fitted(cli):
+    np.save("x.npy", X)
+    return cli("fit x.npy -o model --components 3")
+
+
+def test_the_round_trip_is_the_librarys(cli, fitted):
+    rows = np.vstack([X[:50], -40 * X[:50]])
+    np.save("new.npy", rows)
+    cli("encode model new.npy -o codes.npy")
+    cli("decode model codes.npy -o back.npy")
+    assert_allclose(np.load("back.npy"), load("model").reconstruct(rows), atol=1e-4)
+    assert fitted == cli("info model")
+    assert fitted["error_ratio"] < 0.3
+    codes = cli("info codes.npy")
+    assert (codes["rows"], codes["bytes_per_row"], codes["model"]) == (100, 13, fitted["model"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.npy -o out", "absent.npy"),
+        ("fit x.npy -o out -q 13", "the most is 12"),
+        ("fit x.npy -o x.npy", "overwrite an input"),
+        ("fit x.npy -o nowhere/out", "folder does not exist"),
+        ("fit cut.npy -o out", "truncated"),
+        ("encode model narrow.npy -o out", "5 columns"),
+        ("encode model inf.npy -o out", "inf.npy has infinity at row 500"),
+        ("encode x.npy x.npy -o out", "not a quadpca model"),
+        ("decode model x.npy -o out.npy", "no quadpca codes"),
+        ("decode other codes.npy -o out.npy", "model that encoded it"),
+    ],
+)
+def test_errors_are_messages_and_leave_nothing(cli, fitted, line, message):
+    np.save("narrow.npy", X[:, :5])
+    np.save("inf.npy", np.insert(X, 500, np.inf, axis=0))
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:999])
+    cli("fit x.npy -o other -q 0.5")
+    cli("encode model x.npy -o codes.npy")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli(line, fails=True)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_demo_shows_the_gain_the_failure_and_the_guard(cli):
+    familiar, *unfamiliar = results = cli("demo")["results"]
+    assert familiar["guarded"] < 0.8
+    assert min(result["unguarded"] for result in unfamiliar) > 1
+    assert max(result["worst_guarded_row"] for result in results) <= 1 + 1e-9
+    assert "held-out digits" in cli("demo", as_json=False)
+
+
+def test_help_imports_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "quadpca", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "encode" in result.stdout
+    assert not any(name in result.stderr for name in ("numpy", "scipy", "sklearn", "numba"))

@@ -1,0 +1,29 @@
+import pytest
+from sklearn.utils import estimator_checks as checks
+
+from quadpca import ProbabilisticPCA, QuadraticPCA
+
+ESTIMATORS = [QuadraticPCA(), QuadraticPCA(scale=True, alpha=1.0), ProbabilisticPCA()]
+
+
+@checks.parametrize_with_checks(ESTIMATORS)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (does not have valid|has) feature names")
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.check_dataframe_column_names_consistency,
+        checks.check_get_feature_names_out_error,
+        checks.check_global_output_transform_pandas,
+        checks.check_set_output_transform,
+        checks.check_set_output_transform_pandas,
+        checks.check_transformer_get_feature_names_out,
+        checks.check_transformer_get_feature_names_out_pandas,
+    ],
+)
+def test_names_and_output_checks(estimator, check):
+    check(type(estimator).__name__, estimator)

@@ -125,8 +125,9 @@ class TallSpectrum(Spectrum):
         rest, scatter = self.rows.without(indices), None
         if 8 * len(indices) <= self.rows.n and len(indices) * rest.d <= 2**26:
             scatter = self.scatter - Scatter.of(self.rows.take(indices), self.precision.dtype)
-            if (np.diagonal(scatter.matrix) < 1e-2 * np.diagonal(self.scatter.matrix)).any():
-                scatter = None  # those rows held a column's variance: too much has cancelled
+            size = np.trace if self.scale is None else np.diagonal
+            if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
+                scatter = None  # those rows held the variance, so too much has cancelled
         return TallSpectrum(rest, self.scale is not None, self.precision, scatter)
 
 

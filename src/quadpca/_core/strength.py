@@ -82,4 +82,4 @@ class Search:
 
 
 def _dot(A: Array, B: Array) -> float:
-    return float(np.einsum("ij,ij->", A, B, dtype=FLOAT64))
+    return float(np.vecdot(A, B).sum(dtype=FLOAT64))

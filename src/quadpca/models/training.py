@@ -45,6 +45,7 @@ def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Se
     if not can_help:
         return Manifold(subspace, calibration)
 
+    t2_range = _t2_range(rows, subspace)
     residuals = plan.residuals(spectrum, subspace)
     dtype = subspace.components.dtype
     # Among many rows a small fold hardly moves the axes, so its trial can use the final ones,
@@ -74,9 +75,7 @@ def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Se
     weights = np.ascontiguousarray(weights, dtype)
     decoder = Decoder(subspace.whitening, directions, weights, axes, regression.alpha)
     calibration = replace(calibration, decoded_spe=calibration.spe * regression.ratios)
-    return Manifold(
-        subspace, calibration, decoder, Fade.fit(calibration, *_t2_range(rows, subspace))
-    )
+    return Manifold(subspace, calibration, decoder, Fade.fit(calibration, *t2_range))
 
 
 class _Plan:

@@ -1,0 +1,28 @@
+"""Run benchmark suites and print their tables as Markdown."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+SUITES = ("quality", "speed", "guard", "missing")
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(SUITES))
+@click.option(
+    "--data",
+    type=click.Path(exists=True, path_type=Path),
+    help="A folder with the public data that docs/benchmarks.md lists.",
+)
+def main(suites, data):
+    """Measure quadpca beside its peers. Without SUITES, run them all."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow every contestant
+        os.environ.pop(name, None)
+    for suite in suites or SUITES:
+        import_module(f"benchmarks.{suite}").run(data)
+
+
+if __name__ == "__main__":
+    main()

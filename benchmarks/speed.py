@@ -1,5 +1,7 @@
 """QuadraticPCA beside the same model assembled from scikit-learn or plain NumPy."""
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import solve
 from sklearn.decomposition import PCA
@@ -19,10 +21,10 @@ def fit_quadpca(X, q):
     return model.transform, model.inverse_transform
 
 
-def fit_pipeline(X, q):
+def fit_pipeline(X, q, copy=False):
     """At one fixed strength, the one known to suit these data."""
     pca = PCA(q, whiten=True)
-    ridge = Ridge(alpha=(q + 1) * (q + 2) / 2, copy_X=False)
+    ridge = Ridge(alpha=(q + 1) * (q + 2) / 2, copy_X=copy)
     decoder = make_pipeline(PolynomialFeatures(2, include_bias=False), ridge)
     # The ridge shrinks the linear part too, so the residual is the better target.
     T = pca.fit_transform(X)
@@ -42,8 +44,9 @@ def fit_normal_equations(X, q):
 
 CONTESTANTS = {
     "quadpca": (fit_quadpca, np.float32, (64, 128, 256)),
-    "scikit-learn, float32": (fit_pipeline, np.float32, (64, 128)),
-    "scikit-learn, float64": (fit_pipeline, np.float64, (64,)),
+    "scikit-learn, float32": (partial(fit_pipeline, copy=True), np.float32, (64, 128)),
+    "scikit-learn, float32, copy_X=False": (fit_pipeline, np.float32, (64, 128)),
+    "scikit-learn, float64, copy_X=False": (fit_pipeline, np.float64, (64,)),
     "normal equations, float64": (fit_normal_equations, np.float64, (64, 128)),
 }
 

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from quadpca._load import load
+    from quadpca.codec.codec import Codec
+    from quadpca.index.index import Index
     from quadpca.models.probabilistic import ProbabilisticPCA
     from quadpca.models.quadratic import QuadraticPCA
 
 __version__ = "0.1.0"
-__all__ = ["ProbabilisticPCA", "QuadraticPCA", "load"]
+__all__ = ["Codec", "Index", "ProbabilisticPCA", "QuadraticPCA", "load"]
 
 _HOMES = {
+    "Codec": "codec.codec",
+    "Index": "index.index",
     "ProbabilisticPCA": "models.probabilistic",
     "QuadraticPCA": "models.quadratic",
     "load": "_load",

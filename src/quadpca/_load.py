@@ -6,7 +6,7 @@ import quadpca
 from quadpca.files.atomic import PathLike
 from quadpca.files.model_file import read_model
 
-_KINDS = ("QuadraticPCA", "ProbabilisticPCA")
+_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "Codec")
 
 
 def load(path: PathLike) -> Any:

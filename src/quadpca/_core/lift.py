@@ -139,6 +139,13 @@ class Products(Lift):
         K *= 0.5
         return K
 
+    def on_monomials(self, weights: Array) -> Array:
+        """The weights that give the same quadratic from the plain products yᵢyⱼ."""
+        plain, squares = weights.copy(), self._starts[1:-1]
+        plain[squares] *= _ROOT_HALF
+        plain[0] -= plain[squares].sum(axis=0)
+        return plain
+
     def _monomials(self, Z: Array) -> Array:
         p, starts = self.q + 1, self._starts
         out = np.empty((self.size, len(Z)), Z.dtype)

@@ -71,7 +71,7 @@ class Primal(System):
     def __init__(self, lift: Lift, precision: Precision, width: int) -> None:
         super().__init__(lift, precision)
         self.size, self.trace = lift.size, 0.0
-        self._moments = np.zeros(lift.moment_count)
+        self._moments = np.zeros(lift.moment_count, precision.dtype)
         self._cross = np.zeros((lift.size, width))
 
     def absorb(self, pairs: Pairs) -> None:
@@ -83,9 +83,11 @@ class Primal(System):
 
         size = block_rows(self.size + pairs.rows.d, least=2000)
         block_bytes = dtype.itemsize * (2 * len(self._moments) + size * self.size)
+        total = self._moments.astype(FLOAT64)
         for moments, cross in pairs.map(sums, size, block_bytes):
-            self._moments += moments
+            total += moments
             self._cross += cross
+        self._moments = total.astype(dtype, copy=False)
         self.trace = self.lift.trace(self._moments)
 
     def solve(self, alpha: float) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,51 @@ def spans(count: int, size: int) -> list[slice]:
 def float_type(dtype: DType) -> DType:
     """float32 where it holds every value of `dtype` exactly, else float64."""
     return FLOAT32 if np.can_cast(dtype, np.float32) else FLOAT64
+
+
+def column_names(X: Any) -> list[str] | None:
+    """Those of a data frame, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def as_rows(
+    X: Any, width: int | None = None, name: str = "X", columns: list[str] | None = None
+) -> "Rows":
+    """Rows from an array, a memory map or anything that NumPy converts. A vector is one row."""
+    given = column_names(X)
+    if columns and given and given != columns:
+        raise ValueError(
+            f"The columns of {name} are not those of the fit, in the same order. "
+            "Select X[model.feature_names_in_]."
+        )
+    lazy = isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "__array__")
+    source = X if lazy else np.asarray(X.detach().cpu() if hasattr(X, "detach") else X)
+    if len(source.shape) == 1:
+        source = source[None]
+    if len(source.shape) != 2 or source.dtype.kind not in "fiub":
+        raise ValueError(
+            f"{name} has shape {source.shape} and type {source.dtype}. "
+            "Give real numbers, with one vector to a row."
+        )
+    if width not in (None, source.shape[1]):
+        raise ValueError(
+            f"{name} has {source.shape[1]} columns, but the model was fitted on {width}. "
+            "Give the columns that it was fitted on."
+        )
+    return Rows(source, name=name)
+
+
+class _Window:
+    """A slice of a source that would read from disk if it were sliced now."""
+
+    def __init__(self, source: Matrix, span: slice) -> None:
+        self._source, self._rows = source, range(source.shape[0])[span]
+        self.shape, self.dtype = (len(self._rows), source.shape[1]), source.dtype
+
+    def __getitem__(self, span: slice) -> Array:
+        rows = self._rows[span]
+        return self._source[rows.start : rows.stop]
 
 
 @dataclass(frozen=True)
@@ -57,6 +102,13 @@ class Rows:
     def without(self, indices: Array) -> Self:
         """Also leave out the rows of `source` at `indices`."""
         return replace(self, excluded=np.union1d(self.excluded, indices))
+
+    def window(self, span: slice) -> Self:
+        """A run of the source's rows, which keep their numbers in error messages."""
+        source = (
+            self.source[span] if isinstance(self.source, np.ndarray) else _Window(self.source, span)
+        )
+        return replace(self, source=source, first=self.first + span.start)
 
     def read(self, span: slice = slice(0, None)) -> Array:
         block = self._checked(self.source[span], range(self.source.shape[0])[span])

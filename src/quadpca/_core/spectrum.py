@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from enum import Enum
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -96,10 +94,7 @@ class TallSpectrum(Spectrum):
         self, rows: Rows, scale: bool, precision: Precision, scatter: Scatter | None = None
     ) -> None:
         super().__init__(rows, precision)
-        size = block_rows(rows.d, least=4000)
-        if scatter is None:
-            summarise = lambda block: Scatter.of(block, precision.dtype)  # noqa: E731
-            scatter = reduce(add, rows.map(summarise, size, "covariance", 32 * rows.d**2))
+        scatter = scatter or Scatter.over(rows, precision.dtype)
         self.scatter, self.mean = scatter, scatter.mean
         squares = np.diagonal(scatter.matrix)
         self.scale = _deviations(squares, self.mean, rows.n) if scale else None
@@ -108,10 +103,11 @@ class TallSpectrum(Spectrum):
         self._check_range(sizes.min() if scale else squares.max(), squares.max())
         unit = np.ones(rows.d) if self.scale is None else self.scale
         if precision is Precision.ORTHOGONAL:
+            size = block_rows(rows.d, least=4000)
             blocks = rows.map(lambda block: (block - self.mean) / unit, size, "covariance (QR)")
             values, self._axes = _singular_pairs(triangular_factor(blocks))
         else:
-            values, self._axes = _eigenpairs(scatter.matrix / np.outer(unit, unit))
+            values, self._axes = eigenpairs(scatter.matrix / np.outer(unit, unit))
         self.variances = values / max(rows.n - 1, 1)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -147,7 +143,7 @@ class WideSpectrum(Spectrum):
             for part in self._over_columns(self._gram):
                 matrix += part
             self._check_range(np.trace(matrix), np.trace(matrix))
-            values, self._left = _eigenpairs(matrix)
+            values, self._left = eigenpairs(matrix)
         self._singular = np.sqrt(values)
         self.variances = values / max(rows.n - 1, 1)
 
@@ -225,13 +221,13 @@ def _deviations(squares: Array, mean: Array, n: int) -> Array:
     return np.where(deviations > 16 * _EPS * np.abs(mean), deviations, 1.0)
 
 
-def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
+def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrix)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[::-1])
 
 
 def _singular_pairs(factor: Array) -> tuple[Array, Array]:
-    """`_eigenpairs` of factorᵀ factor, with twice the digits."""
+    """`eigenpairs` of factorᵀ factor, with twice the digits."""
     _, singular, vectors = np.linalg.svd(factor, full_matrices=False)
     return singular**2, vectors

@@ -34,15 +34,15 @@ class Search:
 
     def __init__(self, systems: list[System], tests: list[tuple[Array, Array]]) -> None:
         self._systems = systems
-        self._designs = [system.design(Z) for system, (Z, _) in zip(systems, tests, strict=True)]
-        self._targets = [E for _, E in tests]
+        self._tests = tests
         self.floor = max(system.weakest_alpha for system in systems)
         self._ceiling = 100 * max(system.trace for system in systems)
 
     def attempt(self, alpha: float) -> Attempt:
         solutions, predictions, sums = [], [], np.zeros(3)
-        for system, design, E in zip(self._systems, self._designs, self._targets, strict=True):
+        for system, (Z, E) in zip(self._systems, self._tests, strict=True):
             coefficients, slope = system.solve(alpha)
+            design = system.design(Z)  # after the solve, so as not to add to its peak of memory
             prediction, change = design @ coefficients, design @ slope
             miss = E - prediction
             sums += _dot(miss, miss), _dot(miss, change), _dot(change, change)

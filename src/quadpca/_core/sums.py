@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
 
-from quadpca._core.rows import spans
+from quadpca._core.rows import Rows, block_rows, spans
 from quadpca._core.types import FLOAT64, Array, DType
 
 TILE = 10_000  # threaded OpenBLAS has crashed in symmetric routines on much larger matrices
@@ -28,7 +30,7 @@ def triangular_factor(blocks: Iterable[Array]) -> Array:
     """R of the QR factorisation of the stacked blocks: RᵀR is their Gram matrix, never formed."""
     stack: list[Array] = []
     for block in blocks:
-        stack = [np.linalg.qr(np.vstack([*stack, block], dtype=FLOAT64), mode="r")]
+        stack = [np.asarray(np.linalg.qr(np.vstack([*stack, block], dtype=FLOAT64), mode="r"))]
     return stack[0]
 
 
@@ -49,6 +51,11 @@ class Scatter:
             centred = block - pivot
             rest = (np.ones(len(block), dtype) @ centred).astype(FLOAT64) / len(block)
             return cls(len(block), pivot + rest, gram(centred) - np.outer(len(block) * rest, rest))
+
+    @classmethod
+    def over(cls, rows: Rows, dtype: DType) -> Self:
+        size, block_bytes = block_rows(rows.d, least=4000), 32 * rows.d**2
+        return reduce(add, rows.map(lambda X: cls.of(X, dtype), size, "covariance", block_bytes))
 
     def __add__(self, other: Self) -> Self:
         """Chan's update."""

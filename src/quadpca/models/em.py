@@ -72,4 +72,4 @@ def _maximise(model: Gaussian, sums: Expectations) -> Gaussian:
     centre = overall[0, 1:]
     W = fitted[:, 1:] @ np.linalg.cholesky(overall[1:, 1:] - np.outer(centre, centre))
     mean = model.mean + fitted[:, 0] + fitted[:, 1:] @ centre
-    return Gaussian(mean, W, max(float(noise), least_noise(np.vdot(W, W))))
+    return Gaussian(mean, W, max(float(noise), least_noise(float(np.vdot(W, W)))))

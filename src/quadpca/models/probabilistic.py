@@ -131,7 +131,10 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         require_memory(24 * d**2, f"A {d:,} × {d:,} matrix", "Use weights_ and noise_variance_.")
 
     def _infer(
-        self, X: ArrayLike, answer: Callable[[Array, Posterior], Array], dtype: DTypeLike = None
+        self,
+        X: ArrayLike,
+        answer: Callable[[Array, Posterior], Array],
+        dtype: DTypeLike | None = None,
     ) -> Array:
         rows = self._rows(X)
         model = self._density.gaussian

@@ -1,0 +1,149 @@
+"""Everything that a fitted codec knows, and what a code means."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from quadpca._core.calibration import Calibration
+from quadpca._core.lift import Products
+from quadpca._core.rows import block_rows
+from quadpca._core.subspace import squared_norms
+from quadpca._core.types import FLOAT32, Array
+from quadpca.codec.clusters import nearest
+from quadpca.codec.frame import Frame
+from quadpca.codec.header import Header
+from quadpca.codec.levels import FULL_SCALE, RANGES
+from quadpca.codec.trellis import dequantise, plan_runs
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A quadratic in the first q coordinates (the head) that predicts the others (the tail)."""
+
+    whitening: Array  # (q,)
+    stored_weights: Array  # (m, r − q) float16
+
+    @property
+    def q(self) -> int:
+        return len(self.whitening)
+
+    @cached_property
+    def lift(self) -> Products:
+        return Products(self.q)
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.stored_weights.astype(FLOAT32)
+
+    def __call__(self, head: Array) -> Array:
+        return self.lift(head * self.whitening).T @ self.weights
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What held-out rows said about searching these codes."""
+
+    boost: Array  # (coded,) the residual's weight in search, where 1 would give the least error
+    densities: Array  # rows in an index for each hit wanted, ascending, and
+    reaches: Array  # the share of the clusters that then holds nearly all the hits
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """y ≈ centroid + scale·step·level, plus a prediction of the tail from the decoded head.
+
+    The axes that get bits come first, and the head is the first q of those.
+    """
+
+    n_bytes: int
+    frame: Frame
+    header: Header
+    stored_centroids: Array  # (K, r) float16
+    rates: Array  # (coded,) bits
+    spreads: Array  # (coded,) the deviation of a row from its centroid, at scale 1
+    misses: Array  # (coded,) and that of what the predictor leaves
+    importance: Array  # (coded,) the weight of each axis's error
+    predictor: Predictor | None
+    tuning: Tuning
+    calibration: Calibration
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        parts = {
+            "frame": Frame(**state["frame"]),
+            "header": Header(**state["header"]),
+            "predictor": state["predictor"] and Predictor(**state["predictor"]),
+            "tuning": Tuning(**state["tuning"]),
+            "calibration": Calibration(**state["calibration"]),
+        }
+        return cls(**state | parts)
+
+    @property
+    def coded(self) -> int:
+        return len(self.rates)
+
+    @property
+    def block_rows(self) -> int:
+        return block_rows(len(self.frame.mean) + len(self.centroids), least=256) // 16 * 16
+
+    @cached_property
+    def centroids(self) -> Array:
+        """With the mean as a last one."""
+        return np.pad(self.stored_centroids.astype(FLOAT32), ((0, 1), (0, 0)))
+
+    @cached_property
+    def steps(self) -> Array:
+        return level_steps(self.misses, self.rates)
+
+    @cached_property
+    def runs(self) -> Array:
+        return plan_runs(self.rates, self.header.bits)
+
+    def parts(self, codes: Array) -> tuple[Array, Array, Array]:
+        """The centroid, the residual and the prediction, each (n, r), that add up to y."""
+        headers = self.header.read(codes)
+        centroids = self.centroids[self.header.clusters[headers]]
+        residuals, predictions = np.zeros_like(centroids), np.zeros_like(centroids)
+        dequantise(codes, self.runs, residuals)
+        residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
+        if self.predictor is not None:
+            q, on = self.predictor.q, self.header.predicted[headers]
+            predictions[on, q:] = self.predictor(centroids[on, :q] + residuals[on, :q])
+        return centroids, residuals, predictions
+
+    def decode(self, codes: Array) -> Array:
+        X = self.frame.restore(np.sum(self.parts(codes), axis=0))
+        X[self.header.read(codes) == self.header.zero] = 0
+        return X
+
+    def familiarity(self, centred: Array) -> tuple[Array, Array, Array]:
+        """The statistics of `Calibration`, taking the head's axes as the components.
+
+        T² measures the row's offset from its centroid. The errors are of what the head does not
+        hold, before and after the prediction.
+        """
+        Y = centred @ self.frame.axes.T
+        offsets = Y - self.centroids[nearest(Y, self.centroids[:-1])]
+        q = (self.coded + 1) // 2 if self.predictor is None else self.predictor.q
+        unseen = squared_norms(centred - Y @ self.frame.axes)
+        tail = offsets[:, q:]
+        with np.errstate(over="ignore", invalid="ignore"):
+            missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])
+        t2 = squared_norms(offsets[:, :q] / self.spreads[:q])
+        return t2, squared_norms(tail) + unseen, squared_norms(missed) + unseen
+
+    def row_terms(self, codes: Array, parts: tuple[Array, Array, Array]) -> Array:
+        """`Frame.row_terms` as search sees a row: before and after its prediction, (n, 2)."""
+        centroids, residuals, predictions = parts
+        draft = centroids.copy()
+        draft[:, : self.coded] += residuals[:, : self.coded] * self.tuning.boost
+        terms = np.column_stack([self.frame.row_terms(y) for y in (draft, draft + predictions)])
+        terms[self.header.read(codes) == self.header.zero] = 0
+        return terms
+
+
+def level_steps(deviations: Array, rates: Array) -> Array:
+    """What one unit of level is worth on each axis."""
+    return (deviations * RANGES[rates] / FULL_SCALE).astype(FLOAT32)

@@ -1,0 +1,171 @@
+"""Trellis-coded quantisation: the Viterbi encoder and the unpacker, sixteen rows at a time.
+
+A code is a string of little-endian 16-bit words, read from the top bit down; an odd last byte is
+the top half of a word. After the header comes one R-bit symbol to an axis. The level's number is
+2·symbol + p, where p is the parity bit of Ungerboeck's 256-state code, driven by each symbol's
+lowest bit. All of it is integer arithmetic.
+"""
+
+import numpy as np
+
+from quadpca._core.types import Array
+from quadpca.codec.levels import CURVES, LEVELS
+from quadpca.codec.simd import (
+    LANES,
+    high_product,
+    inline,
+    kernel,
+    less,
+    load,
+    load_word,
+    minimum,
+    put,
+    shift_in_zeros,
+    splat,
+    store,
+)
+
+_STATES = 256
+_H0, _H1 = 0o515, 0o362  # next state = (state ^ p·H0 ^ bit·H1) >> 1, with p = state & 1
+
+# The unpacker keeps its state mirrored, with p at the top, where one shift spreads it to a mask.
+_MIRRORED_H0, _MIRRORED_H1 = (
+    np.uint16(int(f"{h >> 1:016b}"[::-1], 2)).astype(np.int16) for h in (_H0, _H1)
+)
+
+
+def plan_runs(rates: Array, first_bit: int) -> Array:
+    """(first bit, rate, count) for each run of equal rates: what `unpack` walks."""
+    firsts = np.flatnonzero(np.diff(rates.astype(int), prepend=0))
+    bits = first_bit + np.cumsum(rates, dtype=int) - rates
+    return np.column_stack([bits[firsts], rates[firsts], np.diff(firsts, append=len(rates))])
+
+
+@kernel
+def quantise(
+    values: Array, weights: Array, rates: Array, first_bit: int, states: Array, codes: Array
+) -> None:
+    """Replace each row of `values` by the allowed path of levels with the least weighted error.
+
+    The path leaves from the row's entry in `states`, which is updated, and its symbols are added
+    to `codes` from `first_bit` on.
+    """
+    n, width = values.shape
+    choices = np.empty((width, _STATES), np.uint16)  # a bit to a lane
+    nearest = np.empty((width, 4, LANES), np.int16)
+    costs = np.zeros((4, LANES), np.float32)
+    old, new = np.empty(_STATES * LANES, np.float32), np.empty(_STATES * LANES, np.float32)
+    last_bit = first_bit + rates.sum()
+    for first in range(0, n, LANES):
+        lanes = min(LANES, n - first)
+        old[:] = np.inf
+        for lane in range(lanes):
+            old[states[first + lane] * LANES + lane] = 0
+        for j in range(width):
+            count = 2 << rates[j]
+            for lane in range(lanes):
+                value = values[first + lane, j]
+                # Any four neighbouring levels hold one of each of the trellis's four subsets.
+                low = min(max(_level_below(value, count) - 1, 0), count - 4)
+                for number in range(low, low + 4):
+                    miss = value - LEVELS[np.uint64(count + number)]
+                    put(costs, (number & 3) * LANES + lane, weights[j] * miss * miss)
+                    put(nearest, (4 * j + (number & 3)) * LANES + lane, number)
+            _advance(old, new, costs, choices, j * _STATES)
+            old, new = new, old
+        for lane in range(lanes):
+            row = first + lane
+            state = states[row] = np.argmin(old[lane::LANES])
+            bit = last_bit
+            for j in range(width - 1, -1, -1):
+                parity, low_bit = state >> 7, (choices[j, state] >> lane) & 1
+                number = nearest[j, 2 * low_bit + parity, lane]
+                values[row, j] = LEVELS[(2 << rates[j]) + number]
+                bit -= rates[j]
+                _write(codes, row, bit, rates[j], number >> 1)
+                state = (state << 1) ^ (parity * _H0) ^ (low_bit * _H1)
+
+
+@inline
+def _level_below(value: float, count: int) -> int:
+    number, step = 0, count >> 1
+    while step:
+        number += step * (LEVELS[np.uint64(count + number + step)] <= value)
+        step >>= 1
+    return number
+
+
+@inline
+def _advance(old: Array, new: Array, costs: Array, choices: Array, at: int) -> None:
+    """Add, compare and select. Two states share their two predecessors."""
+    for parity in range(2):
+        clear, set_ = load(costs, parity * LANES), load(costs, (2 + parity) * LANES)
+        for state in range(parity * _STATES // 2, parity * _STATES // 2 + _STATES // 4):
+            twin, source = state ^ (_H1 >> 1), (state << 1) ^ (parity * _H0)
+            a, b = load(old, source * LANES), load(old, (source ^ _H1) * LANES)
+            store(new, state * LANES, minimum(b + set_, a + clear))
+            put(choices, at + state, less(b + set_, a + clear))
+            store(new, twin * LANES, minimum(a + set_, b + clear))
+            put(choices, at + twin, less(a + set_, b + clear))
+
+
+@inline
+def _write(codes: Array, row: int, bit: int, rate: int, symbol: int) -> None:
+    window = np.int64(symbol) << (24 - (bit & 7) - rate)
+    for byte in range(bit >> 3, ((bit + rate - 1) >> 3) + 1):
+        codes[row, min(byte ^ 1, codes.shape[1] - 1)] |= (window >> 16) & 255
+        window <<= 8
+
+
+@inline
+def gather(codes: Array, row: int, lane: int, words: Array) -> int:
+    """Put a row's words in one lane of `words` (word, lane), and return its first."""
+    size = codes.shape[1]
+    for word in range(size >> 1):
+        put(words, word * LANES + lane, load_word(codes, row * size + 2 * word))
+    if size & 1:
+        put(words, (size >> 1) * LANES + lane, np.int64(codes[row, size - 1]) << 8)
+    return load_word(codes, row * size) & 0xFFFF
+
+
+@inline
+def unpack(words: Array, runs: Array, levels: Array) -> None:
+    """From `words` (word, lane), with a spare word at the end, to `levels` (axis, lane)."""
+    state, at = splat(np.int16(0)), 0
+    for run in range(len(runs)):
+        bit, rate, count = runs[run, 0], runs[run, 1], runs[run, 2]
+        curve, slope = CURVES[rate], (2**15 - CURVES[rate]) // 4
+        top, unit = -1 << (16 - rate), 1 << (15 - rate)
+        centre = 2**15 | unit >> 1
+        while count:
+            word, used = (bit >> 4) * LANES, bit & 15
+            window = load(words, word) << used
+            window = window | shift_in_zeros(
+                shift_in_zeros(load(words, word + LANES), 1), 15 - used
+            )
+            fitting = min(count, 16 // rate)
+            for _ in range(fitting):
+                parity = state >> 15
+                u = (window & top) ^ centre | (parity & unit)
+                store(levels, at, high_product(u, high_product(high_product(u, u), curve) + slope))
+                window = window << (rate - 1)
+                state = (state << 1) ^ ((window >> 15) & _MIRRORED_H1) ^ (parity & _MIRRORED_H0)
+                window = window << 1
+                at += LANES
+            bit, count = bit + fitting * rate, count - fitting
+
+
+@kernel
+def dequantise(codes: Array, runs: Array, out: Array) -> None:
+    """Write each row's levels to the first columns of `out`."""
+    width = runs[:, 2].sum()
+    words = np.zeros((codes.shape[1] // 2 + 2, LANES), np.int16)
+    levels = np.empty((width, LANES), np.int16)
+    for first in range(0, len(codes), LANES):
+        lanes = min(LANES, len(codes) - first)
+        for lane in range(lanes):
+            gather(codes, first + lane, lane, words)
+        unpack(words, runs, levels)
+        for lane in range(lanes):
+            for j in range(width):
+                out[first + lane, j] = levels[j, lane]

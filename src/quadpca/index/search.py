@@ -1,0 +1,98 @@
+"""Search segments with one codec."""
+
+import math
+
+import numpy as np
+
+from quadpca._core.parallel import imap, thread_count
+from quadpca._core.rows import Rows, spans
+from quadpca._core.types import FLOAT32, Array
+from quadpca.codec.scheme import Scheme
+from quadpca.index.kernels import choose_probes, rescore, scan
+from quadpca.index.segment import Segment
+
+_EXHAUSTIVE_ROWS = 4000
+_MOST_QUERIES = 2048  # that share one unpacking of the codes
+_LEAST_PAIRS = 200_000  # of a query and a row, to be worth a thread
+
+
+class Searcher:
+    """A scheme, laid out for the kernels."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme, header, predictor = scheme, scheme.header, scheme.predictor
+        self._multiply = scheme.frame.metric == "cosine"
+        self._centroid_terms = scheme.frame.row_terms(scheme.centroids)
+        self._steps = scheme.steps * scheme.tuning.boost
+        self._layout = (
+            *(scheme.runs, 16 - header.bits),
+            *(header.scales, header.clusters, header.predicted),
+        )
+        whitening = np.empty(0, FLOAT32) if predictor is None else predictor.whitening
+        q = len(whitening)
+        self._head = scheme.centroids[:, :q] * whitening, scheme.steps[:q] * whitening
+        self._forms = np.empty((len(scheme.frame.axes), 0), FLOAT32)
+        if predictor is not None:
+            self._forms = predictor.lift.on_monomials(predictor.weights).T
+
+    def default_effort(self, n: int, k: int) -> float:
+        """Enough to keep nearly all that an exhaustive search of n rows would find."""
+        tuning = self._scheme.tuning
+        if n <= _EXHAUSTIVE_ROWS or n / k < tuning.densities[0]:
+            return 1.0
+        return float(np.interp(math.log(n / k), np.log(tuning.densities), tuning.reaches))
+
+    def search(
+        self, segments: list[Segment], queries: Rows, k: int, effort: float
+    ) -> tuple[Array, Array]:
+        """Scores and stored ids, (n, k). The segments must hold at least k rows."""
+        size = _MOST_QUERIES
+        if queries.n > 1:
+            # Bound the short lists' memory, give each thread a share, and leave small jobs whole.
+            pairs = queries.n * (effort * sum(map(len, segments)) + 5000)
+            threads = int(min(thread_count(), pairs // _LEAST_PAIRS + 1))
+            rounds = math.ceil(queries.n / threads / min(_MOST_QUERIES, 2**21 // k + 1))
+            size = math.ceil(queries.n / threads / rounds)
+
+        def search(span: slice) -> tuple[Array, Array]:
+            return self._search(segments, queries.read(span), k, effort)
+
+        if queries.n <= size:
+            return search(slice(0, size))
+        scores, ids = zip(*imap(search, spans(queries.n, size)), strict=True)
+        return np.concatenate(scores), np.concatenate(ids)
+
+    def _search(
+        self, segments: list[Segment], Q: Array, k: int, effort: float
+    ) -> tuple[Array, Array]:
+        scheme = self._scheme
+        V, offsets, extras = scheme.frame.queries(Q)
+        products = V @ scheme.centroids.T
+        products += offsets[:, None]
+        weights = V[:, : scheme.coded] * self._steps
+        forms = V[:, len(self._head[1]) :] @ self._forms
+        count = math.ceil(effort * scheme.header.n_clusters)
+        # The scan lacks the prediction, so with one its short list must be longer.
+        keep = k + k // 8 + 1 if scheme.predictor is None else -(-(3 * k + 2) // 16) * 16
+
+        found = []
+        for segment in segments:
+            stored = segment.for_kernels
+            common = stored, self._layout, self._multiply, weights, products
+            probes = choose_probes(products, self._centroid_terms, self._multiply, stored[1], count)
+            shortlists = scan(*common, probes, min(keep, len(segment)))
+            ranks, rows = rescore(*common, self._head, forms, shortlists, min(k, len(segment)))
+            found.append((ranks, segment.ids[rows]))
+        ranks, ids = found[0] if len(found) == 1 else _best_of(found, k)
+        scores = scheme.frame.scores(ranks, extras)
+
+        short = ranks[:, -1] == -np.inf  # their clusters held fewer than k rows
+        if effort < 1 and short.any():
+            scores[short], ids[short] = self._search(segments, Q[short], k, min(4 * effort, 1))
+        return scores, ids
+
+
+def _best_of(found: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    ranks, ids = map(np.hstack, zip(*found, strict=True))
+    order = np.argsort(-ranks, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(ranks, order, 1), np.take_along_axis(ids, order, 1)

@@ -1,12 +1,16 @@
 """Clocks, memory gauges and tables."""
 
 import re
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+
+from quadpca import Index
 
 
 def timed(function, *arguments, **options):
@@ -39,6 +43,23 @@ def _with_peak(function, *arguments):
 
 def errors(X, rebuilt):
     return np.sum(np.square(X - rebuilt, dtype=float), axis=1)
+
+
+def recall(found, truth):
+    return float((found[:, :, None] == truth[:, None]).any(axis=2).mean())
+
+
+def ndcg(found, relevant):
+    """With one relevant row to a query."""
+    return float(np.mean((found == relevant[:, None]) @ (1 / np.log2(np.arange(10) + 2))))
+
+
+@contextmanager
+def scratch_index(codec, X):
+    with tempfile.TemporaryDirectory() as folder:
+        index = Index.create(folder, codec)
+        index.add(X)
+        yield index
 
 
 class Table:

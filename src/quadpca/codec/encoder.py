@@ -23,10 +23,6 @@ class Coded:
     residuals: Array
     predictions: Array
 
-    @property
-    def parts(self) -> tuple[Array, Array, Array]:
-        return self.centroids, self.residuals, self.predictions
-
     def misses(self, Y: Array) -> Array:
         return Y - self.centroids - self.residuals - self.predictions
 

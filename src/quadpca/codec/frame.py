@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from quadpca._core.types import FLOAT32, FLOAT64, Array
+from quadpca.codec.simd import summing_kernel
 
 METRICS = ("cosine", "dot", "l2")
 FARTHEST = 1e9  # from the mean, in units of the training rows' spread
@@ -26,15 +27,7 @@ class Frame:
 
     def centre(self, X: Array) -> Array:
         """(x − mean) / unit in float32, at no loss to a large offset."""
-        X = unit_rows(X)[0] if self.metric == "cosine" else X
-        centred = X - self.mean
-        centred /= self.unit
-        if not max(centred.max(), -centred.min()) <= FARTHEST:
-            raise ValueError(
-                f"A row lies {np.abs(centred).max():.1e} times as far from the mean as the training "
-                f"rows did, and the limit is {FARTHEST:.0e}. Fit the codec on rows in these units."
-            )
-        return centred.astype(FLOAT32)
+        return self._prepare(X, self.metric == "cosine", True)[0]
 
     def project(self, X: Array) -> Array:
         return self.centre(X) @ self.axes.T
@@ -47,15 +40,11 @@ class Frame:
 
         `row_terms` gives the factor or the bias, and `scores` turns that rank into the metric.
         """
-        if self.metric == "l2":
-            centred = self.centre(Q)
-            V = centred @ self.axes.T
-            return V, np.zeros(len(Q), FLOAT32), np.vecdot(centred, centred)
-        Q, lengths = unit_rows(Q)
-        V = Q.astype(FLOAT32, copy=False) @ self.axes.T
-        if self.metric == "dot":  # the mean's part is the same for every row
-            return V, np.zeros(len(Q), FLOAT32), np.column_stack([lengths, Q @ self.mean])
-        return V, (Q @ self.mean / self.unit).astype(FLOAT32), lengths
+        by_distance = self.metric == "l2"
+        prepared, extras = self._prepare(Q, not by_distance, by_distance)
+        # Under dot, the mean's part is the same for every row, and is added to the scores.
+        offsets = (extras[:, 0] * ((self.metric == "cosine") / self.unit)).astype(FLOAT32)
+        return prepared @ self.axes.T, offsets, extras
 
     def row_terms(self, Y: Array) -> Array:
         """Under cosine, a factor: 1 / ‖x‖. Otherwise a bias: −‖y‖²/2 under L2, 0 under dot."""
@@ -72,11 +61,43 @@ class Frame:
     def scores(self, ranks: Array, extras: Array) -> Array:
         """Cosines, dot products or squared distances."""
         if self.metric == "cosine":
-            return np.minimum(np.maximum(ranks, -1), 1)
-        ranks = ranks.astype(FLOAT64)
+            return np.minimum(np.maximum(ranks, -1, dtype=FLOAT64), 1)
         if self.metric == "dot":
-            return (ranks * self.unit + extras[:, 1:]) * extras[:, :1]
-        return np.maximum(extras[:, None] - 2 * ranks, 0) * self.unit**2
+            return (ranks * np.float64(self.unit) + extras[:, :1]) * extras[:, 1:2]
+        return np.maximum(extras[:, 2:] - 2 * ranks, 0) * self.unit**2
+
+    def _prepare(self, X: Array, normalise: bool, centre: bool) -> tuple[Array, Array]:
+        X = np.ascontiguousarray(X).view()
+        X.flags.writeable = False  # so that one compiled kernel serves every array of its type
+        prepared, extras, farthest = _prepare(X, self.mean, self.unit, normalise, centre)
+        if not farthest <= FARTHEST:
+            raise ValueError(
+                f"A row lies {farthest:.1e} times as far from the mean as the training rows did, "
+                f"and the limit is {FARTHEST:.0e}. Fit the codec on rows in these units."
+            )
+        return prepared, extras
+
+
+@summing_kernel
+def _prepare(
+    X: Array, mean: Array, unit: float, normalise: bool, centre: bool
+) -> tuple[Array, Array, float]:
+    """The rows in float32; each one's product with the mean, length and squared length
+    after centring; and the farthest's distance."""
+    out, extras, farthest = np.empty(X.shape, np.float32), np.empty((len(X), 3)), 0.0
+    shift, shrink = (1.0, 1 / unit) if centre else (0.0, 1.0)
+    for i in range(len(X)):
+        squares = product = spread = 0.0
+        for j in range(len(mean)):
+            squares += np.float64(X[i, j]) ** 2
+            product += X[i, j] * mean[j]
+        inverse = squares**-0.5 if normalise and squares > 0 else 1.0
+        for j in range(len(mean)):
+            value = (X[i, j] * inverse - shift * mean[j]) * shrink
+            out[i, j], spread = value, spread + value * value
+        extras[i, 0], extras[i, 1], extras[i, 2] = product * inverse, np.sqrt(squares), spread
+        farthest = max(farthest, spread)
+    return out, extras, np.sqrt(farthest)
 
 
 def unit_rows(X: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from quadpca.codec.clusters import nearest
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header
 from quadpca.codec.levels import FULL_SCALE, RANGES
-from quadpca.codec.trellis import dequantise, plan_runs
+from quadpca.codec.trellis import dequantise, plan_windows
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,15 @@ class Scheme:
         return level_steps(self.misses, self.rates)
 
     @cached_property
-    def runs(self) -> Array:
-        return plan_runs(self.rates, self.header.bits)
+    def plan(self) -> tuple[Array, Array]:
+        return plan_windows(self.rates, self.header.bits)
 
     def parts(self, codes: Array) -> tuple[Array, Array, Array]:
         """The centroid, the residual and the prediction, each (n, r), that add up to y."""
         headers = self.header.read(codes)
         centroids = self.centroids[self.header.clusters[headers]]
         residuals, predictions = np.zeros_like(centroids), np.zeros_like(centroids)
-        dequantise(codes, self.runs, residuals)
+        dequantise(codes, self.plan, residuals)
         residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
         if self.predictor is not None:
             q, on = self.predictor.q, self.header.predicted[headers]
@@ -133,15 +133,6 @@ class Scheme:
             missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])
         t2 = squared_norms(offsets[:, :q] / self.spreads[:q])
         return t2, squared_norms(tail) + unseen, squared_norms(missed) + unseen
-
-    def row_terms(self, codes: Array, parts: tuple[Array, Array, Array]) -> Array:
-        """`Frame.row_terms` as search sees a row: before and after its prediction, (n, 2)."""
-        centroids, residuals, predictions = parts
-        draft = centroids.copy()
-        draft[:, : self.coded] += residuals[:, : self.coded] * self.tuning.boost
-        terms = np.column_stack([self.frame.row_terms(y) for y in (draft, draft + predictions)])
-        terms[self.header.read(codes) == self.header.zero] = 0
-        return terms
 
 
 def level_steps(deviations: Array, rates: Array) -> Array:

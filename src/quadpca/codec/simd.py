@@ -1,7 +1,7 @@
 """Vectors of 16 lanes for Numba kernels, one lane to a row.
 
 Numba widens integers to 64 bits and then leaves vectorising to luck. These are LLVM's own vector
-values, with no instruction named, so the kernels compile to whatever SIMD the processor has.
+values, so the kernels compile to whatever SIMD the processor has.
 """
 
 import operator
@@ -15,20 +15,28 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 _I32 = ir.IntType(32)
+_BYTES = ir.VectorType(ir.IntType(8), 2 * LANES)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile for a thread pool: serial, without the GIL, and cached where that is possible."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return njit(function, cache=True, **options)
     except RuntimeError:  # no folder is writable
         return njit(function, **options)
 
 
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose sums of floats may be reordered, so that they vectorise."""
+    return kernel(function, fastmath={"reassoc"})
+
+
 def inline(function: Callable[..., Any]) -> Any:
-    """A helper of kernels, merged into each caller."""
-    return njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    """A helper of kernels, merged into each caller. It counts no references, so cannot allocate."""
+    return njit(
+        function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False
+    )
 
 
 class Vector(types.Type):
@@ -148,13 +156,68 @@ def count_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def interleave(_: Any, a: Any, b: Any) -> Any:
-    """a₀, b₀, a₁, b₁, …: 32 values to `store`, in the order that `pair_products` reads."""
+def to_bytes(_: Any, vector: Any) -> Any:
+    """Floats from 0 to 127, rounded down."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _shuffle(builder, *args, [i // 2 + i % 2 * LANES for i in range(2 * LANES)])
+        whole = builder.fptosi(args[0], ir.VectorType(_I32, LANES))
+        return builder.trunc(whole, context.get_value_type(signature.return_type))
 
-    return Vector(a.dtype, 2 * LANES)(a, b), emit
+    return Vector(types.uint8)(vector), emit
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any, at: Any) -> Any:
+    """32 bytes from flat position `at`. Unchecked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args, _BYTES), align=1)
+
+    return Vector(types.uint8, 2 * LANES)(array, types.intp), emit
+
+
+@intrinsic
+def halves(_: Any, vector: Any) -> Any:
+    """The low and the high four bits of 32 bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = builder.and_(args[0], ir.Constant(_BYTES, [15] * 2 * LANES))
+        high = builder.lshr(args[0], ir.Constant(_BYTES, [4] * 2 * LANES))
+        return context.make_tuple(builder, signature.return_type, [low, high])
+
+    return types.UniTuple(vector, 2)(vector), emit
+
+
+@intrinsic
+def as_words(_: Any, vector: Any) -> Any:
+    """32 bytes as 16 int16."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(types.int16)(vector), emit
+
+
+@intrinsic
+def look_up(_: Any, tables: Any, at: Any, indices: Any) -> Any:
+    """tables[at + index] for 32 indices below 16: one shuffle where the processor has AVX2."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        narrow = ir.VectorType(_BYTES.element, LANES)
+        table = builder.load(_address(context, builder, tables, args[0], args[1], narrow), align=1)
+        if "+avx2" in context.codegen().magic_tuple()[2]:
+            prototype = ir.FunctionType(_BYTES, [_BYTES, _BYTES])
+            name = "llvm.x86.avx2.pshuf.b"
+            shuffle = cgutils.get_or_insert_function(builder.module, prototype, name)
+            twice = _shuffle(builder, table, table, [*range(LANES)] * 2)
+            return builder.call(shuffle, [twice, args[2]])
+        found = ir.Constant(_BYTES, ir.Undefined)
+        for lane in map(_I32, range(2 * LANES)):
+            entry = builder.extract_element(table, builder.extract_element(args[2], lane))
+            found = builder.insert_element(found, entry, lane)
+        return found
+
+    return indices(tables, types.intp, indices), emit
 
 
 @intrinsic
@@ -205,9 +268,33 @@ def _bind(symbol: Any, operation: Any) -> None:
         return (lambda a, b: operation(a, b)) if isinstance(a, Vector) else None
 
 
+def _across_lanes(combine: Any) -> Any:
+    """Reduce a vector of floats to one."""
+
+    @intrinsic
+    def operation(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            while half := value.type.count // 2:
+                parts = (_shuffle(builder, value, value, [*range(i, i + half)]) for i in (0, half))
+                value = combine(builder, *parts)
+            return builder.extract_element(value, _I32(0))
+
+        return vector.dtype(vector), emit
+
+    return operation
+
+
+def _pick(comparison: str) -> Any:
+    """a where the comparison holds, and otherwise (NaN included) b."""
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+total = _across_lanes(ir.IRBuilder.fadd)
+greatest = _across_lanes(_pick(">"))
+minimum = _lanewise(None, _pick("<"))
+maximum = _lanewise(None, _pick(">"))
 high_product = _lanewise(_high_product)  # (a·b) >> 16, for int16
-minimum = _lanewise(None, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", a, b), a, b))
-maximum = _lanewise(None, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
 shift_in_zeros = _lanewise("lshr")
 
 _bind(operator.add, _lanewise("add", lambda ir_, a, b: ir_.fadd(a, b, flags=["contract"])))

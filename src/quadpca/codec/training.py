@@ -50,7 +50,7 @@ class Trainer:
         mean = sum(sample.map(lambda X: X.sum(axis=0, dtype=FLOAT64))) / sample.n
         variance = sum(sample.map(lambda X: squared_norms(X - mean).sum())) / sample.n
         unit = float(np.sqrt(max(variance, 1e-26 * (mean @ mean)))) or 1.0
-        frame = Frame(metric, mean, unit, np.empty((0, rows.d)))
+        frame = Frame(metric, mean, unit, np.empty((0, rows.d), np.float16))
         centred = np.empty((sample.n, rows.d), FLOAT32)
         sample.fill((centred,), lambda X, _: (frame.centre(X),))
         del X, sample

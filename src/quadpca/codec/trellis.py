@@ -34,11 +34,31 @@ _MIRRORED_H0, _MIRRORED_H1 = (
 )
 
 
-def plan_runs(rates: Array, first_bit: int) -> Array:
-    """(first bit, rate, count) for each run of equal rates: what `unpack` walks."""
-    firsts = np.flatnonzero(np.diff(rates.astype(int), prepend=0))
-    bits = first_bit + np.cumsum(rates, dtype=int) - rates
-    return np.column_stack([bits[firsts], rates[firsts], np.diff(firsts, append=len(rates))])
+# By rate, in every lane: the unpacker's constants. Read from memory they cost less than shifts.
+_CONSTANTS = (
+    np.array(
+        [
+            [-1 << 16 - r, 1 << 15 - r, 2**15 | 1 << 14 - r, c, (2**15 - c) // 4, 2**r // 2, 2**r]
+            for r, c in enumerate(CURVES)
+        ]
+    )
+    .astype(np.int16)[..., None]
+    .repeat(LANES, axis=2)
+)
+
+
+def plan_windows(rates: Array, first_bit: int) -> tuple[Array, Array]:
+    """What `unpack` walks: (first bit, rate, count) for each run of equal symbols that fits in
+    sixteen bits, and its constants."""
+    windows: list[list[int]] = []
+    bit = first_bit
+    for rate in rates.tolist():
+        if windows and windows[-1][1] == rate and (windows[-1][2] + 1) * rate <= 16:
+            windows[-1][2] += 1
+        else:
+            windows.append([bit, rate, 1])
+        bit += rate
+    return np.array(windows), _CONSTANTS
 
 
 @kernel
@@ -129,43 +149,36 @@ def gather(codes: Array, row: int, lane: int, words: Array) -> int:
 
 
 @inline
-def unpack(words: Array, runs: Array, levels: Array) -> None:
+def unpack(words: Array, plan: tuple[Array, Array], levels: Array) -> None:
     """From `words` (word, lane), with a spare word at the end, to `levels` (axis, lane)."""
+    windows, constants = plan
     state, at = splat(np.int16(0)), 0
-    for run in range(len(runs)):
-        bit, rate, count = runs[run, 0], runs[run, 1], runs[run, 2]
-        curve, slope = CURVES[rate], (2**15 - CURVES[rate]) // 4
-        top, unit = -1 << (16 - rate), 1 << (15 - rate)
-        centre = 2**15 | unit >> 1
-        while count:
-            word, used = (bit >> 4) * LANES, bit & 15
-            window = load(words, word) << used
-            window = window | shift_in_zeros(
-                shift_in_zeros(load(words, word + LANES), 1), 15 - used
-            )
-            fitting = min(count, 16 // rate)
-            for _ in range(fitting):
-                parity = state >> 15
-                u = (window & top) ^ centre | (parity & unit)
-                store(levels, at, high_product(u, high_product(high_product(u, u), curve) + slope))
-                window = window << (rate - 1)
-                state = (state << 1) ^ ((window >> 15) & _MIRRORED_H1) ^ (parity & _MIRRORED_H0)
-                window = window << 1
-                at += LANES
-            bit, count = bit + fitting * rate, count - fitting
+    for i in range(len(windows)):
+        word, used = (windows[i, 0] >> 4) * LANES, windows[i, 0] & 15
+        rest = shift_in_zeros(shift_in_zeros(load(words, word + LANES), 1), 15 - used)
+        window, c = load(words, word) << used | rest, windows[i, 1] * 7 * LANES
+        for _ in range(windows[i, 2]):
+            top, unit = load(constants, c), load(constants, c + LANES)
+            centre, curve = load(constants, c + 2 * LANES), load(constants, c + 3 * LANES)
+            slope, to_low_bit = load(constants, c + 4 * LANES), load(constants, c + 5 * LANES)
+            parity, low_bit = state >> 15, (window * to_low_bit) >> 15
+            u = (window & top) ^ centre | (parity & unit)
+            store(levels, at, high_product(u, high_product(high_product(u, u), curve) + slope))
+            state = (state << 1) ^ (low_bit & _MIRRORED_H1) ^ (parity & _MIRRORED_H0)
+            window, at = window * load(constants, c + 6 * LANES), at + LANES
 
 
 @kernel
-def dequantise(codes: Array, runs: Array, out: Array) -> None:
+def dequantise(codes: Array, plan: tuple[Array, Array], out: Array) -> None:
     """Write each row's levels to the first columns of `out`."""
-    width = runs[:, 2].sum()
+    width = plan[0][:, 2].sum()
     words = np.zeros((codes.shape[1] // 2 + 2, LANES), np.int16)
     levels = np.empty((width, LANES), np.int16)
     for first in range(0, len(codes), LANES):
         lanes = min(LANES, len(codes) - first)
         for lane in range(lanes):
             gather(codes, first + lane, lane, words)
-        unpack(words, runs, levels)
+        unpack(words, plan, levels)
         for lane in range(lanes):
             for j in range(width):
                 out[first + lane, j] = levels[j, lane]

@@ -16,6 +16,7 @@ from quadpca.files.atomic import PathLike, sync_folder
 from quadpca.index import writes
 from quadpca.index.exact import rerank
 from quadpca.index.ids import check_distinct, from_stored, kind_of, to_stored
+from quadpca.index.nibbles import from_blocks
 from quadpca.index.search import Searcher
 from quadpca.index.segment import Segment
 from quadpca.index.store import Snapshot, Store
@@ -125,7 +126,7 @@ class Index:
         codes = np.empty((len(wanted), snapshot.codec.n_bytes), np.uint8)
         for segment in snapshot.segments:
             here, rows = segment.find(wanted)
-            codes[here] = segment.codes[rows]
+            codes[here] = from_blocks(segment.codes, rows, codes.shape[1])
         return snapshot.codec.decode(codes)
 
     def search(
@@ -163,7 +164,7 @@ class Index:
         if allowed is not None and segments:
             wanted = np.unique(to_stored(allowed, snapshot.id_kind))
             picks = [(segment, segment.find(wanted)[1]) for segment in segments]
-            segments = [Segment.merge(codec.scheme.header, picks)]
+            segments = [Segment.merge(codec.scheme, picks)]
         n = sum(map(len, segments))
         k, depth = min(int(k), n), min(k if originals is None else _RERANKED * k + 10, n)
         if k and queries.n:

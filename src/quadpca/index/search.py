@@ -8,9 +8,13 @@ from quadpca._core.parallel import imap, thread_count
 from quadpca._core.rows import Rows, spans
 from quadpca._core.types import FLOAT32, Array
 from quadpca.codec.scheme import Scheme
-from quadpca.index.kernels import choose_probes, rescore, scan
+from quadpca.codec.simd import LANES
+from quadpca.index.kernels import Layout, find
+from quadpca.index.nibbles import BitWeights
 from quadpca.index.segment import Segment
+from quadpca.index.tiles import to_tiles
 
+_NO_FORMS = np.empty((0, 0), FLOAT32)
 _EXHAUSTIVE_ROWS = 4000
 _MOST_QUERIES = 2048  # that share one unpacking of the codes
 _LEAST_PAIRS = 200_000  # of a query and a row, to be worth a thread
@@ -20,20 +24,24 @@ class Searcher:
     """A scheme, laid out for the kernels."""
 
     def __init__(self, scheme: Scheme) -> None:
-        self._scheme, header, predictor = scheme, scheme.header, scheme.predictor
-        self._multiply = scheme.frame.metric == "cosine"
-        self._centroid_terms = scheme.frame.row_terms(scheme.centroids)
-        self._steps = scheme.steps * scheme.tuning.boost
-        self._layout = (
-            *(scheme.runs, 16 - header.bits),
-            *(header.scales, header.clusters, header.predicted),
-        )
+        header, predictor, centroids = scheme.header, scheme.predictor, scheme.centroids
         whitening = np.empty(0, FLOAT32) if predictor is None else predictor.whitening
-        q = len(whitening)
-        self._head = scheme.centroids[:, :q] * whitening, scheme.steps[:q] * whitening
-        self._forms = np.empty((len(scheme.frame.axes), 0), FLOAT32)
-        if predictor is not None:
-            self._forms = predictor.lift.on_monomials(predictor.weights).T
+        self._scheme, self._q = scheme, len(whitening)
+        self._forms = (
+            None if predictor is None else predictor.lift.on_monomials(predictor.weights).T
+        )
+        bits = BitWeights(scheme)
+        layout = Layout(
+            *(scheme.frame.metric == "cosine", 16 - header.bits),
+            *(header.clusters, header.predicted, *scheme.plan),
+            scheme.steps * scheme.tuning.boost,
+            np.pad(centroids, ((0, 0), (0, -centroids.shape[1] % LANES))),
+            scheme.frame.row_terms(centroids),
+            *to_tiles(centroids),
+            *(bits.axes, bits.weights, bits.tolerance),
+            *(whitening.copy(), scheme.steps[: self._q]),
+        )
+        self._layout = tuple(layout)
 
     def default_effort(self, n: int, k: int) -> float:
         """Enough to keep nearly all that an exhaustive search of n rows would find."""
@@ -67,21 +75,16 @@ class Searcher:
     ) -> tuple[Array, Array]:
         scheme = self._scheme
         V, offsets, extras = scheme.frame.queries(Q)
-        products = V @ scheme.centroids.T
-        products += offsets[:, None]
-        weights = V[:, : scheme.coded] * self._steps
-        forms = V[:, len(self._head[1]) :] @ self._forms
+        forms = _NO_FORMS if self._forms is None else V[:, self._q :] @ self._forms
         count = math.ceil(effort * scheme.header.n_clusters)
-        # The scan lacks the prediction, so with one its short list must be longer.
-        keep = k + k // 8 + 1 if scheme.predictor is None else -(-(3 * k + 2) // 16) * 16
+        # The scan is rough, and lacks the prediction. A hurried search has less to lose by that.
+        depth = (3 if effort > 0.02 else 1.5) * (1 if self._forms is None else 2)
+        keep = LANES * math.ceil(depth * k / LANES)
 
         found = []
         for segment in segments:
-            stored = segment.for_kernels
-            common = stored, self._layout, self._multiply, weights, products
-            probes = choose_probes(products, self._centroid_terms, self._multiply, stored[1], count)
-            shortlists = scan(*common, probes, min(keep, len(segment)))
-            ranks, rows = rescore(*common, self._head, forms, shortlists, min(k, len(segment)))
+            sizes = count, min(keep, len(segment)), min(k, len(segment))
+            ranks, rows = find(segment.for_kernels, self._layout, V, offsets, forms, *sizes)
             found.append((ranks, segment.ids[rows]))
         ranks, ids = found[0] if len(found) == 1 else _best_of(found, k)
         scores = scheme.frame.scores(ranks, extras)

@@ -7,43 +7,55 @@ from typing import Self
 import numpy as np
 
 from quadpca._core.types import Array
-from quadpca.codec.header import Header
 from quadpca.codec.scheme import Scheme
+from quadpca.index.nibbles import BLOCK, from_blocks, to_blocks
 
 
 @dataclass(frozen=True)
 class Segment:
     """Rows in order of cluster. The arrays are usually memory maps."""
 
-    codes: Array
-    terms: Array  # (n, 2) from `Scheme.row_terms`
+    codes: Array  # in blocks of 32 rows
+    terms: Array  # (3, padded n): each row's scale, and its rough and fine `Frame.row_terms`
     ids: Array  # int64, or UTF-8 bytes
     starts: Array  # where each cluster begins, and then n
     by_id: Array  # the rows in order of id
     deleted: Array  # rows, sorted
 
     @classmethod
-    def build(cls, header: Header, codes: Array, terms: Array, ids: Array) -> Self:
+    def build(cls, scheme: Scheme, codes: Array, terms: Array, ids: Array) -> Self:
+        header = scheme.header
         clusters = header.clusters[header.read(codes)].astype(np.uint16)
         order = np.argsort(clusters, kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(clusters, minlength=header.n_clusters + 1)))
         ids = ids[order]
         by_id = np.argsort(ids).astype(np.uint32)
-        return cls(codes[order], terms[order], ids, starts, by_id, np.empty(0, np.uint32))
+        terms = np.pad(terms[order].T, ((0, 0), (0, -len(ids) % BLOCK)))
+        return cls(
+            to_blocks(codes[order]),
+            np.ascontiguousarray(terms),
+            ids,
+            starts,
+            by_id,
+            np.empty(0, np.uint32),
+        )
 
     @classmethod
-    def merge(cls, header: Header, picks: list[tuple[Self, Array]]) -> Self:
+    def merge(cls, scheme: Scheme, picks: list[tuple[Self, Array]]) -> Self:
         """One segment from the chosen rows of several."""
-        parts = ((one.codes[rows], one.terms[rows], one.ids[rows]) for one, rows in picks)
-        return cls.build(header, *map(np.concatenate, zip(*parts, strict=True)))
+        parts = (
+            (from_blocks(one.codes, rows, scheme.n_bytes), one.terms.T[rows], one.ids[rows])
+            for one, rows in picks
+        )
+        return cls.build(scheme, *map(np.concatenate, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
-        return len(self.codes) - len(self.deleted)
+        return len(self.ids) - len(self.deleted)
 
     @cached_property
     def dead(self) -> Array:
         """A flag for each row, or no flags if no row is deleted."""
-        flags = np.zeros(len(self.codes) if len(self.deleted) else 0, bool)
+        flags = np.zeros(len(self.ids) if len(self.deleted) else 0, bool)
         flags[self.deleted] = True
         return flags
 
@@ -56,9 +68,10 @@ class Segment:
 
     def is_sound(self, scheme: Scheme) -> bool:
         """Whether the kernels, which check no bounds, can safely walk these arrays."""
-        n, starts = len(self.codes), self.starts
+        n, starts = len(self.ids), self.starts
         arrays = self.codes, self.terms, starts
-        shapes = (n, scheme.n_bytes), (n, 2), (scheme.header.n_clusters + 2,)
+        blocks, size = -(-n // BLOCK), scheme.n_bytes + scheme.n_bytes % 2
+        shapes = (blocks, size, BLOCK), (3, blocks * BLOCK), (scheme.header.n_clusters + 2,)
         return (
             tuple(array.shape for array in arrays) == shapes
             and [array.dtype.name for array in arrays] == ["uint8", "float32", "int64"]
@@ -68,7 +81,7 @@ class Segment:
         )
 
     def live_rows(self) -> Array:
-        return np.delete(np.arange(len(self.codes)), self.deleted)
+        return np.delete(np.arange(len(self.ids)), self.deleted)
 
     def find(self, ids: Array) -> tuple[Array, Array]:
         """Which of `ids` are here and not deleted, and their rows."""

@@ -6,6 +6,7 @@ from quadpca._core.rows import Rows, spans
 from quadpca._core.types import FLOAT32, Array
 from quadpca.codec.encoder import encode
 from quadpca.codec.scheme import Scheme
+from quadpca.index.nibbles import BitWeights
 from quadpca.index.segment import Segment
 from quadpca.index.store import Store
 
@@ -35,18 +36,28 @@ def encoded(
     for span in spans(rows.n, segment_rows(scheme)):
         codes, terms = code_rows(scheme, rows.window(span))
         keep = slice(None) if chosen is None else chosen[span]
-        segment = Segment.build(scheme.header, codes[keep], terms[keep], ids[span][keep])
+        segment = Segment.build(scheme, codes[keep], terms[keep], ids[span][keep])
         if len(segment):
             segments.append(store.spill(segment))
     return segments
 
 
 def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
+    """The codes, and the terms that `Segment` keeps beside them, (n, 3)."""
+    header, bits = scheme.header, BitWeights(scheme)
+
     def code(X: Array, _: slice) -> tuple[Array, Array]:
         coded = encode(scheme, X)
-        return coded.codes, scheme.row_terms(coded.codes, coded.parts)
+        headers = header.read(coded.codes)
+        scales = header.scales[headers]
+        rough, fine = coded.centroids.copy(), coded.centroids + coded.predictions
+        rough[:, : scheme.coded] += bits.residuals(coded.codes) * scales[:, None]
+        fine[:, : scheme.coded] += coded.residuals[:, : scheme.coded] * scheme.tuning.boost
+        terms = np.column_stack([scales, *map(scheme.frame.row_terms, (rough, fine))])
+        terms[headers == header.zero] = 0
+        return coded.codes, terms
 
-    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 2), FLOAT32)
+    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 3), FLOAT32)
     rows.fill(outputs, code, scheme.block_rows, "encode")
     return outputs
 
@@ -73,6 +84,6 @@ def compacted(store: Store, scheme: Scheme, segments: list[Segment]) -> list[Seg
     return [
         batch[0]
         if len(batch) == 1 and not len(batch[0].deleted)
-        else store.spill(Segment.merge(scheme.header, [(one, one.live_rows()) for one in batch]))
+        else store.spill(Segment.merge(scheme, [(one, one.live_rows()) for one in batch]))
         for batch in batches
     ]

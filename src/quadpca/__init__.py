@@ -9,19 +9,40 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from quadpca._load import load
     from quadpca.codec.codec import Codec
+    from quadpca.files.reading import read_vectors
     from quadpca.index.index import Index
+    from quadpca.models.monitor import Monitor
     from quadpca.models.probabilistic import ProbabilisticPCA
     from quadpca.models.quadratic import QuadraticPCA
+    from quadpca.models.validation import cross_validate
+    from quadpca.report.drift import check
+    from quadpca.report.evaluation import evaluate
 
 __version__ = "0.1.0"
-__all__ = ["Codec", "Index", "ProbabilisticPCA", "QuadraticPCA", "load"]
+__all__ = [
+    "Codec",
+    "Index",
+    "Monitor",
+    "ProbabilisticPCA",
+    "QuadraticPCA",
+    "check",
+    "cross_validate",
+    "evaluate",
+    "load",
+    "read_vectors",
+]
 
 _HOMES = {
     "Codec": "codec.codec",
     "Index": "index.index",
     "ProbabilisticPCA": "models.probabilistic",
     "QuadraticPCA": "models.quadratic",
+    "Monitor": "models.monitor",
+    "check": "report.drift",
+    "cross_validate": "models.validation",
+    "evaluate": "report.evaluation",
     "load": "_load",
+    "read_vectors": "files.reading",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -1,16 +1,19 @@
 """A saved file back to its class."""
 
+from pathlib import Path
 from typing import Any
 
 import quadpca
 from quadpca.files.atomic import PathLike
 from quadpca.files.model_file import read_model
 
-_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "Codec")
+_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "Codec", "Monitor")
 
 
 def load(path: PathLike) -> Any:
-    """Read a model written by `save`. The file holds arrays and JSON: loading runs no code."""
+    """Read a model written by `save`, or open an index. Both are arrays and JSON: no code runs."""
+    if Path(path).is_dir():
+        return quadpca.Index.open(path)
     file = read_model(path)
     if file.kind not in _KINDS:
         raise ValueError(f"{path} holds a {file.kind}, which this quadpca lacks. Upgrade quadpca.")

@@ -7,7 +7,7 @@ from quadpca._core.types import Array
 
 @dataclass(frozen=True)
 class Calibration:
-    """One value for each held-out row. Squared errors are in standardised units."""
+    """One value for each held-out row, in their order. Squared errors are in standardised units."""
 
     t2: Array  # Hotelling's T²
     spe: Array  # the squared error of PCA

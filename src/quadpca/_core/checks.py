@@ -1,6 +1,7 @@
 """Checks of users' settings. Each error gives the value, the bound and the remedy."""
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,10 @@ def check_n_components(n_components: object, rows: Rows) -> None:
         )
 
 
-def count_components(n_components: float, variances: Array) -> int:
-    """A count as it is; for a share, the fewest components that hold more of the variance."""
+def count_components(n_components: Any, variances: Array) -> int:
+    """A count as it is; for a share, the fewest components that hold that much of the variance."""
+    if n_components is None:
+        return min(count_components(0.9, variances), 64)
     if not _is_share(n_components):
         return int(n_components)
     kept = np.cumsum(variances)

@@ -12,10 +12,10 @@ from quadpca._core.spectrum import Spectrum, TallSpectrum, WideSpectrum, decompo
 from quadpca._core.subspace import Subspace, squared_norms
 from quadpca._core.types import Array
 
-MANY_ROWS = 10_000  # from here on, one small fold is enough
 _FOLDS = 5
-_LEAST_HELD_OUT = 1000
+LEAST_HELD_OUT = 1000
 _MOST_HELD_OUT = 4000
+_MOST_TESTED = 16_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Fold:
     """Held-out rows, and the spectrum of the rest."""
 
     indices: Array  # of every row left out of `spectrum`
-    test: Array  # those rows, or an even sample of them
+    tested: Array  # the same, or an even sample if they are very many
+    test: Array  # the rows at `tested`
     spectrum: Spectrum
 
     def subspace(self, q: int) -> Subspace:
@@ -50,34 +51,39 @@ def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
     return numbers
 
 
-def choose_held_out(rows: Rows, subspace: Subspace, groups: Array | None) -> list[Array]:
-    """Row numbers for one small fold of many rows, or for up to five folds of few.
+def choose_held_out(
+    rows: Rows, subspace: Subspace, groups: Array | None, least: int = LEAST_HELD_OUT
+) -> list[Array]:
+    """Row numbers for one small fold of many rows, or for up to five folds of few,
+    which together hold about `least` rows or more.
 
     Each row gets a key in [0, 1), and a fold is a range of keys. Without groups, the key hashes
     the row's position, so duplicates stay together, and neither the order of the rows nor their
     units change the split.
     """
+    if not least:
+        return []
     if groups is None:
         position = _position_hash(subspace)
         blocks = rows.map(position)
     else:
         order = np.random.default_rng(0).permutation(groups.max() + 1)
         blocks = iter([_share_before(order[groups])])
-    if rows.n >= MANY_ROWS:
-        share = np.clip(rows.n / 28, _LEAST_HELD_OUT, _MOST_HELD_OUT) / rows.n
+    if rows.n >= 10 * least:
+        share = max(min(rows.n / 28, _MOST_HELD_OUT), least) / rows.n
         chosen, start = [], 0
         for keys in blocks:
             chosen.append(start + np.flatnonzero(keys < share))
             start += len(keys)
         indices = np.concatenate(chosen)
-        if (groups is not None or len(indices) >= _LEAST_HELD_OUT / 2) and len(indices) < rows.n:
+        if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
         blocks = rows.map(position) if groups is None else iter([keys])  # few distinct rows
     labels = (_share_before(np.concatenate(list(blocks))) * _FOLDS).astype(int)
     folds: list[Array] = []
     for label in np.unique(labels):
         indices = np.flatnonzero(labels == label)
-        if sum(map(len, folds)) < _LEAST_HELD_OUT and len(indices) < rows.n:
+        if sum(map(len, folds)) < least and len(indices) < rows.n:
             folds.append(indices)
     return folds
 
@@ -91,18 +97,30 @@ def make_folds(spectrum: Spectrum, held_out: list[Array], q: int) -> Iterator[Fo
         else:
             scale = spectrum.scale is not None and rows is spectrum.rows
             rest = decompose(rows.without(indices), scale, lambda _: q)
-        step = -(-len(indices) // (2 * _MOST_HELD_OUT))
-        yield Fold(indices, rows.take(indices[::step]), rest)
+        step = -(-len(indices) // _MOST_TESTED)
+        yield Fold(indices, indices[::step], rows.take(indices[::step]), rest)
 
 
-def calibrate(folds: list[Fold], subspaces: list[Subspace]) -> Calibration:
-    """T² and SPE of each fold's rows, under the axes fitted without them."""
-    t2, spe = [np.empty(0)], [np.empty(0)]
+def calibrate(
+    folds: list[Fold], subspaces: list[Subspace], ratios: Array | float = 1.0
+) -> Calibration:
+    """T² and SPE of each fold's rows, under the axes fitted without them.
+
+    `ratios` is the decoder's error over PCA's on those rows, fold after fold.
+    """
+    t2, spe, rows = [np.empty(0)], [np.empty(0)], [np.empty(0)]
     for fold, subspace in zip(folds, subspaces, strict=True):
         T, E = subspace.split(fold.test)
         t2.append(subspace.t2(T))
         spe.append(squared_norms(E))
-    return Calibration(np.concatenate(t2), np.concatenate(spe), np.concatenate(spe))
+        rows.append(fold.tested)
+    order, errors = np.argsort(np.concatenate(rows)), np.concatenate(spe)
+    return Calibration(np.concatenate(t2)[order], errors[order], (errors * ratios)[order])
+
+
+def time_blocks(n: int, count: int) -> Array:
+    """Group labels that cut n rows into `count` runs."""
+    return np.arange(n) * count // n
 
 
 def _position_hash(subspace: Subspace) -> Callable[[Array], Array]:

@@ -44,6 +44,10 @@ class Lift(ABC):
         """‖Φ‖², to within a small factor."""
         return float(moments[:: self.size + 1].sum())
 
+    @abstractmethod
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        """The derivative of Φ(z) W with respect to z at each row, (rows, q, width)."""
+
     def kernel(self, A: Array, B: Array) -> Array:
         """Φ(A) Φ(B)ᵀ."""
         return self(A).T @ self(B)
@@ -67,6 +71,10 @@ class Squares(Lift):
         squares *= squares
         squares -= np.square(self.directions).sum(axis=1, keepdims=True)
         return features
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        p, offsets, A = self.directions.shape[1], self.directions[:, 0], self.directions[:, 1:]
+        return weights[1:p] + (2 * (Z @ A.T + offsets)[:, None] * A.T) @ weights[p:]
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,14 @@ class Products(Lift):
         K -= np.square(B).sum(axis=1) - (self.q + 1)
         K *= 0.5
         return K
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        plain, p = self.on_monomials(weights), self.q + 1
+        pairs = np.zeros((p, p), np.intp)
+        pairs[np.triu_indices(p)] = np.arange(self.size)
+        pairs = np.maximum(pairs, pairs.T)
+        Y, doubled = np.insert(Z, 0, 1, axis=1), 1 + np.eye(p, dtype=Z.dtype)
+        return np.stack([(Y * doubled[i]) @ plain[pairs[i]] for i in range(1, p)], axis=1)
 
     def on_monomials(self, weights: Array) -> Array:
         """The weights that give the same quadratic from the plain products yᵢyⱼ."""

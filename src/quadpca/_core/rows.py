@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,8 @@ from quadpca._core.types import FLOAT32, FLOAT64, Array, DType, Matrix
 
 Result = TypeVar("Result")
 
+_SMALL_VALUES = 2**25
+_NONE = np.empty(0, np.intp)
 BLOCK_VALUES = 2**19  # a few arrays of this size stay in cache
 
 
@@ -24,42 +27,33 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+@cache
 def float_type(dtype: DType) -> DType:
     """float32 where it holds every value of `dtype` exactly, else float64."""
     return FLOAT32 if np.can_cast(dtype, np.float32) else FLOAT64
 
 
-def column_names(X: Any) -> list[str] | None:
-    """Those of a data frame, if they are all text."""
-    names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+def has_gaps(X: Array) -> bool:
+    return bool(X.size and np.isnan(X.min()))
 
 
-def as_rows(
-    X: Any, width: int | None = None, name: str = "X", columns: list[str] | None = None
-) -> "Rows":
-    """Rows from an array, a memory map or anything that NumPy converts. A vector is one row."""
-    given = column_names(X)
-    if columns and given and given != columns:
-        raise ValueError(
-            f"The columns of {name} are not those of the fit, in the same order. "
-            "Select X[model.feature_names_in_]."
+class GapError(ValueError):
+    """NaN, where it is not allowed."""
+
+
+class Mapped:
+    """A source whose rows pass through `function` as they are read."""
+
+    def __init__(self, rows: "Rows", function: Callable[[Array], Array]) -> None:
+        self._rows, self._function = rows, function
+        self.shape, self.dtype = (rows.n, rows.d), rows.dtype
+
+    def __getitem__(self, key: Any) -> Array:
+        if isinstance(key, tuple):  # all rows, some columns
+            return np.vstack(list(self._rows.map(lambda X: self._function(X)[key].copy())))
+        return self._function(
+            self._rows.read(key) if isinstance(key, slice) else self._rows.take(key)
         )
-    lazy = isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "__array__")
-    source = X if lazy else np.asarray(X.detach().cpu() if hasattr(X, "detach") else X)
-    if len(source.shape) == 1:
-        source = source[None]
-    if len(source.shape) != 2 or source.dtype.kind not in "fiub":
-        raise ValueError(
-            f"{name} has shape {source.shape} and type {source.dtype}. "
-            "Give real numbers, with one vector to a row."
-        )
-    if width not in (None, source.shape[1]):
-        raise ValueError(
-            f"{name} has {source.shape[1]} columns, but the model was fitted on {width}. "
-            "Give the columns that it was fitted on."
-        )
-    return Rows(source, name=name)
 
 
 class _Window:
@@ -85,7 +79,7 @@ class Rows:
     allow_nan: bool = False
     name: str = "X"
     first: int = 0  # the number that errors give to the first row
-    excluded: Array = field(default_factory=lambda: np.empty(0, np.intp))  # sorted
+    excluded: Array = field(default_factory=lambda: _NONE)  # sorted
 
     @property
     def n(self) -> int:
@@ -105,10 +99,15 @@ class Rows:
 
     def window(self, span: slice) -> Self:
         """A run of the source's rows, which keep their numbers in error messages."""
-        source = (
-            self.source[span] if isinstance(self.source, np.ndarray) else _Window(self.source, span)
-        )
+        in_memory = isinstance(self.source, np.ndarray)
+        source = self.source[span] if in_memory else _Window(self.source, span)
         return replace(self, source=source, first=self.first + span.start)
+
+    def through(self, function: Callable[[Array], Array]) -> "Rows":
+        """These rows as `function` turns them into others of the same shape."""
+        if self.n * self.d <= _SMALL_VALUES:  # do it once, and not in every pass
+            return Rows(np.vstack(list(self.map(function))), name=self.name)
+        return Rows(Mapped(self, function), name=self.name)
 
     def read(self, span: slice = slice(0, None)) -> Array:
         block = self._checked(self.source[span], range(self.source.shape[0])[span])
@@ -169,15 +168,17 @@ class Rows:
 
     def _checked(self, values: Array, numbers: range | Array, first_column: int = 0) -> Array:
         block = np.asarray(values, self.dtype)
-        good = ~np.isinf(block) if self.allow_nan else np.isfinite(block)
-        if good.all():
+        if np.isfinite(block).all():
             return block
-        row, column = np.argwhere(~good)[0]
+        bad = np.isinf(block) if self.allow_nan else ~np.isfinite(block)
+        if not bad.any():
+            return block
+        row, column = np.argwhere(bad)[0]
         place = f"row {self.first + numbers[row]}, column {first_column + column} (counting from 0)"
         if np.isnan(block[row, column]):
-            raise ValueError(
+            raise GapError(
                 f"{self.name} has NaN at {place}, and every value must be finite. "
-                "Drop the row, or fill the gap first (ProbabilisticPCA.impute does that)."
+                "Drop the row, or fill the gap first (`quadpca impute` does that)."
             )
         raise ValueError(
             f"{self.name} has infinity at {place}, and no value may be infinite. "

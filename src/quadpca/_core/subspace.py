@@ -84,3 +84,9 @@ def orient(axes: Array) -> Array:
     # The tolerance keeps rounding from choosing between entries that tie.
     largest = np.argmax(size >= (1 - 1e-4) * size.max(axis=1, keepdims=True), axis=1)
     return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None]
+
+
+def unit_rows(X: Array) -> tuple[Array, Array]:
+    """The rows at unit length, and their lengths. A zero row stays zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=FLOAT64))
+    return X / np.where(lengths > 0, lengths, 1).astype(X.dtype)[:, None], lengths

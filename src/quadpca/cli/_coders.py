@@ -1,45 +1,67 @@
 """A saved model as `encode` and `decode` need it, without scikit-learn's second of start-up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from quadpca._core.progress import track
 from quadpca._core.rows import Rows, spans
-from quadpca._core.types import Array, Matrix
+from quadpca._core.types import Array
 from quadpca.files.model_file import ModelFile, read_model
-from quadpca.models.guard import GAINS, gain_levels
-from quadpca.models.manifold import Manifold
 
-_PART_VALUES = 2**24
+_PART_VALUES = 2**23
 
 
-class ScoreCoder:
-    def __init__(self, file: ModelFile) -> None:
-        self.fingerprint, self.d = file.fingerprint, file.state["n_features"]
-        self._manifold = Manifold.from_state(file.state["manifold"])
+@dataclass(frozen=True)
+class Coder:
+    """Codes are a codec's bytes, or scores with the gain as a last column."""
 
-    def encode(self, values: Matrix, name: str) -> Iterator[dict[str, Array]]:
-        if values.shape[1] != self.d:
-            raise ValueError(
-                f"{name} has {values.shape[1]} columns, but the model was fitted on {self.d}. "
-                "Give the columns that it was fitted on."
-            )
-        for span in self._parts(values.shape[0], "encode"):
-            T, gains = self._manifold.encode(Rows(values[span], name=name, first=span.start))
-            yield {"scores": T, "gain": gain_levels(gains)}
+    fingerprint: str
+    d: int
+    names: list[str] | None
+    encode: Callable[[Rows], Array]
+    decode: Callable[[Rows], Array]
 
-    def decode(self, records: Array) -> Iterator[Array]:
-        for span in self._parts(len(records), "decode"):
-            scores = Rows(records["scores"][span], name="The codes file", first=span.start)
-            yield self._manifold.decode(scores, GAINS[records["gain"][span]])
-
-    def _parts(self, n: int, label: str) -> Iterator[slice]:
-        parts = spans(n, _PART_VALUES // self.d + 1)
-        yield from track(parts, label, len(parts))
+    def stream(self, function: Callable[[Rows], Array], rows: Rows, label: str) -> Iterator[Array]:
+        parts = spans(rows.n, _PART_VALUES // self.d + 1)
+        return (function(rows.window(span)) for span in track(parts, label, len(parts)))
 
 
-def open_coder(path: Path) -> ScoreCoder:
+def open_coder(path: Path) -> Coder:
     file = read_model(path)
-    if file.kind != "QuadraticPCA":
+    if file.kind not in ("QuadraticPCA", "Codec"):
         raise ValueError(f"{path} is a {file.kind}, which has no codes. Use `quadpca fit`'s model.")
-    return ScoreCoder(file)
+    functions = _bytes(file) if file.kind == "Codec" else _scores(file)
+    return Coder(
+        file.fingerprint, file.state["n_features"], file.state["feature_names"], *functions
+    )
+
+
+def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
+    from quadpca.codec.codec import Codec
+
+    codec = Codec._from_state(file.state)
+
+    def decode(codes: Rows) -> Array:
+        values = codes.read()
+        if not np.array_equal(values, np.clip(np.rint(values), 0, 255)):
+            raise ValueError("The codes are not all bytes, so the file was changed. Encode again.")
+        return codec.decode(values.astype(np.uint8))
+
+    return codec.encode, decode
+
+
+def _scores(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
+    from quadpca.models.manifold import Manifold
+
+    manifold = Manifold.from_state(file.state["manifold"])
+
+    def decode(codes: Rows) -> Array:
+        values = codes.read()
+        if codes.d != manifold.subspace.q + 1:
+            raise ValueError("The codes have gained or lost a column. Encode again.")
+        return manifold.decode(Rows(values[:, :-1]), values[:, -1])
+
+    return lambda rows: np.column_stack(manifold.encode(replace(rows, allow_nan=True))), decode

@@ -1,5 +1,6 @@
 """What every subcommand has: --json, progress bars, and errors without tracebacks."""
 
+import glob
 import json
 import math
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from quadpca._core.progress import watched_by
 
@@ -23,7 +25,7 @@ class Answer:
     """A result for programs, and the same for people; by default, a line to a fact."""
 
     facts: dict[str, Any]
-    text: str | None = None
+    text: str | Callable[[], str] | None = None
     exit_code: int = 0
 
 
@@ -37,9 +39,10 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
             except (ValueError, OSError, MemoryError, ImportError) as error:
                 raise click.ClickException(str(error)) from None
             if as_json:
-                click.echo(json.dumps(_plain(answer.facts)))
+                click.echo(json.dumps(_plain(answer.facts), default=str))
             else:
-                click.echo(answer.text or _listing(answer.facts))
+                text = answer.text() if callable(answer.text) else answer.text
+                click.echo(text or _listing(answer.facts))
             click.get_current_context().exit(answer.exit_code)
 
         with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -48,13 +51,26 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
     return decorate
 
 
-def protect_inputs(output: Path, *inputs: Path) -> None:
+def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
     """Refuse, before any work, an output that would destroy an input or cannot be written."""
-    if not output.resolve().parent.is_dir():
+    target = output.resolve()
+    if not target.parent.is_dir():
         raise ValueError(f"Cannot write {output}: its folder does not exist. Create it first.")
-    for path in inputs:
-        if output.exists() and path.exists() and output.samefile(path):
-            raise ValueError(f"Writing {output} would overwrite an input. Choose another --output.")
+    for source in map(str, filter(None, inputs)) if output.exists() else ():
+        for path in map(Path, [source, *glob.glob(source, recursive=True)]):
+            if path.exists() and (output.samefile(path) or target.parent.samefile(path)):
+                raise ValueError(
+                    f"Writing {output} would overwrite an input. Choose another --output."
+                )
+
+
+def refuse_options(names: Iterable[str], when: str) -> None:
+    """Rather than ignore an option that does not apply."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if option.name in names and given:
+            raise click.UsageError(f"{option.opts[-1]} does not apply {when}.")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -77,7 +93,8 @@ def _cell(value: object) -> str:
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
     if type(value) is int:
         return f"{value:,}"
-    return "-" if value is None else str(value)
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else repr(text)  # an id must not steer the terminal
 
 
 def _plain(value: Any) -> Any:

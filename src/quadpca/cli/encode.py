@@ -2,20 +2,28 @@ from pathlib import Path
 
 import click
 
+from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs
 
 
 @command("encode")
 @click.argument("model", type=PATH)
-@click.argument("data", type=PATH)
+@click.argument("data")
 @output_option
-def run(model: Path, data: Path, output: Path) -> Answer:
-    """Turn the rows of DATA into codes. Each row's gain is stored with its scores."""
+@reads_data
+def run(model: Path, data: str, output: Path, read: Reader) -> Answer:
+    """Turn the rows of DATA into codes, with each row's gain and id.
+
+    The output is a table if it ends in .parquet, .csv or .tsv, and otherwise a .npy file.
+    """
+    from quadpca._core.inputs import as_rows
     from quadpca.cli._coders import open_coder
     from quadpca.files.codes import write_codes
-    from quadpca.files.table import read_vectors
+    from quadpca.files.writing import Labels
 
     protect_inputs(output, model, data)
-    coder, values = open_coder(model), read_vectors(data)
-    write_codes(output, coder.fingerprint, len(values), coder.encode(values, str(data)))
-    return Answer({"output": str(output), "rows": len(values), "bytes": output.stat().st_size})
+    coder = open_coder(model)
+    vectors = read(data, coder.names)
+    parts = coder.stream(coder.encode, as_rows(vectors, coder.d), "encode")
+    write_codes(output, coder.fingerprint, len(vectors), parts, Labels.of(vectors))
+    return Answer({"output": str(output), "rows": len(vectors), "bytes": output.stat().st_size})

@@ -3,27 +3,54 @@ from typing import Any
 
 import click
 
-from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs
+from quadpca.cli._modelling import chemometric_options, metric_option, read_grouped
+from quadpca.cli._reading import Reader, reads_data
+from quadpca.cli._shared import Answer, command, output_option, protect_inputs, refuse_options
 from quadpca.cli.info import describe
+
+_FOR_CODES = ("metric", "max_model_bytes", "predict")
+_FOR_SCORES = ("alpha", "decoder", "scale", "snv", "savgol")
 
 
 @command("fit")
-@click.argument("data", type=PATH)
+@click.argument("data")
 @output_option
-@click.option("-q", "--components", type=float, help="A count, or a share of the variance.")
-@click.option("--scale", is_flag=True, help="Give each column unit variance first.")
+@click.option("-q", "--components", help='A count, a share of the variance, or "cv".')
 @click.option("--alpha", type=float, help="The ridge strength.  [default: from held-out rows]")
 @click.option("--decoder", type=click.Choice(["auto", "dense", "factored"]), default="auto")
+@chemometric_options
+@click.option("-b", "--bytes", "n_bytes", type=int, help="Fit a codec with codes of this size.")
+@metric_option
+@click.option("--max-model-bytes", type=int, help="A bound on the codec's own size.")
+@click.option("--predict/--no-predict", default=True, help="Whether the codec has a quadratic.")
+@reads_data
 def run(
-    data: Path, output: Path, components: float | None, alpha: float | None, **settings: Any
+    data: str,
+    output: Path,
+    components: str | None,
+    n_bytes: int | None,
+    read: Reader,
+    **options: Any,
 ) -> Answer:
-    """Fit a model to the rows of DATA."""
-    from quadpca import QuadraticPCA
-    from quadpca.files.table import read_vectors
+    """Fit a model to the rows of DATA: scores with --components, or a codec with --bytes."""
+    import quadpca
 
     protect_inputs(output, data)
-    if components is not None and components.is_integer():
-        components = int(components)
-    model = QuadraticPCA(components, alpha="auto" if alpha is None else alpha, **settings)
-    model.fit(read_vectors(data)).save(output)
-    return Answer(describe(output))
+    if n_bytes is not None:
+        refuse_options(("components", "groups", "time_blocks", *_FOR_SCORES), "with --bytes")
+        codec = quadpca.Codec(n_bytes, **{name: options[name] for name in _FOR_CODES})
+        codec.fit(read(data)).save(output)
+        return Answer(describe(str(output)))
+
+    refuse_options(_FOR_CODES, "without --bytes")
+    vectors, groups = read_grouped(read, data, options["groups"], options["time_blocks"])
+    settings = {name: options[name] for name in _FOR_SCORES if options[name] is not None}
+    count: float | None = None
+    if components == "cv":
+        shared = {name: options[name] for name in ("scale", "snv", "savgol")}
+        count = quadpca.cross_validate(vectors, groups=groups, **shared).best_quadratic
+    elif components is not None:
+        count = click.FLOAT.convert(components, None, None)
+        count = int(count) if count.is_integer() else count
+    quadpca.QuadraticPCA(count, **settings).fit(vectors, groups=groups).save(output)
+    return Answer(describe(str(output)))

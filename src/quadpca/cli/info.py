@@ -3,55 +3,87 @@ from typing import Any
 
 import click
 
-from quadpca.cli._shared import PATH, Answer, command
+from quadpca.cli._reading import Reader, reads_data
+from quadpca.cli._shared import Answer, command
 
 
 @command("info")
-@click.argument("path", type=PATH)
-def run(path: Path) -> Answer:
-    """Describe a model, a codes file or a data file."""
-    return Answer(describe(path))
+@click.argument("path")
+@reads_data
+def run(path: str, read: Reader) -> Answer:
+    """Describe a model, an index, a codes file, or how a data file is read."""
+    return Answer(describe(path, read))
 
 
-def describe(path: Path) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        is_npy = file.read(6) == b"\x93NUMPY"
-    facts = _array(path) if is_npy else _model(path)
-    return {"path": str(path), **facts, "file_bytes": path.stat().st_size}
+def describe(path: str, read: Reader | None = None) -> dict[str, Any]:
+    from quadpca.files.codes import open_codes
+    from quadpca.files.model_file import is_model
+
+    if (Path(path) / "manifest.json").is_file():
+        return {"path": path, **_index(Path(path))}
+    if is_model(path):
+        return {"path": path, **_model(path), "file_bytes": Path(path).stat().st_size}
+    if Path(path).is_file() and (codes := open_codes(Path(path), tables=False)):
+        facts = {"kind": "codes", "rows": codes.values.shape[0], "model": codes.model}
+        return {"path": path, **facts, "file_bytes": Path(path).stat().st_size}
+    assert read is not None
+    vectors = read(path)
+    names = vectors.columns
+    return {
+        "path": path,
+        "kind": "data",
+        "rows": len(vectors),
+        "columns": vectors.shape[1],
+        "type": vectors.dtype.name,
+        "names": names and (names if len(names) < 7 else [*names[:3], "…", *names[-2:]]),
+        "id_column": vectors.id_name,
+        "left_out": list(vectors.ignored) or None,
+    }
 
 
-def _array(path: Path) -> dict[str, Any]:
-    from quadpca.files.codes import model_of
-    from quadpca.files.npy import map_npy
-    from quadpca.files.table import read_vectors
+def _index(path: Path) -> dict[str, Any]:
+    from quadpca import Index
 
-    records = map_npy(path)
-    if model := model_of(records):
-        size = records.itemsize
-        return {"kind": "codes", "rows": len(records), "bytes_per_row": size, "model": model[:12]}
-    values = read_vectors(path)
-    n, d = values.shape
-    return {"kind": "data", "rows": n, "columns": d, "type": values.dtype.name}
+    index = Index.open(path)
+    size = sum(file.stat().st_size for file in path.iterdir())
+    return {"kind": "Index", "rows": len(index), **_codec(index.codec), "file_bytes": size}
 
 
-def _model(path: Path) -> dict[str, Any]:
+def _codec(codec: Any) -> dict[str, Any]:
+    return {
+        "columns": codec.n_features_in_,
+        "bytes_per_row": codec.n_bytes,
+        "metric": codec.metric,
+        "clusters": codec.n_clusters_,
+        "coded_axes": codec.n_coded_axes_,
+        "predictor_inputs": codec.n_predictor_inputs_,
+        "held_out_error": codec.held_out_error_,
+        "model_bytes": codec.model_bytes_,
+    }
+
+
+def _model(path: str) -> dict[str, Any]:
+    from quadpca import load
     from quadpca.files.model_file import read_model
     from quadpca.models.manifold import Manifold
 
     file = read_model(path)
+    state = file.state
     facts = {
         "kind": file.kind,
         "model": file.fingerprint[:12],
-        "training_rows": file.state["n_samples"],
-        "columns": file.state["n_features"],
+        "training_rows": state["n_samples"],
+        "columns": state["n_features"],
     }
+    if file.kind == "Codec":
+        return facts | _codec(load(path))
     if file.kind == "ProbabilisticPCA":
-        gaussian = file.state["gaussian"]
+        gaussian = state["gaussian"]
         return facts | {
             "components": gaussian["W"].shape[1],
             "noise_variance": gaussian["noise_variance"],
         }
-    manifold = Manifold.from_state(file.state["manifold"])
+    manifold = Manifold.from_state(state["manifold"])
     pca_error, error = manifold.calibration.mean_errors()
     return facts | {
         "components": manifold.subspace.q,

@@ -1,12 +1,14 @@
 """Rows to a fixed number of bytes, and back."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from quadpca._core.checks import check_choice, check_count, is_count
-from quadpca._core.rows import Rows, as_rows, column_names
+from quadpca._core.inputs import Input, as_rows, column_names
+from quadpca._core.rows import Rows
 from quadpca._core.types import Array
 from quadpca.codec.encoder import encode
 from quadpca.codec.frame import METRICS
@@ -16,6 +18,7 @@ from quadpca.files.model_file import array_bytes, write_model
 
 if TYPE_CHECKING:
     from quadpca.codec.training import Fitted, Trainer
+    from quadpca.models.manifold import Manifold
 
 LEAST_BYTES = 8
 LEAST_ROWS = 100
@@ -61,7 +64,7 @@ class Codec:
         self.max_model_bytes = max_model_bytes
         self.predict = predict
 
-    def fit(self, X: ArrayLike, corpus_size: int | None = None) -> Self:
+    def fit(self, X: Input, corpus_size: int | None = None) -> Self:
         """Fit on at least 100 rows. Of a large X, up to 200,000 are drawn from all over it.
 
         With `corpus_size`, the number of rows that will be stored, the model grows only while its
@@ -79,7 +82,7 @@ class Codec:
             fitted = self._fit_for_corpus(trainer, corpus_size, bound)
         return self._adopt(fitted.scheme, fitted.error, rows.n, column_names(X))
 
-    def encode(self, X: ArrayLike) -> Array:
+    def encode(self, X: Input) -> Array:
         """Codes of type uint8 and shape (n, n_bytes)."""
         scheme, rows = self.scheme, self.rows(X)
         codes = np.empty((rows.n, scheme.n_bytes), np.uint8)
@@ -117,7 +120,7 @@ class Codec:
             raise ValueError("This Codec is not fitted yet. Call fit first.")
         return self._scheme
 
-    def rows(self, X: ArrayLike, name: str = "X") -> Rows:
+    def rows(self, X: Input, name: str = "X") -> Rows:
         return as_rows(X, len(self.scheme.frame.mean), name, self.feature_names_in_)
 
     def __repr__(self) -> str:
@@ -167,6 +170,17 @@ class Codec:
         self.n_clusters_, self.n_coded_axes_ = scheme.header.n_clusters, scheme.coded
         self.n_predictor_inputs_ = 0 if scheme.predictor is None else scheme.predictor.q
         return self
+
+    def _as_manifold(self) -> "Manifold":
+        from quadpca.models.manifold import Manifold
+        from quadpca.models.preprocessing import Preprocessing
+
+        held_out = self.scheme.calibration
+        return Manifold(
+            self.scheme.subspace,
+            replace(held_out, decoded_spe=held_out.spe),
+            preprocessing=Preprocessing(unit_length=self.metric == "cosine"),
+        )
 
     def _parameters(self) -> dict[str, Any]:
         names = ("n_bytes", "metric", "max_model_bytes", "predict")

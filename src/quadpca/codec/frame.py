@@ -98,9 +98,3 @@ def _prepare(
         extras[i, 0], extras[i, 1], extras[i, 2] = product * inverse, np.sqrt(squares), spread
         farthest = max(farthest, spread)
     return out, extras, np.sqrt(farthest)
-
-
-def unit_rows(X: Array) -> tuple[Array, Array]:
-    """The rows at unit length, and their lengths. A zero row stays zero."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=FLOAT64))
-    return X / np.where(lengths > 0, lengths, 1).astype(X.dtype)[:, None], lengths

@@ -9,7 +9,7 @@ import numpy as np
 from quadpca._core.calibration import Calibration
 from quadpca._core.lift import Products
 from quadpca._core.rows import block_rows
-from quadpca._core.subspace import squared_norms
+from quadpca._core.subspace import Subspace, squared_norms
 from quadpca._core.types import FLOAT32, Array
 from quadpca.codec.clusters import nearest
 from quadpca.codec.frame import Frame
@@ -65,6 +65,7 @@ class Scheme:
     spreads: Array  # (coded,) the deviation of a row from its centroid, at scale 1
     misses: Array  # (coded,) and that of what the predictor leaves
     importance: Array  # (coded,) the weight of each axis's error
+    variances: Array  # of the head's axes; without a predictor, of the first half of those coded
     predictor: Predictor | None
     tuning: Tuning
     calibration: Calibration
@@ -118,21 +119,20 @@ class Scheme:
         X[self.header.read(codes) == self.header.zero] = 0
         return X
 
-    def familiarity(self, centred: Array) -> tuple[Array, Array, Array]:
-        """The statistics of `Calibration`, taking the head's axes as the components.
+    @cached_property
+    def subspace(self) -> Subspace:
+        """The leading axes as plain PCA, by which a monitor judges whether rows are familiar."""
+        frame, variances = self.frame, self.variances.astype(float) * self.frame.unit**2
+        axes = np.linalg.qr(frame.axes[: len(variances)].T.astype(float))[0].T
+        return Subspace(frame.mean, None, axes, variances, variances**-0.5, frame.unit**2)
 
-        T² measures the row's offset from its centroid. The errors are of what the head does not
-        hold, before and after the prediction.
-        """
-        Y = centred @ self.frame.axes.T
-        offsets = Y - self.centroids[nearest(Y, self.centroids[:-1])]
-        q = (self.coded + 1) // 2 if self.predictor is None else self.predictor.q
-        unseen = squared_norms(centred - Y @ self.frame.axes)
-        tail = offsets[:, q:]
+    def tail_errors(self, Y: Array) -> tuple[Array, Array]:
+        """Each row's squared error past the head, with its centroid alone and with prediction."""
+        q = len(self.variances)
+        tail = (Y - self.centroids[nearest(Y, self.centroids[:-1])])[:, q:]
         with np.errstate(over="ignore", invalid="ignore"):
             missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])
-        t2 = squared_norms(offsets[:, :q] / self.spreads[:q])
-        return t2, squared_norms(tail) + unseen, squared_norms(missed) + unseen
+        return squared_norms(tail), squared_norms(missed)
 
 
 def level_steps(deviations: Array, rates: Array) -> Array:

@@ -9,9 +9,9 @@ _ROWS_PER_CLUSTER = 48
 _HEADS = (96, 80, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2)
 _ROWS_PER_FEATURE = 10
 _PREDICTED_AXES = 320  # beyond the coded ones
-_BYTES_PER_AXIS = 21  # its rate, and a few float32
+_BYTES_PER_AXIS = 25  # its rate, and a few float32
 CALIBRATION_ROWS = 1000
-_SMALL_PARTS = 200 + 12 * CALIBRATION_ROWS
+_SMALL_PARTS = 200 + 24 * CALIBRATION_ROWS
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from quadpca._core.lift import Products
 from quadpca._core.ridge import Pairs
 from quadpca._core.rows import Rows
 from quadpca._core.spectrum import eigenpairs
-from quadpca._core.subspace import Subspace, orient, squared_norms
+from quadpca._core.subspace import Subspace, orient, squared_norms, unit_rows
 from quadpca._core.sums import Scatter
 from quadpca._core.types import FLOAT32, FLOAT64, Array
 from quadpca.codec.clusters import fit_clusters, nearest
 from quadpca.codec.encoder import encode_coordinates, row_scales
-from quadpca.codec.frame import Frame, unit_rows
+from quadpca.codec.frame import Frame
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
 from quadpca.codec.scheme import Predictor, Scheme, Tuning, level_steps
@@ -128,6 +128,7 @@ class Trainer:
             np.ascontiguousarray(stored_centroids[:, order]),
             rates[first],
             *(values[first].astype(FLOAT32) for values in (spreads, misses, importance)),
+            self._variances[order[: q or (len(first) + 1) // 2]].astype(FLOAT32),
             predictor,
             Tuning(empty, empty, empty),
             Calibration(empty, empty, empty),
@@ -226,5 +227,8 @@ def _header(n_clusters: int, scales: Array, unpredicted: Array, predicting: bool
 
 
 def _calibrate(scheme: Scheme, centred: Array) -> Calibration:
-    statistics = scheme.familiarity(centred)
-    return Calibration(*(values.astype(FLOAT32) for values in statistics))
+    frame, subspace = scheme.frame, scheme.subspace
+    T, E = subspace.split(centred.astype(FLOAT64) * frame.unit + frame.mean)
+    before, after = scheme.tail_errors(centred @ frame.axes.T)
+    spe = squared_norms(E)
+    return Calibration(subspace.t2(T), spe, spe * (after + 1e-30) / (before + 1e-30))

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,14 @@ def write_model(path: PathLike, kind: str, state: dict[str, Any]) -> None:
     description, arrays = _describe(kind, state)
     with atomic_write(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(description)}))
+
+
+def is_model(path: PathLike) -> bool:
+    """Whether the file begins like a model, however damaged the rest."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(40)[8:].startswith(b'{"__metadata__":{"%s"' % _KEY.encode())
 
 
 def read_model(path: PathLike) -> ModelFile:

@@ -1,13 +1,19 @@
-"""NumPy's .npy, through a memory map."""
+"""NumPy's .npy, through a memory map, and .npz."""
 
-from collections.abc import Iterable
+import math
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy_format
 
+from quadpca._core.memory import require_memory
 from quadpca._core.types import Array, DType
 from quadpca.files.atomic import PathLike, atomic_write
+from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
+from quadpca.files.vectors import Piece
 
 
 def map_npy(path: PathLike) -> Array:
@@ -27,3 +33,45 @@ def write_npy(path: PathLike, dtype: DType, shape: tuple[int, ...], parts: Itera
         npy_format.write_array_header_1_0(file, header)
         for part in parts:
             file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
+
+
+def read_npy(path: Path, options: Options) -> Iterator[Piece]:
+    values = map_npy(path)
+    check_array(values.shape, values.dtype)
+    yield Piece(np.atleast_2d(values), mapped=True)
+
+
+def read_npz(path: Path, options: Options) -> Iterator[Piece]:
+    """One array of the archive, with the one named "ids" if it fits."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
+        ids = np.concatenate(list(_member(archive, "ids", False))) if "ids" in names else None
+        start = 0
+        for values in _member(archive, key, True):
+            yield Piece(values, ids=None if ids is None else ids[start : start + len(values)])
+            start += len(values)
+        if ids is not None and ids.shape != (start,):
+            raise ValueError(f"its ids have shape {ids.shape}, for {start} rows. Give one a row.")
+
+
+def _member(archive: zipfile.ZipFile, key: str, matrix: bool) -> Iterator[Array]:
+    with archive.open(f"{key}.npy") as file:
+        old = npy_format.read_magic(file) == (1, 0)
+        read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+        shape, by_column, dtype = read(file)
+        if matrix:
+            check_array(shape, dtype)
+            shape = (1, *shape)[-2:]
+        elif dtype.kind not in "iuU" or len(shape) != 1:
+            raise ValueError(f"its ids have type {dtype}. Save a list of integers or strings.")
+        size = math.prod(shape) * dtype.itemsize
+        if size != archive.getinfo(f"{key}.npy").file_size - file.tell():
+            raise ValueError(f"its array {key!r} is truncated or damaged. Copy it again.")
+        check_unpacked_size(size)
+        if by_column:
+            require_memory(size, "An array stored by column", "Save it in C order, or as .npy.")
+            yield np.frombuffer(file.read(), dtype).reshape(shape, order="F")
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        while run := file.read(row_bytes * (2**22 // row_bytes + 1)):
+            yield np.frombuffer(run, dtype).reshape(-1, *shape[1:])

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.rows import Rows, as_rows, block_rows, spans
+from quadpca._core.inputs import as_rows
+from quadpca._core.rows import Rows, block_rows, spans
+from quadpca._core.subspace import unit_rows
 from quadpca._core.types import FLOAT64, Array
-from quadpca.codec.frame import unit_rows
+from quadpca.index.ids import kind_of, to_stored
 
 
 def rerank(queries: Rows, ids: Array, originals: Any, metric: str, k: int) -> tuple[Array, Array]:
@@ -21,6 +23,23 @@ def rerank(queries: Rows, ids: Array, originals: Any, metric: str, k: int) -> tu
         scores[span] = np.vecdot(X - Q, X - Q) if metric == "l2" else np.vecdot(X, Q)
     order = np.argsort(scores if metric == "l2" else -scores, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
+
+
+def by_id(vectors: Any) -> Any:
+    """`originals` for a search, from a file's `Vectors`: rows are found by their ids, if any."""
+    if vectors.ids is None:
+        return vectors
+    known = to_stored(vectors.ids, None)
+    order = np.argsort(known)
+
+    def fetch(ids: Array) -> Array:
+        wanted = to_stored(ids, kind_of(known))
+        rows = order[np.minimum(np.searchsorted(known, wanted, sorter=order), len(known) - 1)]
+        if missing := ids[known[rows] != wanted].tolist():
+            raise ValueError(f"{vectors.name} lacks the id {missing[0]!r}. Give the whole corpus.")
+        return vectors[rows]
+
+    return fetch
 
 
 def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quadpca._core.checks import check_count
+from quadpca._core.inputs import Input
 from quadpca._core.types import Array
 from quadpca.codec.codec import Codec
 from quadpca.files.atomic import PathLike, sync_folder
@@ -71,14 +72,14 @@ class Index:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).open, (self.path, self.timeout)
 
-    def add(self, X: ArrayLike, ids: Any = None) -> Array:
+    def add(self, X: Input, ids: Any = None) -> Array:
         """Add rows under new ids, and return those.
 
         Ids are all integers or all strings. By default they count on from the largest so far.
         """
         return self._insert(X, ids, replacing=False)
 
-    def upsert(self, X: ArrayLike, ids: Any) -> Array:
+    def upsert(self, X: Input, ids: Any) -> Array:
         """Add rows, replacing any that have the same ids."""
         return self._insert(X, ids, replacing=True)
 
@@ -97,7 +98,7 @@ class Index:
             segments = writes.compacted(self._store, before.codec.scheme, before.segments)
             self._store.commit(replace(before, segments=segments))
 
-    def rebuild(self, X: ArrayLike, codec: Codec, ids: Any = None) -> None:
+    def rebuild(self, X: Input, codec: Codec, ids: Any = None) -> None:
         """Code the same ids afresh from their original vectors X, with another fitted codec.
 
         Row i of X has the id `ids[i]`, by default i. Rows whose ids are not in the index are
@@ -131,7 +132,7 @@ class Index:
 
     def search(
         self,
-        Q: ArrayLike,
+        Q: Input,
         k: int = 10,
         *,
         effort: float | None = None,
@@ -156,7 +157,7 @@ class Index:
         """
         if type(k) is not int or k < 1:
             check_count("k", k)
-        if effort is not None and not (isinstance(effort, Real) and 0 < effort <= 1):
+        if effort is not None and not (isinstance(effort, float | Real) and 0 < effort <= 1):
             raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
         snapshot = self._store.snapshot()
         codec, segments = snapshot.codec, snapshot.segments
@@ -177,7 +178,9 @@ class Index:
         else:
             scores = np.empty((queries.n, k))
             ids = from_stored(to_stored([], snapshot.id_kind)).reshape(queries.n, k)
-        return (scores[0], ids[0]) if np.ndim(Q) == 1 else (scores, ids)
+        return (
+            (scores[0], ids[0]) if (getattr(Q, "ndim", None) or np.ndim(Q)) == 1 else (scores, ids)
+        )
 
     def _searcher_for(self, codec: Codec) -> Searcher:
         known = self._searcher
@@ -185,7 +188,7 @@ class Index:
             known = self._searcher = codec, Searcher(codec.scheme)
         return known[1]
 
-    def _insert(self, X: ArrayLike, ids: Any, replacing: bool) -> Array:
+    def _insert(self, X: Input, ids: Any, replacing: bool) -> Array:
         with self._store.writing(self.timeout):
             before = self._store.snapshot()
             rows, scheme, segments = before.codec.rows(X), before.codec.scheme, before.segments

@@ -4,6 +4,7 @@ A write adds files and then replaces the manifest in one atomic step, so a reade
 after a crash, sees the index wholly before the write or wholly after it.
 """
 
+import io
 import json
 import re
 import secrets
@@ -140,8 +141,8 @@ class Store:
 
     def _read_manifest(self) -> bytes:
         try:
-            with open(self._manifest_path, "rb", buffering=0) as file:
-                return file.read()
+            with io.FileIO(self._manifest_path) as file:  # the quickest way: every search asks
+                return file.readall()
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(
                 f"{self.folder} is not an index: it has no {MANIFEST}. "

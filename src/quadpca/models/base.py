@@ -1,7 +1,8 @@
-"""What the estimators share: checking input and settings, and saving."""
+"""What the estimators share: checking input and settings, and saving. All take NaN as a gap."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from quadpca._core.calibration import Calibration
+from quadpca._core.inputs import as_rows, column_names, from_torch, is_lazy
 from quadpca._core.rows import Rows
 from quadpca.files.atomic import PathLike
 from quadpca.files.model_file import array_bytes, write_model
@@ -21,7 +23,6 @@ _SHAPE_ONLY: dict[str, Any] = {"dtype": "numeric", "ensure_all_finite": False}
 class Model(BaseEstimator, ABC):
     """A scikit-learn estimator whose fitted state is arrays and plain values."""
 
-    _allows_nan: ClassVar[bool] = False
     calibration_: Calibration
     n_features_in_: int
     n_components_: int
@@ -44,47 +45,64 @@ class Model(BaseEstimator, ABC):
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
         return {
             "parameters": self.get_params(),
             "n_samples": self.n_samples_,
             "n_features": self.n_features_in_,
-            "feature_names": None if names is None else names.tolist(),
+            "feature_names": self._names,
             **self._fitted_state(),
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = cls(**state["parameters"])
+        parameters = state["parameters"].items()  # JSON has no tuples
+        model = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters})
         model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
         if state["feature_names"] is not None:
             model.feature_names_in_ = np.array(state["feature_names"], object)
         model._restore(state)
         return model
 
-    def _training_rows(self, X: ArrayLike) -> Rows:
-        rows = Rows(validate_data(self, X, **_SHAPE_ONLY), self._allows_nan)
+    def _training_rows(self, X: Any) -> Rows:
+        vars(self).pop("calibration_", None)  # a fit that fails must not leave half of each model
+        if is_lazy(X):
+            rows = replace(as_rows(X), allow_nan=True)
+            self.n_features_in_ = rows.d
+            vars(self).pop("feature_names_in_", None)
+            if names := column_names(X):
+                self.feature_names_in_ = np.array(names, object)
+        else:
+            rows = Rows(validate_data(self, from_torch(X), **_SHAPE_ONLY), allow_nan=True)
         if rows.n < 2:
-            raise ValueError("X has 1 sample, and a fit needs at least 2. Give more rows.")
+            raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
         self.n_samples_ = rows.n
         return rows
 
-    def _rows(self, X: ArrayLike) -> Rows:
+    def _rows(self, X: Any) -> Rows:
         self._require_fit()
         # scikit-learn's checks take longer than transforming one row, so plain arrays skip them.
         if _is_plain(X, self.n_features_in_) and not hasattr(self, "feature_names_in_"):
-            return Rows(np.asarray(X), self._allows_nan)
+            return Rows(X, allow_nan=True)
+        if is_lazy(X):
+            rows = as_rows(X, self.n_features_in_, columns=self._names)
+            return replace(rows, allow_nan=True)
         try:
-            return Rows(validate_data(self, X, reset=False, **_SHAPE_ONLY), self._allows_nan)
+            X = validate_data(self, from_torch(X), reset=False, **_SHAPE_ONLY)
         except ValueError as error:
             if "features as input" not in str(error):
                 raise
             raise ValueError(f"{error} Give the columns that it was fitted on.") from None
+        return Rows(X, allow_nan=True)
+
+    @property
+    def _names(self) -> list[str] | None:
+        return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
 
     def _score_rows(self, T: ArrayLike) -> Rows:
         self._require_fit()
         q = self.n_components_
-        rows = Rows(np.asarray(T) if _is_plain(T, q) else check_array(T, **_SHAPE_ONLY), name="T")
+        checked = _is_plain(T, q) or is_lazy(T)
+        rows = as_rows(T if checked else check_array(from_torch(T), **_SHAPE_ONLY), name="T")
         if rows.d != q:
             raise ValueError(
                 f"T has {rows.d} columns, but this model has {q} components. "
@@ -105,7 +123,7 @@ class Model(BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._allows_nan
+        tags.input_tags.allow_nan = True
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from quadpca._core.lift import Lift, Products, Squares
 from quadpca._core.rows import block_rows
 from quadpca._core.types import Array
@@ -32,3 +34,8 @@ class Decoder:
     def __call__(self, T: Array) -> Array:
         R = self.lift(T * self.whitening).T @ self.weights
         return R if self.axes is None else R @ self.axes
+
+    def slopes(self, T: Array) -> Array:
+        """∂r/∂t at each row, (rows, q, d)."""
+        slopes = self.lift.slopes(T * self.whitening, self.weights) * self.whitening[:, None]
+        return slopes if self.axes is None else np.tensordot(slopes, self.axes, 1)

@@ -35,7 +35,7 @@ class Density:
 def fit_density(
     rows: Rows, n_components: float | None, groups: Array | None, max_iter: int, tol: float
 ) -> Density:
-    means, has_gaps = _column_means(rows)
+    means, has_gaps = column_means(rows)
     if not has_gaps:
         return _closed_form(rows, n_components, groups)
 
@@ -154,7 +154,7 @@ def _principal_form(model: Gaussian) -> tuple[Gaussian, Subspace]:
     return Gaussian(model.mean, axes.T * lengths, model.noise_variance), subspace
 
 
-def _column_means(rows: Rows) -> tuple[Array, bool]:
+def column_means(rows: Rows) -> tuple[Array, bool]:
     """The mean of each column's observed cells, and whether any cell is missing."""
 
     def sums(X: Array) -> Array:

@@ -38,6 +38,18 @@ class Gaussian:
         lengths = np.sqrt(np.maximum(eigenvalues[:q] - noise, 0))
         return cls(spectrum.mean, subspace.components.T * lengths, float(noise))
 
+    @classmethod
+    def around(cls, subspace: Subspace) -> Self:
+        """The same from a fitted subspace alone, for its standardised rows."""
+        variances, d, q = subspace.variances, subspace.d, subspace.q
+        # With no axis left over, any σ² below the least variance gives the same distribution.
+        noise = (
+            (subspace.total_variance - variances.sum()) / (d - q) if q < d else variances[-1] / 2
+        )
+        noise = max(noise, 1e4 * least_noise(variances[0]))
+        W = subspace.components.T * np.sqrt(np.maximum(variances - noise, 0))
+        return cls(np.zeros(d), W, float(noise))
+
     @property
     def q(self) -> int:
         return self.W.shape[1]

@@ -11,12 +11,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from quadpca._core.calibration import Calibration
 from quadpca._core.checks import check_count, check_n_components
 from quadpca._core.folds import check_groups
+from quadpca._core.inputs import like
 from quadpca._core.memory import require_memory
 from quadpca._core.subspace import Subspace
 from quadpca._core.types import Array
 from quadpca.models.base import Model
 from quadpca.models.density import Density, fit_density
 from quadpca.models.gaussian import Gaussian, Posterior
+from quadpca.models.manifold import Manifold
 
 
 class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
@@ -49,8 +51,6 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
     calibration_, model_bytes_
         As in `QuadraticPCA`.
     """
-
-    _allows_nan = True
 
     def __init__(
         self, n_components: float | None = None, *, max_iter: int = 1000, tol: float = 1e-5
@@ -86,7 +86,8 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         means = self._score_rows(X).read()
         lengths = np.sum(self.weights_**2, axis=0)
         stretch = (lengths + self.noise_variance_) / np.where(lengths > 0, lengths, np.inf)
-        return ((means * stretch) @ self.weights_.T + self.mean_).astype(means.dtype)
+        rebuilt = (means * stretch) @ self.weights_.T + self.mean_
+        return like(X, rebuilt.astype(means.dtype), self._names or ())
 
     def score_samples(self, X: ArrayLike) -> Array:
         """The log-likelihood of each row's observed cells."""
@@ -103,8 +104,8 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         """
         self._require_fit()
         model = self._density.gaussian
-        filled = self._infer(X, model.impute)
-        return (filled, self._infer(X, model.deviations)) if return_std else filled
+        filled = like(X, self._infer(X, model.impute))
+        return (filled, like(X, self._infer(X, model.deviations))) if return_std else filled
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw rows. `random_state` is a seed or a NumPy generator."""
@@ -153,6 +154,10 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         self.log_likelihoods_ = density.log_likelihoods
         self.n_iter_ = max(len(density.log_likelihoods), 1)
         self.calibration_ = density.calibration
+
+    def _as_manifold(self) -> Manifold:
+        self._require_fit()
+        return Manifold(self._density.subspace, self.calibration_)
 
     def _fitted_state(self) -> dict[str, Any]:
         return vars(self._density)

@@ -15,13 +15,15 @@ from quadpca._core.checks import (
     is_count,
 )
 from quadpca._core.folds import check_groups
+from quadpca._core.inputs import like
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import decompose
 from quadpca._core.subspace import squared_norms
 from quadpca._core.types import Array
 from quadpca.models.base import Model
+from quadpca.models.fitting import fit_manifold
 from quadpca.models.manifold import Manifold
-from quadpca.models.training import Settings, fit_quadratic, require_room_for
+from quadpca.models.preprocessing import Preprocessing
+from quadpca.models.training import Settings, require_room_for
 
 
 class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
@@ -32,6 +34,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     r is a quadratic in t, ridge-fitted to the residual e = x − μ − P t. The gain g says how far
     to trust it. `encode` gives each row the gain that suits it, so that `decode` is never worse
     than PCA. `inverse_transform` has only t, and fades g to 0 away from the training scores.
+
+    NaN is a missing value, which every method fills as `impute` does.
 
     Parameters
     ----------
@@ -49,6 +53,11 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         components, fewer for very wide data.
     n_squares : int or None
         The size of the factored decoder. None chooses up to 2,048 by the number of rows.
+    snv : bool
+        First give each row mean 0 and deviation 1 (the standard normal variate).
+    savgol : (window, order, derivative) or None
+        Then pass each row through a Savitzky–Golay filter. Neither step can be undone, so
+        reconstructions are of the preprocessed rows.
 
     Attributes
     ----------
@@ -75,6 +84,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         basis: Literal["leading"] = "leading",
         decoder: Literal["auto", "dense", "factored"] = "auto",
         n_squares: int | None = None,
+        snv: bool = False,
+        savgol: tuple[int, int, int] | None = None,
     ) -> None:
         self.n_components = n_components
         self.scale = scale
@@ -82,6 +93,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.basis = basis
         self.decoder = decoder
         self.n_squares = n_squares
+        self.snv = snv
+        self.savgol = savgol
 
     def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
         """Fit in a few passes over X, which may be a memory map.
@@ -95,8 +108,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         labels = check_groups(groups, rows.n)
         if is_count(self.n_components):
             require_room_for(rows, self._count(np.empty(0)), settings)
-        spectrum = decompose(rows, self.scale, self._count)
-        self._adopt(fit_quadratic(spectrum, self._count(spectrum.variances), labels, settings))
+        preprocessing = Preprocessing.checked(self.snv, self.savgol, rows.d)
+        self._adopt(fit_manifold(rows, self.scale, self._count, labels, settings, preprocessing))
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -111,12 +124,13 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         Where the rows are at hand, prefer `encode` and `decode`.
         """
         scores = self._score_rows(X)
-        return self._manifold.decode(scores, None)
+        return like(X, self._manifold.decode(scores, None), self._names or ())
 
     def encode(self, X: ArrayLike) -> tuple[Array, Array]:
         """The scores (n, q) and each row's gain (n,), which is one of 256 values."""
         rows = self._rows(X)
-        return self._manifold.encode(rows)
+        T, gains = self._manifold.encode(rows)
+        return like(X, T, self.get_feature_names_out), gains
 
     def decode(self, T: ArrayLike, g: ArrayLike) -> Array:
         """μ + P t + g·r(t). With the gains from `encode`, no row is worse than from PCA.
@@ -131,25 +145,42 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                 f"but has shape {gains.shape} and {np.sum(~np.isfinite(gains))} values that are "
                 "not finite. Give the gains that encode returned with T."
             )
-        return self._manifold.decode(scores, np.broadcast_to(gains, scores.n))
+        rebuilt = self._manifold.decode(scores, np.broadcast_to(gains, scores.n))
+        return like(T, rebuilt, self._names or ())
 
     def reconstruct(self, X: ArrayLike) -> Array:
         """`decode(*encode(X))`, in half the time."""
         rows = self._rows(X)
-        return self._manifold.reconstruct(rows)
+        return like(X, self._manifold.reconstruct(rows))
+
+    def impute(self, X: ArrayLike) -> Array:
+        """X with its gaps filled.
+
+        The fill is probabilistic PCA's. It is moved onto the curve if that predicted hidden cells
+        better in the fit (`curve_fills_gaps_`) and also fits this row's other cells better.
+        """
+        return self.preprocess(X)
+
+    def preprocess(self, X: ArrayLike) -> Array:
+        """X as the model sees it, after any SNV and Savitzky–Golay steps."""
+        rows = self._rows(X)
+        out = np.empty((rows.n, rows.d), rows.dtype)
+        rows.fill((out,), lambda block, _: (self._manifold.ready(block),))
+        return like(X, out)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the mean squared distance from a row to its `reconstruct`ion."""
         rows = self._rows(X)
 
         def error(block: Array) -> float:
-            return float(squared_norms(block - self._manifold.reconstruct(Rows(block))).sum())
+            miss = self._manifold.preprocessing(block) - self._manifold.reconstruct(
+                Rows(block, True)
+            )
+            return float(squared_norms(np.nan_to_num(miss)).sum())
 
         return -sum(rows.map(error, self._manifold.block_rows)) / rows.n
 
     def _count(self, variances: Array) -> int:
-        if self.n_components is None:
-            return min(count_components(0.9, variances), 64)
         return count_components(self.n_components, variances)
 
     def _settings(self) -> Settings:
@@ -170,10 +201,14 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.components_, self.n_components_ = subspace.components, subspace.q
         self.explained_variance_ = subspace.variances
         self.explained_variance_ratio_ = subspace.variances / (subspace.total_variance or 1)
-        self.decoder_ = manifold.kind
+        self.decoder_, self.curve_fills_gaps_ = manifold.kind, manifold.curve_fills_gaps
         self.alpha_ = np.inf if decoder is None else decoder.alpha
         self.calibration_ = manifold.calibration
         self.held_out_pca_error_, self.held_out_error_ = manifold.calibration.mean_errors()
+
+    def _as_manifold(self) -> Manifold:
+        self._require_fit()
+        return self._manifold
 
     def _fitted_state(self) -> dict[str, Any]:
         return {"manifold": self._manifold}

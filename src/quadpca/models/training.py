@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from quadpca._core.folds import MANY_ROWS, Fold, calibrate, choose_held_out, make_folds
+from quadpca._core.folds import LEAST_HELD_OUT, Fold, calibrate, choose_held_out, make_folds
 from quadpca._core.lift import Lift, Products, Squares
 from quadpca._core.ridge import Pairs, require_room
 from quadpca._core.rows import Rows
@@ -12,6 +12,7 @@ from quadpca._core.spectrum import Precision, Spectrum, WideSpectrum
 from quadpca._core.subspace import Subspace
 from quadpca._core.types import Array
 from quadpca.models.decoder import Decoder
+from quadpca.models.gaps import curve_is_better
 from quadpca.models.guard import Fade
 from quadpca.models.manifold import Manifold
 from quadpca.models.regression import Regression, Trial
@@ -24,6 +25,7 @@ class Settings:
     alpha: float | None = None  # None: choose it
     decoder: str = "auto"
     n_squares: int | None = None
+    held_out: int = LEAST_HELD_OUT
 
 
 def require_room_for(rows: Rows, q: int, settings: Settings) -> None:
@@ -39,18 +41,24 @@ def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Se
     plan = _Plan(settings, q, rows.n, len(left_over))
     require_room_for(rows, q, settings)
 
-    folds = list(make_folds(spectrum, choose_held_out(rows, subspace, groups), q))
+    folds = list(
+        make_folds(spectrum, choose_held_out(rows, subspace, groups, settings.held_out), q)
+    )
     fold_spaces = [fold.subspace(q) for fold in folds]
-    calibration = calibrate(folds, fold_spaces)
+    linear = Manifold(subspace, calibrate(folds, fold_spaces))
     if not can_help:
-        return Manifold(subspace, calibration)
+        return linear
 
     t2_range = _t2_range(rows, subspace)
     residuals = plan.residuals(spectrum, subspace)
     dtype = subspace.components.dtype
     # Among many rows a small fold hardly moves the axes, so its trial can use the final ones,
     # and the trial's decoder is the final one too.
-    shared = rows.n >= MANY_ROWS and len(folds) == 1 and not isinstance(spectrum, WideSpectrum)
+    shared = (
+        rows.n >= 10 * settings.held_out
+        and len(folds) == 1
+        and not isinstance(spectrum, WideSpectrum)
+    )
     if shared:
         held_out = folds[0].indices
         train = residuals.pairs(rows.without(held_out))
@@ -58,11 +66,11 @@ def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Se
     else:
         trials = [_own_trial(*pair) for pair in zip(folds, fold_spaces, strict=True)]
     if not trials:  # too few distinct rows to hold any out
-        return Manifold(subspace, calibration)
+        return linear
 
     regression = Regression(trials, plan.make_lift, dtype, settings.alpha)
     if settings.alpha is None and not regression.helps:
-        return Manifold(subspace, calibration)
+        return linear
     if not shared or 8 * len(held_out) > rows.n:
         lift, weights = regression.refit(residuals.pairs(rows))
     elif settings.alpha is None:
@@ -74,8 +82,10 @@ def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Se
     directions = lift.directions if isinstance(lift, Squares) else None
     weights = np.ascontiguousarray(weights, dtype)
     decoder = Decoder(subspace.whitening, directions, weights, axes, regression.alpha)
-    calibration = replace(calibration, decoded_spe=calibration.spe * regression.ratios)
-    return Manifold(subspace, calibration, decoder, Fade.fit(calibration, *t2_range))
+    calibration = calibrate(folds, fold_spaces, regression.ratios)
+    manifold = Manifold(subspace, calibration, decoder, Fade.fit(calibration, *t2_range))
+    cells = rows.take(folds[0].tested[: 2**15 // (rows.d + 8 * q) + 16])
+    return replace(manifold, curve_fills_gaps=curve_is_better(manifold, cells))
 
 
 class _Plan:

@@ -1,0 +1,52 @@
+"""Options that several commands pass on to a model."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from quadpca.cli._reading import Reader
+
+if TYPE_CHECKING:
+    from quadpca._core.types import Array
+    from quadpca.files.vectors import Vectors
+
+
+class Integers(click.ParamType):
+    name = "n,n,…"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
+        return tuple(click.INT.convert(part, param, ctx) for part in value.split(","))
+
+
+metric_option = click.option(
+    "--metric", type=click.Choice(["cosine", "dot", "l2"]), default="cosine", show_default=True
+)
+_SPECTRA = [
+    click.option("--scale", is_flag=True, help="Give each column unit variance."),
+    click.option("--snv", is_flag=True, help="Give each row mean 0 and deviation 1."),
+    click.option("--savgol", type=Integers(), help="Savitzky–Golay: window,order,derivative."),
+    click.option("--groups", help="A column whose equal values mark replicates."),
+    click.option("--time-blocks", type=click.IntRange(2), help="Hold out this many runs of rows."),
+]
+
+
+def chemometric_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_SPECTRA):
+        function = option(function)
+    return function
+
+
+def read_grouped(
+    read: Reader, data: str, groups: str | None, time_blocks: int | None
+) -> tuple["Vectors", "Array | None"]:
+    """The data, and the labels that keep related rows on one side of every split."""
+    from quadpca._core import folds
+
+    if groups is not None and time_blocks:
+        raise click.UsageError("Give --groups or --time-blocks, not both.")
+    if groups is None:
+        vectors = read(data)
+        return vectors, folds.time_blocks(len(vectors), time_blocks) if time_blocks else None
+    vectors = read(data, id_column=groups)
+    return vectors, vectors.ids

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quadpca.cli._modelling import metric_option
+from quadpca.cli._reading import Reader, reads_data
+from quadpca.cli._shared import Answer, command, output_option, protect_inputs
+from quadpca.cli.info import describe
+
+
+@command("compress")
+@click.argument("data")
+@output_option
+@click.option("-b", "--bytes", "n_bytes", type=int, required=True, help="The size of each code.")
+@metric_option
+@click.option("--max-model-bytes", type=int, help="[default: what is best for the total size]")
+@click.option("--predict/--no-predict", default=True, help="Without it, search is faster.")
+@click.option("--row-numbers", is_flag=True, help="Use these as ids, even if DATA has its own.")
+@reads_data
+def run(data: str, output: Path, row_numbers: bool, read: Reader, **settings: Any) -> Answer:
+    """Fit a codec to DATA and store every row in a new index.
+
+    If it is interrupted, the same command carries on where it stopped.
+    """
+    from quadpca.codec.codec import Codec
+    from quadpca.files.reading import signature
+    from quadpca.index.building import build_index, refuse_to_replace
+
+    protect_inputs(output, data)
+    refuse_to_replace(output)
+    vectors = read(data)
+    job = repr((signature(data), read, settings, row_numbers))
+    build_index(output, vectors, None if row_numbers else vectors.ids, Codec(**settings), job)
+    return Answer(describe(str(output)))

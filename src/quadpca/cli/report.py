@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quadpca.cli._modelling import Integers, chemometric_options, metric_option, read_grouped
+from quadpca.cli._reading import Reader, reads_data
+from quadpca.cli._shared import Answer, command, output_option, protect_inputs
+
+
+@command("report")
+@click.argument("data")
+@output_option
+@click.option("--against", help="Other data to try the model on.")
+@click.option("-q", "--components", type=Integers(), help="The counts to try.  [default: 1 to 64]")
+@click.option("-b", "--bytes", "sizes", type=Integers(), help="Also try codes of these sizes.")
+@metric_option
+@chemometric_options
+@reads_data
+def run(
+    data: str,
+    output: Path,
+    against: str | None,
+    sizes: tuple[int, ...] | None,
+    metric: Any,
+    groups: str | None,
+    time_blocks: int | None,
+    read: Reader,
+    **settings: Any,
+) -> Answer:
+    """Write one offline HTML page on whether the quadratic is worth it for DATA."""
+    import quadpca
+    from quadpca.files.atomic import atomic_write
+    from quadpca.report.page import build_report
+
+    protect_inputs(output, data, against)
+    X, labels = read_grouped(read, data, groups, time_blocks)
+    report = build_report(
+        X,
+        f"quadpca on {Path(data).name}",
+        other=None if against is None else read(against, X.columns),
+        groups=labels,
+        evaluation=quadpca.evaluate(X, sizes, metric=metric) if sizes else None,
+        **settings,
+    )
+    with atomic_write(output) as file:
+        file.write(report.html.encode(errors="replace"))
+    facts = {
+        "output": str(output),
+        "worthwhile": report.worthwhile,
+        "components": report.components,
+    }
+    return Answer(facts | {"verdict": report.verdict}, f"{report.verdict}\nWrote {output}.")

@@ -1,0 +1,31 @@
+"""Excel workbooks."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+
+from quadpca._core.extras import require
+from quadpca.files.cells import filled, read_lines
+from quadpca.files.layout import find_layout
+from quadpca.files.options import Options, check_unpacked_size, choose_key
+from quadpca.files.vectors import Piece
+
+
+def read_xlsx(path: Path, options: Options) -> Iterator[Piece]:
+    openpyxl = require("openpyxl", "xlsx")
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked_size(sum(member.file_size for member in archive.infolist()))
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some writers store wrong ones, which would cut rows off
+        used = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
+        rows = enumerate(book[choose_key(used, options.key)].values, 1)
+        lines = filled((n, ["" if cell is None else str(cell) for cell in row]) for n, row in rows)
+        sample = list(islice(lines, 200))
+        # A worksheet leaves out the empty cells that end a row.
+        width = max((len(cells) for _, cells in sample), default=0)
+        padded = ((n, cells + [""] * (width - len(cells))) for n, cells in chain(sample, lines))
+        sample = list(islice(padded, len(sample)))
+        yield from read_lines(chain(sample, padded), find_layout(sample, options))

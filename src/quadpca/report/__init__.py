@@ -1,0 +1,1 @@
+"""Answers for people: evaluation, drift, plots and the report page."""

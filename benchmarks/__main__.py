@@ -6,7 +6,17 @@ from pathlib import Path
 
 import click
 
-SUITES = ("quality", "speed", "guard", "missing")
+SUITES = (
+    "quality",
+    "speed",
+    "guard",
+    "missing",
+    "compression",
+    "search",
+    "monitoring",
+    "spectra",
+    "hallucination",
+)
 
 
 @click.command()

@@ -1,6 +1,11 @@
 """Seeded data with planted structure."""
 
+from functools import cache
+
 import numpy as np
+from scipy.signal import lfilter
+
+from quadpca import Codec
 
 
 def curved(n, d=12, q=3, noise=0.05, seed=0):
@@ -26,3 +31,25 @@ def with_gaps(X, share=0.2, seed=0):
 
 def errors(X, rebuilt):
     return np.sum((np.asarray(X, float) - rebuilt) ** 2, axis=1)
+
+
+def embeddings(n, d=48, seed=0):
+    """Unit vectors with a falling spectrum, topics and a bend, as float32."""
+    shape, rng = np.random.default_rng(d), np.random.default_rng(seed)
+    X = rng.standard_normal((n, d)) + 0.6 * shape.standard_normal((20, d))[rng.integers(20, size=n)]
+    bend = shape.standard_normal((8, 8, d - 8)) / 6
+    X[:, 8:] += np.einsum("ni,nj,ijk->nk", X[:, :8], X[:, :8], bend, optimize=True)
+    X *= np.append(np.full(8, 4), np.geomspace(0.9, 0.4, d - 8))
+    X = X @ np.linalg.qr(shape.standard_normal((d, d)))[0] + shape.standard_normal(d)
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+
+
+def process(n, d=10, memory=0.9, seed=0):
+    """Sensors driven by three slow factors, with slow noise too."""
+    white = low_rank(n + 200, d, seed=seed) - np.arange(d)
+    return lfilter([(1 - memory**2) ** 0.5], [1, -memory], white, axis=0)[200:]
+
+
+@cache
+def codec(n_bytes=12, metric="cosine", predict=True, n=6000):
+    return Codec(n_bytes, metric=metric, predict=predict).fit(embeddings(n))

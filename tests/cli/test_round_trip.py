@@ -27,7 +27,8 @@ def test_the_round_trip_is_the_librarys(cli, fitted):
     assert fitted == cli("info model")
     assert fitted["error_ratio"] < 0.3
     codes = cli("info codes.npy")
-    assert (codes["rows"], codes["bytes_per_row"], codes["model"]) == (100, 13, fitted["model"])
+    assert (codes["rows"], codes["model"]) == (100, fitted["model"])
+    assert np.load("codes.npy").itemsize == 3 * 4 + 1
 
 
 @pytest.mark.parametrize(

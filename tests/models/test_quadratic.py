@@ -149,7 +149,7 @@ def test_float32_stays_float32():
         ({"alpha": -1}, np.copy, "alpha=-1"),
         ({"decoder": "cubic"}, np.copy, "decoder='cubic'"),
         ({}, lambda X: X[:1], "1 sample.*at least 2"),
-        ({}, lambda X: np.insert(X, 7, np.nan, axis=0), "NaN at row 7, column 0"),
+        ({}, lambda X: np.insert(X, 7, np.nan, axis=1), "Column 7 .* NaN in all 50 rows"),
         ({}, lambda X: np.insert(X, 2, np.inf, axis=1), "infinity at row 0, column 2"),
         ({}, lambda X: X * 1e200, "overflow"),
     ],
@@ -173,6 +173,6 @@ def test_bad_uses_say_why():
 
 
 def test_a_fit_too_large_for_memory_is_refused_before_reading_a_row():
-    X = np.broadcast_to(np.float32("nan"), (2_000_000, 1000))
+    X = np.broadcast_to(np.float32("inf"), (2_000_000, 1000))
     with pytest.raises(MemoryError, match=r"GB is available.*factored"):
         QuadraticPCA(900, decoder="dense").fit(X)

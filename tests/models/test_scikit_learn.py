@@ -1,12 +1,12 @@
 import pytest
 from sklearn.utils import estimator_checks as checks
 
-from quadpca import ProbabilisticPCA, QuadraticPCA
+from quadpca import Monitor, ProbabilisticPCA, QuadraticPCA
 
 ESTIMATORS = [QuadraticPCA(), QuadraticPCA(scale=True, alpha=1.0), ProbabilisticPCA()]
 
 
-@checks.parametrize_with_checks(ESTIMATORS)
+@checks.parametrize_with_checks([*ESTIMATORS, Monitor()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

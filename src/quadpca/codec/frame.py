@@ -67,8 +67,7 @@ class Frame:
         return np.maximum(extras[:, 2:] - 2 * ranks, 0) * self.unit**2
 
     def _prepare(self, X: Array, normalise: bool, centre: bool) -> tuple[Array, Array]:
-        X = np.ascontiguousarray(X).view()
-        X.flags.writeable = False  # so that one compiled kernel serves every array of its type
+        X = X.astype(FLOAT64, order="C")
         prepared, extras, farthest = _prepare(X, self.mean, self.unit, normalise, centre)
         if not farthest <= FARTHEST:
             raise ValueError(
@@ -89,7 +88,7 @@ def _prepare(
     for i in range(len(X)):
         squares = product = spread = 0.0
         for j in range(len(mean)):
-            squares += np.float64(X[i, j]) ** 2
+            squares += X[i, j] ** 2
             product += X[i, j] * mean[j]
         inverse = squares**-0.5 if normalise and squares > 0 else 1.0
         for j in range(len(mean)):

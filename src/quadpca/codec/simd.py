@@ -19,7 +19,11 @@ _BYTES = ir.VectorType(ir.IntType(8), 2 * LANES)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile for a thread pool: serial, without the GIL, and cached where that is possible."""
+    """Compile for a thread pool: serial, without the GIL, and cached where that is possible.
+
+    Call a kernel with one set of element types only. Numba's cache can mix up two versions of a
+    function that two processes compile at once.
+    """
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return njit(function, cache=True, **options)

@@ -18,7 +18,11 @@ _SMALL_PARTS = 200 + 24 * CALIBRATION_ROWS
 class Sizes:
     axes: int
     clusters: int
-    head: int  # 0: no predictor
+    head: int  # the predictor's most inputs; 0 for no predictor
+
+    def heads(self) -> list[int]:
+        """The sizes worth trying. Each costs a fraction of the one before."""
+        return [self.head // part for part in (1, 2, 4, 8) if self.head // part >= 2]
 
     def model_bytes(self, d: int) -> int:
         """An upper bound. The large parts are float16."""

@@ -7,8 +7,6 @@ from scipy.optimize import isotonic_regression
 
 from quadpca._core.calibration import Calibration
 from quadpca._core.folds import choose_held_out
-from quadpca._core.lift import Products
-from quadpca._core.ridge import Pairs
 from quadpca._core.rows import Rows
 from quadpca._core.spectrum import eigenpairs
 from quadpca._core.subspace import Subspace, orient, squared_norms, unit_rows
@@ -19,16 +17,16 @@ from quadpca.codec.encoder import encode_coordinates, row_scales
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.scheme import Predictor, Scheme, Tuning, level_steps
+from quadpca.codec.prediction import Plan, plan_with_head
+from quadpca.codec.scheme import Predictor, Scheme, Tuning
 from quadpca.codec.sizes import CALIBRATION_ROWS, Sizes, choose_sizes
-from quadpca.codec.trellis import quantise
 from quadpca.codec.tuning import tune
-from quadpca.models.regression import Regression, Trial
 
 _SAMPLE_VALUES = 2**26
 _SAMPLE_ROWS = (20_000, 200_000)
 _MOST_HELD_OUT = 4000
 _PREDICTED_MODES = 10
+_WORTHWHILE = 0.02
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,9 @@ class Trainer:
         typical = float(self._variances @ self._variances / self._variances.sum())
         # Queries vary more along the leading axes, so errors there weigh more. Near neighbours
         # differ more evenly than rows at large do, hence the low power.
-        self._importance = (self._variances / typical) ** 0.25 + self._shared / typical
+        self._importance = (self._variances / typical) ** 0.25 + np.minimum(
+            self._shared / typical, 1e4
+        )
 
     def axes_bytes(self, n_bytes: int) -> int:
         """The size of a model with just the axes that codes of this size can use."""
@@ -83,114 +83,78 @@ class Trainer:
         return choose_sizes(self._train.n, self._train.d, int(coded), predict, most_bytes)
 
     def fit(self, n_bytes: int, predict: bool, most_bytes: float) -> Fitted:
-        d = len(self.frame.mean)
         sizes = self._sizes(n_bytes, predict, most_bytes)
-        axes = self.frame.axes[: sizes.axes]
-        Y = np.vstack(list(self._train.map(lambda X: X @ axes.T)))
-        test = self._test @ axes.T
-        centroids, labels, own = fit_clusters(Y, sizes.clusters)
-        stored_centroids = centroids.astype(np.float16)
-        centres = stored_centroids.astype(FLOAT32)[nearest(test, centroids)]
+        axes, importance = self.frame.axes[: sizes.axes], self._importance[: sizes.axes]
+        Y, test = np.vstack(list(self._train.map(lambda X: X @ axes.T))), self._test @ axes.T
+        centroids, labels, own_centres = fit_clusters(Y, sizes.clusters)
+        centroids = centroids.astype(np.float16)
+        centres = centroids.astype(FLOAT32)[nearest(test, centroids.astype(FLOAT32))]
+        bits = 8 * n_bytes - Header.bits_for(len(centroids))
+        spreads, scales = _spreads(test - centres, importance, bits, int(self._shared.any()))
 
-        importance, bits = (
-            self._importance[: sizes.axes],
-            8 * n_bytes - Header.bits_for(len(centroids)),
-        )
-        offsets = test - centres
-        spreads, scales = _spreads(offsets, importance, bits, int(self._shared.any()))
-        order, misses, predictor = np.arange(sizes.axes), spreads, None
-        rates = allot_bits(spreads**2 * importance, bits)
-        if sizes.head:
-            # Bits move to the head once the tail is predicted. This guess decides the head's.
-            hoped = np.where(order < sizes.head, 1, 0.8)
-            head_rates = allot_bits(spreads**2 * importance * hoped, bits)[: sizes.head]
-            head = _Head(np.maximum(head_rates, 1), spreads, np.count_nonzero(rates))
-            if found := head.fit_predictor(Y, own, test, centres):
-                predictor, left = found
-                misses = spreads * np.append(np.ones(sizes.head), left)
-                tail_costs = (misses**2 * importance)[sizes.head :]
-                tail_rates = allot_bits(tail_costs, bits - int(head.rates.sum()))
-                rates = np.append(head.rates, tail_rates)
-        del own
+        # Code the held-out rows under each plan. A predictor must earn the time that it costs.
+        linear, trials = Plan(allot_bits(spreads**2 * importance, bits), spreads, None), []
+        for q in (0, *sizes.heads()):
+            plan = (
+                plan_with_head(q, linear, importance, (Y, own_centres), (test, centres))
+                if q
+                else linear
+            )
+            if plan is not None:
+                scheme, order = self._assemble(n_bytes, plan, centroids, spreads, scales)
+                rows = np.ascontiguousarray(test[:, order])
+                coded = encode_coordinates(scheme, rows)
+                loss = np.sum(coded.misses(rows) ** 2 @ importance[order]) * (
+                    1 + _WORTHWHILE * (q > 0)
+                )
+                trials.append((loss, plan, scheme, order, rows, coded))
+        _, plan, scheme, order, test, coded = min(trials, key=lambda trial: trial[0])
+        del own_centres, trials
 
-        # The tail goes in order of rate, so that the coded axes come first, in long runs.
-        q = 0 if predictor is None else predictor.q
-        order[q:] = q + np.argsort(-rates[q:].astype(int), kind="stable")
-        if predictor is not None:
-            predictor = Predictor(predictor.whitening, predictor.stored_weights[:, order[q:] - q])
-        first = order[: np.count_nonzero(rates)]
-        unpredicted = scales * np.sqrt(np.mean((spreads / misses)[first] ** 2))
-        empty = np.empty(0, FLOAT32)
-        scheme = Scheme(
-            n_bytes,
-            replace(self.frame, stored_axes=self.frame.stored_axes[order]),
-            _header(len(centroids), scales, unpredicted, predictor is not None),
-            np.ascontiguousarray(stored_centroids[:, order]),
-            rates[first],
-            *(values[first].astype(FLOAT32) for values in (spreads, misses, importance)),
-            self._variances[order[: q or (len(first) + 1) // 2]].astype(FLOAT32),
-            predictor,
-            Tuning(empty, empty, empty),
-            Calibration(empty, empty, empty),
-        )
-        personal = (self._variances / (self._variances + self._shared))[first]
-        test = np.ascontiguousarray(test[:, order])
-        coded_test = encode_coordinates(scheme, test)
-        tuning = tune(scheme, Y[:, order], labels, test, coded_test, personal)
-
-        unseen = np.maximum(squared_norms(self._test) - squared_norms(test), 0) * (len(axes) < d)
-        errors = squared_norms(coded_test.misses(test)) + unseen
+        personal = (self._variances / (self._variances + self._shared))[order[: scheme.coded]]
+        tuning = tune(scheme, Y.take(order, axis=1), labels, test, coded, personal)
         calibration = _calibrate(scheme, self._test[:CALIBRATION_ROWS])
-        left_over = [misses**2 @ ERRORS[allot_bits(misses**2, bits + more)] for more in (0, 8)]
+        uncoded = float(np.sum(self._variances[sizes.axes :]))
+        variances = plan.misses**2
+        now, larger = (
+            variances @ ERRORS[allot_bits(variances, bits + b)] + uncoded for b in (0, 8)
+        )
         return Fitted(
             replace(scheme, tuning=tuning, calibration=calibration),
-            float(errors.mean()) * self.frame.unit**2,
-            float(np.log((left_over[0] + unseen.mean()) / (left_over[1] + unseen.mean()))),
+            float(squared_norms(coded.misses(test)).mean() + uncoded) * self.frame.unit**2,
+            float(np.log(now / larger)),
             sizes == self._sizes(n_bytes, predict, np.inf),
         )
 
+    def _assemble(
+        self, n_bytes: int, plan: Plan, centroids: Array, spreads: Array, scales: Array
+    ) -> tuple[Scheme, Array]:
+        """A scheme that can code but is not yet tuned, and the order that it gives the axes.
 
-@dataclass(frozen=True)
-class _Head:
-    """The predictor must learn from the head as it will see it: quantised."""
-
-    rates: Array
-    spreads: Array  # of every axis
-    coded: int
-
-    def fit_predictor(
-        self, Y: Array, centres: Array, test: Array, test_centres: Array
-    ) -> tuple[Predictor, Array] | None:
-        """The predictor and the share of each tail axis's deviation that it leaves, if it helps."""
-        q = len(self.rates)
-        pairs = np.empty_like(Y)
-        Rows(Y).fill((pairs,), lambda block, span: (self._pairs(block, centres[span]),))
-        whitening = (1 / (pairs[:, :q].std(axis=0) + 1e-9)).astype(FLOAT32)
-
-        def split(block: Array) -> tuple[Array, Array]:
-            return block[:, :q] * whitening, block[:, q:]
-
-        Z, E = split(self._pairs(test, test_centres))
-        trial = Trial(Pairs(Rows(pairs), split, q, E.shape[1]), Z, E)
-        regression = Regression([trial], lambda _: Products(q), FLOAT32)
-        if not regression.helps or regression.ratios.mean() > 0.98:
-            return None
-        predictor = Predictor(whitening, regression.first_fit()[1].astype(np.float16))
-        after = squared_norms((E - predictor(Z / whitening)).T)
-        left = np.sqrt((after + 1e-20) / (squared_norms(E.T) + 1e-20))
-        return predictor, np.clip(left, 0.05, 1)
-
-    def _pairs(self, Y: Array, centres: Array) -> Array:
-        """The decoded head, beside the tail's offset from its centroid."""
-        q, offsets = len(self.rates), Y - centres
-        scales = np.maximum(row_scales(offsets, self.spreads[: max(self.coded, q)]), 1e-6)
-        steps = level_steps(self.spreads[:q], self.rates)
-        row_steps = scales.astype(FLOAT32)[:, None] * steps
-        values, rates = offsets[:, :q] / row_steps, self.rates.astype(np.intp)
-        states, scratch = np.zeros(len(Y), np.intp), np.zeros((len(Y), 2 * q), np.uint8)
-        quantise(values, (steps / steps.max()) ** 2, rates, 0, states, scratch)
-        offsets[:, :q] = centres[:, :q] + values * row_steps
-        return offsets
+        The tail goes in order of rate, so that the coded axes come first, in long runs.
+        """
+        predictor, order = plan.predictor, np.arange(len(spreads))
+        q = 0 if predictor is None else predictor.q
+        order[q:] = q + np.argsort(-plan.rates[q:].astype(int), kind="stable")
+        if predictor is not None:
+            weights = predictor.stored_weights.take(order[q:] - q, axis=1)
+            predictor = Predictor(predictor.whitening, weights)
+        coded, empty = order[: np.count_nonzero(plan.rates)], np.empty(0, FLOAT32)
+        unpredicted = scales * np.sqrt(np.mean((spreads / plan.misses)[coded] ** 2))
+        return Scheme(
+            n_bytes=n_bytes,
+            frame=replace(self.frame, stored_axes=self.frame.stored_axes[order]),
+            header=_header(len(centroids), scales, unpredicted, predictor is not None),
+            stored_centroids=centroids.take(order, axis=1),
+            rates=plan.rates[coded],
+            spreads=spreads[coded].astype(FLOAT32),
+            misses=plan.misses[coded].astype(FLOAT32),
+            importance=self._importance[coded].astype(FLOAT32),
+            variances=self._variances[order[: q or (len(coded) + 1) // 2]].astype(FLOAT32),
+            predictor=predictor,
+            tuning=Tuning(empty, empty, empty),
+            calibration=Calibration(empty, empty, empty),
+        ), order
 
 
 def _variances(test: Array, exempt: int) -> Array:

@@ -9,7 +9,7 @@ lowest bit. All of it is integer arithmetic.
 import numpy as np
 
 from quadpca._core.types import Array
-from quadpca.codec.levels import CURVES, LEVELS
+from quadpca.codec.levels import CURVES, LEVELS, MOST_BITS
 from quadpca.codec.simd import (
     LANES,
     high_product,
@@ -27,6 +27,11 @@ from quadpca.codec.simd import (
 
 _STATES = 256
 _H0, _H1 = 0o515, 0o362  # next state = (state ^ p·H0 ^ bit·H1) >> 1, with p = state & 1
+
+# Laid out as LEVELS: past entry i, level i + 4 is nearer than level i.
+_BOUNDS = np.full_like(LEVELS, np.inf)
+for _count in 4 << np.arange(MOST_BITS):
+    _BOUNDS[_count : 2 * _count - 4] = (LEVELS[_count:-4] + LEVELS[_count + 4 :])[: _count - 4] / 2
 
 # The unpacker keeps its state mirrored, with p at the top, where one shift spreads it to a mask.
 _MIRRORED_H0, _MIRRORED_H1 = (
@@ -85,8 +90,7 @@ def quantise(
             count = 2 << rates[j]
             for lane in range(lanes):
                 value = values[first + lane, j]
-                # Any four neighbouring levels hold one of each of the trellis's four subsets.
-                low = min(max(_level_below(value, count) - 1, 0), count - 4)
+                low = _first_of_nearest_four(value, count)  # one of each of the four subsets
                 for number in range(low, low + 4):
                     miss = value - LEVELS[np.uint64(count + number)]
                     put(costs, (number & 3) * LANES + lane, weights[j] * miss * miss)
@@ -107,10 +111,10 @@ def quantise(
 
 
 @inline
-def _level_below(value: float, count: int) -> int:
+def _first_of_nearest_four(value: float, count: int) -> int:
     number, step = 0, count >> 1
     while step:
-        number += step * (LEVELS[np.uint64(count + number + step)] <= value)
+        number += step * (_BOUNDS[np.uint64(count + number + step - 1)] < value)
         step >>= 1
     return number
 

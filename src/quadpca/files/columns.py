@@ -119,12 +119,14 @@ def _plain_values(
 ) -> tuple[list[int], int | None]:
     """The numeric columns, less those whose names say that they are not measurements."""
 
+    first = next((column for column in table if column.kind != "empty"), None)
+
     def is_measurement(column: Column) -> bool:
         if column.name is None or column.kind != "number":
             # A named column may just begin with gaps.
             return column.kind == "number" or (column.kind == "empty" and bool(column.name))
         name = _plain(column.name)
-        unnamed_values = not name and column is not table[0]
+        unnamed_values = not name and column is not first
         return unnamed_values or not any(rule.fullmatch(name) for rule in (_ID, _ROW_NAME, _LABEL))
 
     values = [i for i, column in enumerate(table) if i != id_column and is_measurement(column)]

@@ -104,7 +104,9 @@ def _read_with_arrow(
             column_names=names,
             encoding=options.encoding.removesuffix("-sig"),  # Arrow drops the mark itself
         ),
-        pyarrow.csv.ParseOptions(delimiter, newlines_in_values=len(numbers) < layout.width),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=len(numbers) < layout.width
+        ),
         pyarrow.csv.ConvertOptions(
             column_types={
                 n: pa.float64() if i in numbers else pa.string() for i, n in enumerate(names)

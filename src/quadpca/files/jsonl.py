@@ -27,7 +27,9 @@ def read_jsonl(path: Path, options: Options) -> Iterator[Piece]:
             if (kind := _type_of(name, value)) is not None:
                 fields.setdefault(name, kind)
     reading = pyarrow.json.ReadOptions(block_size=BLOCK_BYTES)
-    parsing = pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="ignore")
+    parsing = pyarrow.json.ParseOptions(
+        explicit_schema=pa.schema(fields), unexpected_field_behavior="ignore"
+    )
     try:
         yield from read_batches(pyarrow.json.open_json(path, reading, parsing), options)
     except pa.ArrowInvalid:

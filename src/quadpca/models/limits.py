@@ -3,6 +3,7 @@
 import numpy as np
 
 from quadpca._core.types import Array
+from quadpca.models.series import memory_span
 
 _TAIL_SHARE, _LEAST_TAIL = 0.02, 10
 
@@ -18,14 +19,18 @@ def held_out_limits(statistics: list[Array], rate: float) -> list[float]:
 
 
 def _upper_quantile(values: Array, share: float) -> float:
-    """Where too few rows lie beyond it, from an exponential fitted to the tail."""
-    n = len(values)
-    if share * (n + 1) >= _LEAST_TAIL / 2:
-        return float(np.quantile(values, 1 - share, method="weibull"))
-    count = max(min(max(int(_TAIL_SHARE * n), 2 * _LEAST_TAIL), n // 2), 1)
-    tail = np.sort(values)[-count - 1 :]
+    """The value that a new row exceeds with probability `share`, on average over samples.
+
+    Where the sample does not reach that far, an exponential is fitted to its tail.
+    """
+    n, span = len(values), memory_span(np.argsort(np.argsort(values))[:, None])
+    # Of k independent values, a new one exceeds the r-th largest with probability r / (k + 1).
+    if share * (n / span + 1) >= max(1, min(span - 1, 3)):
+        return float(np.quantile(values, 1 - share + (span - 1) / (2 * n), method="weibull"))
+    count = max(min(int(max(_TAIL_SHARE * n, 2 * _LEAST_TAIL * span)), n // 2), 1)
+    tail, independent = np.sort(values)[-count - 1 :], max(count / span, 2)
     # This is the predictive quantile, which allows for the tail's own mean being an estimate.
-    reach = count * (((count + 1) / (n + 1) / share) ** (1 / count) - 1)
+    reach = independent * (((count + 1) / (n + 1) / share) ** (1 / independent) - 1)
     return float(tail[0] + np.mean(tail[1:] - tail[0]) * reach)
 
 

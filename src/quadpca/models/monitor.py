@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from quadpca._core.checks import check_choice, check_n_components, count_components
-from quadpca._core.folds import check_groups, time_blocks
+from quadpca._core.folds import check_groups
 from quadpca._core.inputs import like
 from quadpca._core.rows import Rows
 from quadpca._core.spectrum import decompose
@@ -20,12 +20,11 @@ from quadpca.models.fitting import fit_manifold
 from quadpca.models.gaussian import Gaussian
 from quadpca.models.manifold import Manifold
 from quadpca.models.preprocessing import Preprocessing
-from quadpca.models.series import Lagged, follows_time, smooth
+from quadpca.models.series import Lagged, runs_to_hold_out, smooth
 from quadpca.models.statistics import contributions, statistics
 from quadpca.models.training import Settings
 
 _HELD_OUT = 8000
-_TIME_BLOCKS = 20
 
 
 class Monitor(OutlierMixin, Model):
@@ -126,10 +125,8 @@ class Monitor(OutlierMixin, Model):
         rows = self._lagged(raw, preprocessing, self.lags)
         if self.n_components != "all":
             check_n_components(self.n_components, rows)
-        if labels is not None:
-            labels = labels[self.lags :]
-        elif self.lags or self.smoothing or follows_time(raw):
-            labels = time_blocks(rows.n, max(_TIME_BLOCKS, rows.n // 500))
+        ordered = bool(self.lags or self.smoothing)
+        labels = runs_to_hold_out(rows, ordered) if labels is None else labels[self.lags :]
         textbook = self.limits != "held-out"
         linear = self.residual == "linear" or textbook
         settings = Settings(np.inf if linear else None, held_out=0 if textbook else _HELD_OUT)

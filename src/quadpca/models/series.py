@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from quadpca._core.folds import time_blocks
 from quadpca._core.rows import Rows
 from quadpca._core.types import Array
 
@@ -35,10 +36,19 @@ def smooth(values: Array, memory: float, start: float) -> Array:
     return lfilter([1 - memory], [1, -memory], finite, zi=[memory * start])[0]
 
 
-def follows_time(rows: Rows) -> bool:
-    """Whether neighbouring rows are clearly more alike than chance would make them."""
-    X = rows.read(slice(0, min(2**20 // rows.d + 50, 5000))).astype(float)
-    seen = ~np.isnan(X)
-    X = np.where(seen, X - np.nansum(X, axis=0) / np.maximum(seen.sum(axis=0), 1), 0)
+def memory_span(X: Array) -> float:
+    """About how many neighbouring rows count as one: 1 unless they are clearly alike."""
+    seen = np.isfinite(X)
+    X = np.where(seen, X, 0).astype(float)
+    X = (X - X.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
     X /= np.sqrt(np.sum(X**2, axis=0)) + 1e-300
-    return bool(np.max(np.sum(X[1:] * X[:-1], axis=0)) > min(4.5 / np.sqrt(len(X)), 0.7))
+    likeness = float(np.max(np.sum(X[1:] * X[:-1], axis=0)))
+    return 1 / max(1 - likeness, 1 / len(X)) if likeness > min(4.5 / len(X) ** 0.5, 0.7) else 1.0
+
+
+def runs_to_hold_out(rows: Rows, ordered: bool) -> Array | None:
+    """Group labels for rows that follow one another in time, or that are said to (`ordered`)."""
+    span = memory_span(rows.read(slice(0, min(2**20 // rows.d + 50, 5000))))
+    if span == 1 and not ordered:
+        return None
+    return time_blocks(rows.n, int(np.clip(rows.n / (30 * span), 5, max(20, rows.n / 200))))

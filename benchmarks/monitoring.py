@@ -1,0 +1,167 @@
+"""Fault detection on Tennessee Eastman, false-alarm rates, and process-improve as a reference."""
+
+import numpy as np
+import pandas as pd
+from process_improve.multivariate import PCA, MCUVScaler
+from scipy.signal import lfilter
+
+from benchmarks import datasets
+from benchmarks.measure import Table, best_time
+from quadpca import Monitor
+
+# Russell, Chiang and Braatz (2000), faults 1 to 21, in thousandths.
+PUBLISHED = {
+    "T²": "8 20 998 956 775 11 85 34 994 666 794 29 60 158 988 834 259 113 996 701 736",
+    "SPE": "3 14 991 38 746 0 0 24 981 659 356 25 45 0 973 755 108 101 873 550 570",
+}
+DETECTABLE = [fault - 1 for fault in range(1, 22) if fault not in (3, 9, 15)]
+ONSET = 160
+
+
+def missed(statistic, normal, faults):
+    """Each fault's missed-detection rate, with the threshold at the tenth-highest normal value."""
+    threshold = np.sort(statistic(normal))[-10]
+    return np.array([np.mean(statistic(X)[ONSET:] <= threshold) for X in faults])
+
+
+def choose_settings(train):
+    """From the fault-free training run alone: which settings best see faults planted in it.
+
+    Each plant is small and lasting: a step in one sensor, or extra noise on one.
+    """
+    fit_on, later = np.split(train, [350])
+    rng, spread = np.random.default_rng(0), train.std(axis=0)
+    planted = [later + 0.5 * step for step in np.diag(spread)]
+    planted += [later + 0.5 * step * rng.standard_normal(later.shape) for step in np.diag(spread)]
+
+    def detected(settings):
+        monitor = Monitor(scale=True, residual="linear", **settings).fit(fit_on)
+        threshold = np.quantile(-monitor.score_samples(later), 0.99)
+        return np.mean([-monitor.score_samples(X) > threshold for X in planted])
+
+    grid = [
+        {"n_components": q, "lags": lags, "smoothing": smoothing}
+        for q in (11, "all")
+        for lags in (0, 1, 2)
+        for smoothing in (0, 0.5, 0.8)
+    ]
+    return max(grid, key=detected)
+
+
+def tennessee_eastman(folder):
+    train, normal = np.loadtxt(folder / "d00.dat").T, np.loadtxt(folder / "d00_te.dat")
+    faults = [np.loadtxt(folder / f"d{fault:02}_te.dat") for fault in range(1, 22)]
+    pca = Monitor(11, scale=True, residual="linear").fit(train)
+    table = Table(
+        "Tennessee Eastman: the published PCA table",
+        "statistic",
+        "faults within 0.03",
+        "mean missed",
+    )
+    for name, statistic in (("T²", pca.t2), ("SPE", pca.spe)):
+        ours = missed(statistic, normal, faults)
+        close = np.abs(ours - np.array(PUBLISHED[name].split(), float) / 1000) <= 0.03
+        table.add(name, f"{close.sum()} of 21", ours[DETECTABLE].mean())
+
+    chosen = choose_settings(train)
+    table = Table(
+        f"Tennessee Eastman: 18 detectable faults; chosen on fault-free data: {chosen}",
+        *("components", "residual", "lags", "smoothing", "mean missed"),
+        "alarms on the fault-free test run at its own 1% limits",
+    )
+    for settings in (
+        {"n_components": 11},
+        {"n_components": 11, "residual": "quadratic"},
+        {"n_components": "all"},
+        chosen | {"smoothing": 0},
+        chosen | {"lags": 0},
+        chosen,
+    ):
+        monitor = Monitor(**{"scale": True, "residual": "linear"} | settings).fit(train)
+        rates = missed(lambda X, m=monitor: -m.score_samples(X), normal, faults)
+        table.add(
+            *(monitor.n_components, monitor.residual_, monitor.lags, str(monitor.smoothing)),
+            *(rates[DETECTABLE].mean(), f"{np.mean(monitor.predict(normal) < 0):.1%}"),
+        )
+    return train, normal
+
+
+def false_alarms():
+    def process(n, seed):
+        shape, rng = np.random.default_rng(0), np.random.default_rng(seed)
+        shocks = rng.standard_normal((n + 200, 24))
+        slow = lfilter([0.19**0.5], [1, -0.9], shocks, axis=0)[200:]
+        factors = np.hstack([slow[:, :4], 0.3 * slow[:, :2] ** 2])
+        return factors @ shape.standard_normal((6, 20)) + 0.3 * slow[:, 4:]
+
+    minilm, fashion = datasets.wordnet_minilm(), datasets.fashion_mnist()
+    table = Table(
+        "Alarms on fresh familiar rows at a 1% setting",
+        "data",
+        "training rows",
+        "settings",
+        "alarms",
+    )
+    for name, train, fresh, settings in (
+        (minilm.name, minilm.train[:20_000], minilm.base, {"n_components": 32}),
+        (minilm.name, minilm.train[:2000], minilm.base, {"n_components": 16}),
+        (fashion.name, fashion.train[:20_000], fashion.base, {"n_components": 16}),
+        ("simulated process", process(5000, 1), process(100_000, 2), {"n_components": 4}),
+        (
+            "simulated process",
+            process(5000, 1),
+            process(100_000, 2),
+            {"n_components": 8, "lags": 1, "smoothing": 0.5},
+        ),
+    ):
+        rate = np.mean(Monitor(**settings).fit(train).predict(fresh) < 0)
+        table.add(
+            name,
+            f"{len(train):,}",
+            ", ".join(f"{k}={v}" for k, v in settings.items()),
+            f"{rate:.2%}",
+        )
+
+
+def beside_process_improve(train, normal):
+    def ours(train, fresh):
+        # Each textbook limit gets half the rate.
+        monitor = Monitor(11, scale=True, false_alarm_rate=0.02, limits="box").fit(train)
+        return *monitor.statistics(fresh), monitor.t2_limit_, monitor.spe_limit_
+
+    def theirs(train, fresh):
+        scaler = MCUVScaler().fit(pd.DataFrame(train))
+        model = PCA(11).fit(scaler.transform(pd.DataFrame(train)))
+        found = model.diagnose(scaler.transform(pd.DataFrame(fresh)))
+        t2 = np.asarray(found.hotellings_t2).reshape(len(fresh), -1)[:, -1]
+        # Its SPE is a distance, not a squared one.
+        return (
+            t2,
+            np.asarray(found.spe) ** 2,
+            model.hotellings_t2_limit(0.99),
+            model.spe_limit(0.99) ** 2,
+        )
+
+    table = Table(
+        "Fit, T², SPE and textbook limits beside process-improve",
+        *(
+            "rows fitted, scored",
+            "largest relative difference",
+            "quadpca ms",
+            "process-improve ms",
+            "ratio",
+        ),
+    )
+    large = datasets.wordnet_minilm().train[:20_000].astype(float)[:, :100]
+    for pair in ((train, normal), np.split(large, 2)):
+        gap = max(
+            np.max(np.abs(a / b - 1)) for a, b in zip(ours(*pair), theirs(*pair), strict=True)
+        )
+        times = [1e3 * best_time(side, *pair) for side in (ours, theirs)]
+        table.add(f"{len(pair[0]):,}, {len(pair[1]):,}", f"{gap:.0e}", *times, times[1] / times[0])
+
+
+def run(data):
+    if data:
+        beside_process_improve(*tennessee_eastman(data / "tennessee-eastman"))
+    false_alarms()

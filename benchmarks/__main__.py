@@ -16,6 +16,7 @@ SUITES = (
     "monitoring",
     "spectra",
     "hallucination",
+    "snapshots",
 )
 
 

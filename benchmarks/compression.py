@@ -1,6 +1,7 @@
 """Error, recall and relevance at equal bytes. Peers take long to train, so theirs are cached."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,18 @@ from benchmarks.peers import Faiss, Rabitq, Turbovec, opq_width
 from quadpca import Codec
 from quadpca.index.exact import exact_neighbours
 
+
+def half_of_fashion_mnist():
+    """The peers take very long to train on all of it."""
+    dataset = datasets.fashion_mnist()
+    train, rest = np.split(dataset.train, 2)
+    return replace(dataset, train=train, base=np.vstack([dataset.base, rest]))
+
+
 SIZES = {
     datasets.wordnet_minilm: (48, 24, 96, 16, 192),
     datasets.wordnet_e5: (16, 48, 192),
-    datasets.fashion_mnist: (16, 48, 192),
+    half_of_fashion_mnist: (16, 48, 192),
 }
 
 

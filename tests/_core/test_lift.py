@@ -12,7 +12,7 @@ def test_fourth_moments_and_kernel_agree_with_the_features(q):
     features, moments = lift.with_moments(Z)
     assert_allclose(features, lift(Z))
     expected = features @ features.T
-    assert_allclose(np.triu(lift.gram(moments, Z.dtype)), np.triu(expected), atol=1e-9)
+    assert_allclose(np.triu(lift.gram(moments)), np.triu(expected), atol=1e-9)
     assert_allclose(lift.kernel(Z[:9], Z), features[:, :9].T @ features, atol=1e-9)
     assert 0.5 < lift.trace(moments) / np.trace(expected) < 3
 

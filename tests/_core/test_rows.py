@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from quadpca._core.folds import choose_held_out
 from quadpca._core.parallel import imap, thread_count
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import decompose
+from quadpca._core.spectrum import CENTRED, decompose
 from quadpca._core.sums import Scatter
 from tests.data import curved
 
@@ -34,7 +34,7 @@ def test_scatters_merge_and_come_apart(cut):
 def test_duplicates_and_groups_are_held_out_whole(n, grouped):
     labels = np.random.default_rng(0).permutation(np.arange(n) % (n // 4))
     rows = Rows(curved(n) if grouped else curved(n // 4)[labels].astype(np.float32))
-    subspace = decompose(rows, False, lambda _: 2).subspace(2)
+    subspace = decompose(rows, CENTRED, lambda _: 2).subspace(2)
     folds = choose_held_out(rows, subspace, labels if grouped else None)
     assert sum(map(len, folds)) >= min(n, 800)
     for fold in folds:

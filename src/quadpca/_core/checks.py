@@ -44,6 +44,18 @@ def check_count(name: str, value: object) -> None:
         raise ValueError(f"{name}={value!r} is not valid. Give a whole number from 1.")
 
 
+def check_vector(name: str, value: Any, d: int, positive: bool) -> Array | None:
+    if value is None:
+        return None
+    vector = np.array(value, float)
+    if vector.shape != (d,) or not np.isfinite(vector).all() or (positive and vector.min() <= 0):
+        raise ValueError(
+            f"{name} is not valid: it has shape {vector.shape}. "
+            f"Give one finite{', positive' * positive} number for each of the {d} columns."
+        )
+    return vector
+
+
 def is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 

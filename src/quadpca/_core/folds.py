@@ -1,6 +1,7 @@
 """Choose rows to hold out, and fit the axes without them."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from quadpca._core.calibration import Calibration
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import Spectrum, TallSpectrum, WideSpectrum, decompose
+from quadpca._core.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectrum, decompose
 from quadpca._core.subspace import Subspace, squared_norms
 from quadpca._core.types import Array
 
@@ -65,21 +66,20 @@ def choose_held_out(
         return []
     if groups is None:
         position = _position_hash(subspace)
-        blocks = rows.map(position)
     else:
-        order = np.random.default_rng(0).permutation(groups.max() + 1)
-        blocks = iter([_share_before(order[groups])])
+        keys = _share_before(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
     if rows.n >= 10 * least:
         share = max(min(rows.n / 28, _MOST_HELD_OUT), least) / rows.n
-        chosen, start = [], 0
-        for keys in blocks:
-            chosen.append(start + np.flatnonzero(keys < share))
-            start += len(keys)
-        indices = np.concatenate(chosen)
+        indices = (
+            _where(rows, lambda X: position(X) < share)
+            if groups is None
+            else np.flatnonzero(keys < share)
+        )
         if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
-        blocks = rows.map(position) if groups is None else iter([keys])  # few distinct rows
-    labels = (_share_before(np.concatenate(list(blocks))) * _FOLDS).astype(int)
+    if groups is None:  # few rows, or few distinct ones
+        keys = _share_before(np.concatenate(list(rows.map(position))))
+    labels = (keys * _FOLDS).astype(int)
     folds: list[Array] = []
     for label in np.unique(labels):
         indices = np.flatnonzero(labels == label)
@@ -88,15 +88,22 @@ def choose_held_out(
     return folds
 
 
-def make_folds(spectrum: Spectrum, held_out: list[Array], q: int) -> Iterator[Fold]:
-    """Refit the axes without each set of rows. Wide data is refitted in its n coordinates."""
-    rows = Rows(spectrum.coordinates()) if isinstance(spectrum, WideSpectrum) else spectrum.rows
+def make_folds(
+    spectrum: Spectrum, held_out: list[Array], q: int, refit: bool = True
+) -> Iterator[Fold]:
+    """Refit the axes without each set of rows, or keep them. Wide data goes by its coordinates."""
+    rows, standard = spectrum.rows, spectrum.standard
+    if isinstance(spectrum, WideSpectrum):
+        spectrum = OwnAxes(spectrum)
+        rows, standard = spectrum.rows, spectrum.standard
     for indices in held_out:
-        if isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d:
-            rest: Spectrum = spectrum.without(indices)
+        if not refit:
+            rest = copy(spectrum)
+            rest.rows = rows.without(indices)
+        elif isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d:
+            rest = spectrum.without(indices)
         else:
-            scale = spectrum.scale is not None and rows is spectrum.rows
-            rest = decompose(rows.without(indices), scale, lambda _: q)
+            rest = decompose(rows.without(indices), standard, lambda _: q)
         step = -(-len(indices) // _MOST_TESTED)
         yield Fold(indices, indices[::step], rows.take(indices[::step]), rest)
 
@@ -121,6 +128,14 @@ def calibrate(
 def time_blocks(n: int, count: int) -> Array:
     """Group labels that cut n rows into `count` runs."""
     return np.arange(n) * count // n
+
+
+def _where(rows: Rows, test: Callable[[Array], Array]) -> Array:
+    found, start = [], 0
+    for count, places in rows.map(lambda X: (len(X), np.flatnonzero(test(X)))):
+        found.append(start + places)
+        start += count
+    return np.concatenate(found)
 
 
 def _position_hash(subspace: Subspace) -> Callable[[Array], Array]:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from quadpca._core.cluster import is_dask
 from quadpca._core.rows import Rows
 from quadpca._core.types import Array, Matrix
 
@@ -28,6 +29,10 @@ def as_rows(
             )
         name = X.name if isinstance(getattr(X, "name", None), str) and is_lazy(X) else name
         source = X if is_lazy(X) else np.asarray(from_torch(X))
+        if getattr(X, "distributed", None) is not None and is_lazy(X):
+            source = X.distributed
+        if is_dask(source) and np.isnan(source.shape[0]):
+            source = source.compute_chunk_sizes()
     if len(source.shape) == 1:
         source = source[None]
     if len(source.shape) != 2 or source.dtype.kind not in "fiub":

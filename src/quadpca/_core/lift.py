@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from quadpca._core.devices import beside, namespace
 from quadpca._core.sums import gram
-from quadpca._core.types import Array, DType
+from quadpca._core.types import Array
 
 _ROOT_HALF = 0.5**0.5
 _STEP_ROWS = 160  # thinner matrix products run slowly; thicker ones repeat more moments
@@ -36,9 +37,9 @@ class Lift(ABC):
         features = self(Z)
         return features, gram(features.T).ravel()
 
-    def gram(self, moments: Array, dtype: DType) -> Array:
+    def gram(self, moments: Array) -> Array:
         """A new matrix whose upper triangle is that of ΦᵀΦ."""
-        return moments.reshape(self.size, self.size).astype(dtype)
+        return namespace(moments).asarray(moments.reshape(self.size, self.size), copy=True)
 
     def trace(self, moments: Array) -> float:
         """‖Φ‖², to within a small factor."""
@@ -47,6 +48,10 @@ class Lift(ABC):
     @abstractmethod
     def slopes(self, Z: Array, weights: Array) -> Array:
         """The derivative of Φ(z) W with respect to z at each row, (rows, q, width)."""
+
+    @abstractmethod
+    def on_monomials(self, weights: Array) -> Array:
+        """The weights that give the same quadratic from the plain yᵢyⱼ, ordered as in `Products`."""
 
     def kernel(self, A: Array, B: Array) -> Array:
         """Φ(A) Φ(B)ᵀ."""
@@ -65,16 +70,26 @@ class Squares(Lift):
 
     def __call__(self, Z: Array) -> Array:
         p = self.directions.shape[1]
-        features = np.empty((self.size, len(Z)), Z.dtype)
+        xp, features = namespace(Z), _empty(Z, self.size, len(Z))
+        A = self.directions if xp is namespace(self.directions) else beside(self.directions, Z)
+        A = xp.astype(A, Z.dtype, copy=False)
         features[0], features[1:p] = 1, Z.T
-        squares = np.matmul(self.directions.astype(Z.dtype), features[:p], out=features[p:])
+        squares = xp.matmul(A, features[:p], out=features[p:])
         squares *= squares
-        squares -= np.square(self.directions).sum(axis=1, keepdims=True)
+        squares -= xp.sum(A * A, axis=1, keepdims=True)
         return features
 
     def slopes(self, Z: Array, weights: Array) -> Array:
         p, offsets, A = self.directions.shape[1], self.directions[:, 0], self.directions[:, 1:]
         return weights[1:p] + (2 * (Z @ A.T + offsets)[:, None] * A.T) @ weights[p:]
+
+    def on_monomials(self, weights: Array) -> Array:
+        A, p = self.directions.astype(weights.dtype), self.directions.shape[1]
+        first, second = np.triu_indices(p)
+        plain = (A[:, first] * A[:, second] * np.where(first == second, 1, 2)).T @ weights[p:]
+        plain[:p] += weights[:p]
+        plain[0] -= np.vecdot(A, A) @ weights[p:]
+        return plain
 
 
 @dataclass(frozen=True)
@@ -102,29 +117,30 @@ class Products(Lift):
         return sum(height * (self.size - self._starts[js[0]]) for js, height in self._steps)
 
     def with_moments(self, Z: Array) -> tuple[Array, Array]:
-        monomials = self._monomials(Z)
+        xp, monomials = namespace(Z), self._monomials(Z)
         Y = monomials[: self.q + 1]
-        moments = np.empty(self.moment_count, Z.dtype)
-        ending = np.empty((max(height for _, height in self._steps), len(Z)), Z.dtype)
+        moments = _empty(Z, self.moment_count)
+        ending = _empty(Z, max(height for _, height in self._steps), len(Z))
         for js, block in self._blocks(moments):
             row = 0
             for j in js:
-                np.multiply(Y[: j + 1], Y[j], out=ending[row : row + j + 1])
+                xp.multiply(Y[: j + 1], Y[j], out=ending[row : row + j + 1])
                 row += j + 1
-            np.matmul(ending[:row], monomials[self._starts[js[0]] :].T, out=block)
+            xp.matmul(ending[:row], monomials[self._starts[js[0]] :].T, out=block)
         return self._normalise(monomials), moments
 
-    def gram(self, moments: Array, dtype: DType) -> Array:
+    def gram(self, moments: Array) -> Array:
         p, starts = self.q + 1, self._starts
         tables = self._tables(moments)
         triples, triple_starts = self._triple_numbers()
-        matrix = np.zeros((self.size, self.size), dtype)
-        by_triple = np.empty(triple_starts[-1], dtype)
+        xp, triples = namespace(moments), beside(triples, moments)
+        matrix = xp.zeros((self.size, self.size), dtype=moments.dtype, device=moments.device)
+        by_triple = _empty(moments, triple_starts[-1])
         for i in range(p):
             # In these rows' part of the upper triangle, i is the smallest of the four indices.
-            np.concatenate([table[i] for table in tables[i:]], out=by_triple[triple_starts[i] :])
+            by_triple[triple_starts[i] :] = xp.concat([table[i] for table in tables[i:]])
             matrix[starts[i] : starts[i + 1], starts[i] :] = by_triple[triples[i:, starts[i] :]]
-        first_column = self._normalise(matrix[0].copy()[:, None])
+        first_column = self._normalise(xp.asarray(matrix[0], copy=True)[:, None])
         self._normalise(matrix)
         matrix[:, starts[1:-1]] = (matrix[:, starts[1:-1]] - first_column) * _ROOT_HALF
         return matrix
@@ -133,7 +149,7 @@ class Products(Lift):
         tables, starts = self._tables(moments), self._starts
         # Σ yᵢyᵢyₖyₖ for i ≤ k: the first entry of each run of pairs that start at k.
         return sum(
-            float(table[i, np.array(starts[i:-1]) - starts[i]].sum())
+            float(table[i, [start - starts[i] for start in starts[i:-1]]].sum())
             for i, table in enumerate(tables)
         )
 
@@ -156,7 +172,6 @@ class Products(Lift):
         return np.stack([(Y * doubled[i]) @ plain[pairs[i]] for i in range(1, p)], axis=1)
 
     def on_monomials(self, weights: Array) -> Array:
-        """The weights that give the same quadratic from the plain products yᵢyⱼ."""
         plain, squares = weights.copy(), self._starts[1:-1]
         plain[squares] *= _ROOT_HALF
         plain[0] -= plain[squares].sum(axis=0)
@@ -164,10 +179,10 @@ class Products(Lift):
 
     def _monomials(self, Z: Array) -> Array:
         p, starts = self.q + 1, self._starts
-        out = np.empty((self.size, len(Z)), Z.dtype)
+        xp, out = namespace(Z), _empty(Z, self.size, len(Z))
         out[0], out[1:p] = 1, Z.T
         for i in range(1, p):
-            np.multiply(out[i:p], out[i], out=out[starts[i] : starts[i + 1]])
+            xp.multiply(out[i:p], out[i], out=out[starts[i] : starts[i + 1]])
         return out
 
     def _normalise(self, monomials: Array) -> Array:
@@ -220,3 +235,7 @@ class Products(Lift):
         low, high = np.minimum(index, first), np.maximum(index, second)
         middle = index + first + second - low - high
         return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts
+
+
+def _empty(like: Array, *shape: int) -> Array:
+    return namespace(like).empty(tuple(map(int, shape)), dtype=like.dtype, device=like.device)

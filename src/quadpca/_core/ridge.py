@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
+from quadpca._core.devices import namespace, to_host
+from quadpca._core.extras import require
 from quadpca._core.lift import Lift
 from quadpca._core.memory import require_memory
 from quadpca._core.rows import Rows, block_rows, spans
@@ -26,11 +29,39 @@ class Pairs:
     prepare: Callable[[Array], tuple[Array, Array]]
     q: int
     width: int
+    device: str | None = None  # where `prepare` leaves them
 
-    def map(
-        self, function: Callable[[Array, Array], Result], size: int, block_bytes: int = 1
-    ) -> Iterator[Result]:
-        return self.rows.map(lambda X: function(*self.prepare(X)), size, "decoder", block_bytes)
+    def on_host(self) -> Self:
+        prepare = self.prepare
+
+        def prepare_and_fetch(X: Array) -> tuple[Array, Array]:
+            Z, E = prepare(X)
+            return to_host(Z), to_host(E)
+
+        return replace(self, prepare=prepare_and_fetch, device=None)
+
+    def map(self, function: Callable[[Array, Array], Result], size: int) -> Iterator[Result]:
+        prepare = self.on_host().prepare
+        return self.rows.map(lambda X: function(*prepare(X)), size, "decoder")
+
+
+@dataclass
+class _Sums:
+    """ΦᵀΦ, as moments, and ΦᵀE. A block's are in its own type, and totals in float64."""
+
+    moments: Array
+    cross: Array
+
+    def __iadd__(self, other: Self) -> Self:
+        xp = namespace(self.cross)
+        self.moments = xp.astype(self.moments, xp.float64, copy=False)
+        self.cross = xp.astype(self.cross, xp.float64, copy=False)
+        self.moments += other.moments
+        self.cross += other.cross
+        return self
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.moments + 0, self.cross + 0).__iadd__(other)
 
 
 class System(ABC):
@@ -68,31 +99,34 @@ class System(ABC):
 class Primal(System):
     """(ΦᵀΦ + αI) W = ΦᵀE, from sums whose size does not depend on the row count."""
 
-    def __init__(self, lift: Lift, precision: Precision, width: int) -> None:
+    def __init__(self, lift: Lift, precision: Precision) -> None:
         super().__init__(lift, precision)
-        self.size, self.trace = lift.size, 0.0
-        self._moments = np.zeros(lift.moment_count, precision.dtype)
-        self._cross = np.zeros((lift.size, width))
+        self.size = lift.size
+        self._sums: _Sums | None = None
 
     def absorb(self, pairs: Pairs) -> None:
-        dtype = self.precision.dtype
+        lift, prepare, dtype = self.lift, pairs.prepare, self.precision.dtype
 
-        def sums(Z: Array, E: Array) -> tuple[Array, Array]:
-            features, moments = self.lift.with_moments(Z.astype(dtype, copy=False))
-            return moments, features @ E.astype(dtype, copy=False)
+        def narrowed(array: Array) -> Array:
+            xp = namespace(array)
+            return xp.astype(array, getattr(xp, dtype.name), copy=False)
+
+        def sums(X: Array) -> _Sums:
+            Z, E = map(narrowed, prepare(X))
+            features, moments = lift.with_moments(Z)
+            return _Sums(moments, features @ E)
 
         size = block_rows(self.size + pairs.rows.d, least=2000)
-        block_bytes = dtype.itemsize * (2 * len(self._moments) + size * self.size)
-        total = self._moments.astype(FLOAT64)
-        for moments, cross in pairs.map(sums, size, block_bytes):
-            total += moments
-            self._cross += cross
-        self._moments = total.astype(dtype, copy=False)
-        self.trace = self.lift.trace(self._moments)
+        block_bytes = dtype.itemsize * (2 * lift.moment_count + size * self.size)
+        total = pairs.rows.sum(sums, size, "decoder", block_bytes)
+        if self._sums is not None:
+            total += self._sums
+        self._sums = _Sums(narrowed(total.moments), narrowed(total.cross))
+        self.trace = lift.trace(total.moments)
 
     def solve(self, alpha: float) -> tuple[Array, Array]:
-        matrix = self.lift.gram(self._moments, self.precision.dtype)
-        return _solve_shifted(matrix, self._cross, alpha)
+        assert self._sums is not None
+        return _solve_shifted(self.lift.gram(self._sums.moments), self._sums.cross, alpha)
 
 
 class Dual(System):
@@ -133,8 +167,8 @@ class Orthogonal(System):
         self._factor: list[Array] = []
 
     def absorb(self, pairs: Pairs) -> None:
-        m = self.lift.size
-        blocks = pairs.map(lambda Z, E: np.hstack([self.design(Z), E]), max(2 * m, 2000))
+        lift, m = self.lift, self.lift.size
+        blocks = pairs.map(lambda Z, E: np.hstack([lift(Z.astype(FLOAT64)).T, E]), max(2 * m, 2000))
         for block in blocks:
             # Rows past the m-th hold only what no weights can fit.
             self._factor = [triangular_factor([np.vstack([*self._factor, block])])[:m]]
@@ -168,17 +202,27 @@ def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
     elif pairs.rows.n < lift.size:
         system = Dual(lift, precision)
     else:
-        system = Primal(lift, precision, pairs.width)
+        system = Primal(lift, precision)
     system.absorb(pairs)
     return system
 
 
 def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> tuple[Array, Array]:
     """Solve (matrix + αI) C = targets. Reads and overwrites the upper triangle of `matrix`."""
-    matrix[np.diag_indices_from(matrix)] += alpha
-    factor = (_cholesky(matrix.T), True)  # the transpose is in LAPACK's order: no copy
-    solution = cho_solve(factor, targets.astype(matrix.dtype), check_finite=False)
-    return solution, cho_solve(factor, -alpha * solution, overwrite_b=True, check_finite=False)
+    matrix.reshape(-1)[:: len(matrix) + 1] += alpha
+    solve = _factor(matrix.T)  # the transpose is in LAPACK's order: no copy
+    solution = solve(targets)
+    return to_host(solution), to_host(solve(-alpha * solution))
+
+
+def _factor(A: Any) -> Callable[[Array], Array]:
+    """A solver, from the lower triangle of A. The array API has no triangular solve."""
+    if isinstance(A, np.ndarray):
+        return partial(cho_solve, (_cholesky(A), True), check_finite=False)
+    lower, failed_at = require("torch", "gpu").linalg.cholesky_ex(A)
+    if failed_at:
+        raise np.linalg.LinAlgError
+    return lambda targets: cast(Any, targets).cholesky_solve(lower)
 
 
 def _cholesky(A: Array) -> Array:

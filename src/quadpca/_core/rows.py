@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
+from itertools import chain
+from operator import iadd
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from quadpca._core.cluster import is_dask, over_chunks, sum_chunks
 from quadpca._core.parallel import imap
 from quadpca._core.progress import track
+from quadpca._core.sources import Mapped, Picked
 from quadpca._core.types import FLOAT32, FLOAT64, Array, DType, Matrix
 
 Result = TypeVar("Result")
@@ -39,33 +43,6 @@ def has_gaps(X: Array) -> bool:
 
 class GapError(ValueError):
     """NaN, where it is not allowed."""
-
-
-class Mapped:
-    """A source whose rows pass through `function` as they are read."""
-
-    def __init__(self, rows: "Rows", function: Callable[[Array], Array]) -> None:
-        self._rows, self._function = rows, function
-        self.shape, self.dtype = (rows.n, rows.d), rows.dtype
-
-    def __getitem__(self, key: Any) -> Array:
-        if isinstance(key, tuple):  # all rows, some columns
-            return np.vstack(list(self._rows.map(lambda X: self._function(X)[key].copy())))
-        return self._function(
-            self._rows.read(key) if isinstance(key, slice) else self._rows.take(key)
-        )
-
-
-class _Window:
-    """A slice of a source that would read from disk if it were sliced now."""
-
-    def __init__(self, source: Matrix, span: slice) -> None:
-        self._source, self._rows = source, range(source.shape[0])[span]
-        self.shape, self.dtype = (len(self._rows), source.shape[1]), source.dtype
-
-    def __getitem__(self, span: slice) -> Array:
-        rows = self._rows[span]
-        return self._source[rows.start : rows.stop]
 
 
 @dataclass(frozen=True)
@@ -99,14 +76,21 @@ class Rows:
 
     def window(self, span: slice) -> Self:
         """A run of the source's rows, which keep their numbers in error messages."""
-        in_memory = isinstance(self.source, np.ndarray)
-        source = self.source[span] if in_memory else _Window(self.source, span)
+        is_view = isinstance(self.source, np.ndarray) or is_dask(self.source)
+        rows = range(self.source.shape[0])[span]
+        source = self.source[span] if is_view else Picked(self.source, rows)
         return replace(self, source=source, first=self.first + span.start)
 
     def through(self, function: Callable[[Array], Array]) -> "Rows":
         """These rows as `function` turns them into others of the same shape."""
         if self.n * self.d <= _SMALL_VALUES:  # do it once, and not in every pass
             return Rows(np.vstack(list(self.map(function))), name=self.name)
+        if is_dask(self.source):
+            array: Any = self.source
+            convert = lambda X: function(Rows(X, allow_nan=True).read())  # noqa: E731
+            return Rows(
+                array.rechunk({1: -1}).map_blocks(convert, meta=np.empty((0, 0), self.dtype))
+            )
         return Rows(Mapped(self, function), name=self.name)
 
     def read(self, span: slice = slice(0, None)) -> Array:
@@ -122,11 +106,22 @@ class Rows:
 
     def sample(self, count: int) -> Array:
         """At most `count` rows, drawn from the whole source, which may be sorted by topic."""
+        return self.read() if self.n <= count else self.take(self._draw(count))
+
+    def drawn(self, count: int) -> Self:
+        """The same as `sample`, but read only when needed."""
         if self.n <= count:
-            return self.read()
-        ranks = np.sort(np.random.default_rng(0).choice(self.n, count, replace=False))
+            return self
+        rows = self._draw(count)
+        source = self.source[rows] if is_dask(self.source) else Picked(self.source, rows)
+        return replace(self, source=source, excluded=_NONE)
+
+    def _draw(self, count: int) -> Array:
+        """One row from each of `count` equal runs."""
+        bounds = np.arange(count + 1) * self.n // count
+        ranks = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
         kept_before = self.excluded - np.arange(len(self.excluded))
-        return self.take(ranks + np.searchsorted(kept_before, ranks, side="right"))
+        return ranks + np.searchsorted(kept_before, ranks, side="right")
 
     def columns(self, span: slice) -> Array:
         block = self._checked(self.source[:, span], range(self.source.shape[0]), span.start)
@@ -140,6 +135,10 @@ class Rows:
         block_bytes: int = 1,
     ) -> Iterator[Result]:
         """Yield `function(block)` for each block of at most `size` rows, in order."""
+        if is_dask(self.source):
+            on_worker = lambda rows, _: list(rows.map(function, size, None, block_bytes))  # noqa: E731
+            yield from chain.from_iterable(over_chunks(self, on_worker, label))
+            return
 
         def apply(span: slice) -> list[Result]:
             block = self.read(span)
@@ -148,6 +147,18 @@ class Rows:
         parts = spans(self.source.shape[0], size or block_rows(self.d))
         for results in track(imap(apply, parts, block_bytes), label, len(parts)):
             yield from results
+
+    def sum(
+        self,
+        function: Callable[[Array], Any],
+        size: int | None = None,
+        label: str | None = None,
+        block_bytes: int = 1,
+    ) -> Any:
+        """The total of what `map` would yield. The first result is added to in place."""
+        if is_dask(self.source):
+            return sum_chunks(self, lambda rows, _: rows.sum(function, size, None, block_bytes))
+        return reduce(iadd, self.map(function, size, label, block_bytes))
 
     def fill(
         self,
@@ -158,13 +169,26 @@ class Rows:
     ) -> None:
         """Write what `function(block, span)` returns for each block into `outputs[i][span]`."""
 
-        def apply(span: slice) -> None:
-            for output, values in zip(outputs, function(self.read(span), span), strict=True):
+        size = size or block_rows(self.d)
+
+        def store(span: slice, results: tuple[Array, ...]) -> None:
+            for output, values in zip(outputs, results, strict=True):
                 output[span] = values
 
-        parts = spans(self.n, size or block_rows(self.d))
-        for _ in track(imap(apply, parts), label, len(parts)):
-            pass
+        def on_worker(rows: Rows, start: int) -> list[tuple[slice, tuple[Array, ...]]]:
+            moved = [(s, slice(start + s.start, start + s.stop)) for s in spans(rows.n, size)]
+            return [(there, function(rows.read(here), there)) for here, there in moved]
+
+        if is_dask(self.source):
+            for span, results in chain.from_iterable(over_chunks(self, on_worker, label)):
+                store(span, results)
+        elif 0 < self.n <= size:
+            store(slice(0, self.n), function(self.read(), slice(0, self.n)))
+        else:
+            parts = spans(self.n, size)
+            done = imap(lambda span: store(span, function(self.read(span), span)), parts)
+            for _ in track(done, label, len(parts)):
+                pass
 
     def _checked(self, values: Array, numbers: range | Array, first_column: int = 0) -> Array:
         block = np.asarray(values, self.dtype)

@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
 from enum import Enum
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +38,18 @@ class Precision(Enum):
         return list(Precision)[0 if dtype == FLOAT32 else 1 :]
 
 
+@dataclass(frozen=True)
+class Standard:
+    """How rows are centred and scaled."""
+
+    unit_variance: bool = False
+    scale: Array | None = None  # given, and not estimated
+    reference: Array | None = None  # in place of the mean
+
+
+CENTRED = Standard()
+
+
 class Spectrum(ABC):
     """All min(n, d) principal axes of some rows, and their variances (divisor n − 1)."""
 
@@ -42,9 +57,19 @@ class Spectrum(ABC):
     scale: Array | None
     variances: Array
 
-    def __init__(self, rows: Rows, precision: Precision) -> None:
-        self.rows = rows
-        self.precision = precision
+    _by_axis: tuple[str, ...] = ("variances",)  # the attributes that have an entry for each axis
+
+    def __init__(self, rows: Rows, standard: Standard, precision: Precision) -> None:
+        self.rows, self.standard, self.precision = rows, standard, precision
+
+    def reordered(self, order: Array) -> Self:
+        other = copy(self)
+        vars(other).update({name: getattr(self, name)[order] for name in self._by_axis})
+        return other
+
+    def sample_coordinates(self, count: int) -> Array:
+        """Some of the rows, on every axis."""
+        return self.subspace(len(self.variances)).scores(self.rows.sample(count))
 
     @abstractmethod
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -74,7 +99,7 @@ class Spectrum(ABC):
         """The variance that rounding alone can put on an axis."""
         offset = self.mean if self.scale is None else self.mean / self.scale
         resolution = max(self.precision.value, 16 * float(np.finfo(self.rows.dtype).eps) ** 2)
-        return float(16 * resolution * self.variances[0] + np.sum((4 * _EPS * offset) ** 2))
+        return float(16 * resolution * self.variances.max() + np.sum((4 * _EPS * offset) ** 2))
 
     def _leading(self, q: int) -> Array:
         return self.axes(0, q)
@@ -90,24 +115,32 @@ class Spectrum(ABC):
 class TallSpectrum(Spectrum):
     """For n ≥ d: from the d × d scatter matrix, in one pass."""
 
+    _by_axis = ("variances", "_axes")
+
     def __init__(
-        self, rows: Rows, scale: bool, precision: Precision, scatter: Scatter | None = None
+        self, rows: Rows, standard: Standard, precision: Precision, scatter: Scatter
     ) -> None:
-        super().__init__(rows, precision)
-        scatter = scatter or Scatter.over(rows, precision.dtype)
-        self.scatter, self.mean = scatter, scatter.mean
-        squares = np.diagonal(scatter.matrix)
-        self.scale = _deviations(squares, self.mean, rows.n) if scale else None
+        super().__init__(rows, standard, precision)
+        self.scatter, self.mean, matrix = scatter, scatter.mean, scatter.matrix
+        squares, scale = np.diagonal(matrix), standard.unit_variance
+        self.scale = _deviations(squares, self.mean, rows.n) if scale else standard.scale
         # Scaling makes every column matter, and a sum of 0 may be an underflow, not a constant.
-        sizes = np.where(squares > 0, squares, np.where(self.mean, self.mean**2 * _EPS, np.inf))
+        sizes = np.where(
+            squares > 0,
+            squares,
+            np.where(self.mean, np.minimum(abs(self.mean), 1) ** 2 * _EPS, np.inf),
+        )
         self._check_range(sizes.min() if scale else squares.max(), squares.max())
-        unit = np.ones(rows.d) if self.scale is None else self.scale
+        if standard.reference is not None:
+            self.mean, offset = standard.reference, scatter.mean - standard.reference
+            matrix = matrix + np.outer(rows.n * offset, offset)
+        mean, unit = self.mean, np.ones(rows.d) if self.scale is None else self.scale
         if precision is Precision.ORTHOGONAL:
             size = block_rows(rows.d, least=4000)
-            blocks = rows.map(lambda block: (block - self.mean) / unit, size, "covariance (QR)")
+            blocks = rows.map(lambda block: (block - mean) / unit, size, "covariance (QR)")
             values, self._axes = _singular_pairs(triangular_factor(blocks))
         else:
-            values, self._axes = eigenpairs(scatter.matrix / np.outer(unit, unit))
+            values, self._axes = eigenpairs(matrix / np.outer(unit, unit))
         self.variances = values / max(rows.n - 1, 1)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -124,17 +157,20 @@ class TallSpectrum(Spectrum):
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
                 scatter = None  # those rows held the variance, so too much has cancelled
-        return TallSpectrum(rest, self.scale is not None, self.precision, scatter)
+        scatter = scatter or Scatter.over(rest, self.precision.dtype)
+        return TallSpectrum(rest, self.standard, self.precision, scatter)
 
 
 class WideSpectrum(Spectrum):
     """For n < d: from the n × n Gram matrix, a block of columns at a time."""
 
-    def __init__(self, rows: Rows, scale: bool, precision: Precision) -> None:
-        super().__init__(rows, precision)
+    _by_axis = ("variances", "_left", "_singular")
+
+    def __init__(self, rows: Rows, standard: Standard, precision: Precision) -> None:
+        super().__init__(rows, standard, precision)
         self._spans = spans(rows.d, block_rows(rows.n, least=4000))
-        self.mean = np.empty(rows.d)
-        self.scale = np.empty(rows.d) if scale else None
+        self.mean = np.empty(rows.d) if standard.reference is None else standard.reference
+        self.scale = np.empty(rows.d) if standard.unit_variance else standard.scale
         if precision is Precision.ORTHOGONAL:
             factor = triangular_factor(self._over_columns(lambda span: self._measure(span).T))
             values, self._left = _singular_pairs(factor)
@@ -151,13 +187,18 @@ class WideSpectrum(Spectrum):
         """The rows on all n axes: the same geometry as the data, in an n × n matrix."""
         return np.ascontiguousarray(self._left.T * self._singular, self.precision.dtype)
 
+    def sample_coordinates(self, count: int) -> Array:
+        return Rows(self.coordinates()).sample(count)
+
     def combine(self, weights: Array, start: int = 0) -> Array:
         which = slice(start, start + weights.shape[1])
         singular = np.where(self.variances > self.noise_floor, self._singular, np.inf)[which]
         mix = ((weights / singular) @ self._left[which]).astype(self.precision.dtype)
-        return np.hstack(
-            list(self._over_columns(lambda s: mix @ self._standardised(self.rows.columns(s), s)))
-        )
+        out = np.empty((len(mix), self.rows.d), mix.dtype)
+        parts = self._over_columns(lambda s: mix @ self._standardised(self.rows.columns(s), s))
+        for span, part in zip(self._spans, parts, strict=True):
+            out[:, span] = part
+        return out
 
     def _leading(self, q: int) -> Array:
         # QR restores orthogonality to the weak axes, and completes the set past the data's rank.
@@ -174,8 +215,10 @@ class WideSpectrum(Spectrum):
     def _measure(self, span: slice) -> Array:
         """Record these columns' mean and scale, and return them standardised."""
         block = self.rows.columns(span)
-        mean = self.mean[span] = block.mean(axis=0, dtype=FLOAT64)
-        if self.scale is not None:
+        mean = block.mean(axis=0, dtype=FLOAT64)
+        if self.standard.reference is None:
+            self.mean[span] = mean
+        if self.standard.unit_variance and self.scale is not None:
             squares = block.var(axis=0, dtype=FLOAT64) * len(block)
             self.scale[span] = _deviations(squares, mean, len(block))
         return self._standardised(block, span)
@@ -188,7 +231,21 @@ class WideSpectrum(Spectrum):
         return centred
 
 
-def decompose(rows: Rows, scale: bool, count: Callable[[Array], int]) -> Spectrum:
+class OwnAxes(Spectrum):
+    """Wide rows in their n coordinates, where the axes are the identity."""
+
+    def __init__(self, wide: WideSpectrum) -> None:
+        self.mean, self.scale, self.variances = np.zeros(wide.rows.n), None, wide.variances
+        standard = Standard(reference=None if wide.standard.reference is None else self.mean)
+        super().__init__(Rows(wide.coordinates()), standard, wide.precision)
+
+    def combine(self, weights: Array, start: int = 0) -> Array:
+        return weights @ np.eye(weights.shape[1], self.rows.d, start)
+
+
+def decompose(
+    rows: Rows, standard: Standard, count: Callable[[Array], int], device: str | None = None
+) -> Spectrum:
     """The spectrum, precise enough to tell `count(variances)` axes from the next one."""
     size = min(rows.n, rows.d)
     require_memory(
@@ -196,10 +253,14 @@ def decompose(rows: Rows, scale: bool, count: Callable[[Array], int]) -> Spectru
         f"The eigenproblem of {rows.n:,} rows and {rows.d:,} columns",
         "Fit on fewer rows or fewer columns.",
     )
-    route = WideSpectrum if rows.n < rows.d else TallSpectrum
+    spectrum: Spectrum
     for precision in Precision.ladder(rows.dtype):
         try:
-            spectrum = route(rows, scale, precision)
+            if rows.n < rows.d:
+                spectrum = WideSpectrum(rows, standard, precision)
+            else:
+                scatter = Scatter.over(rows, precision.dtype, device)
+                spectrum = TallSpectrum(rows, standard, precision, scatter)
         except OverflowError:
             if precision is Precision.SINGLE:
                 continue

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from quadpca._core.devices import namespace
 from quadpca._core.types import FLOAT32, FLOAT64, Array
 
 
@@ -31,7 +32,7 @@ class Subspace:
         return len(self.mean)
 
     def standardise(self, X: Array) -> Array:
-        if X.dtype == self.components.dtype == FLOAT32:
+        if X.itemsize == self.components.itemsize == FLOAT32.itemsize:
             high, low = self._split_mean
             centred = X - high
             if low is not None:
@@ -46,7 +47,7 @@ class Subspace:
         """Undo `standardise`, in place."""
         if self.scale is not None:
             centred *= self.scale
-        centred += self.mean.astype(centred.dtype)
+        centred += self._split_mean[0] if centred.itemsize == FLOAT32.itemsize else self.mean
         return centred
 
     def scores(self, X: Array) -> Array:
@@ -66,11 +67,12 @@ class Subspace:
     @cached_property
     def _split_mean(self) -> tuple[Array, Array | None]:
         """The mean in float32, and what that rounds away if it matters beside the spread."""
-        high = self.mean.astype(FLOAT32)
+        xp = namespace(self.mean)
+        high = xp.astype(self.mean, xp.float32)
         low = self.mean - high
         relative = low if self.scale is None else low / self.scale
         matters = relative @ relative > 1e-13 * self.total_variance
-        return high, low.astype(FLOAT32) if matters else None
+        return high, xp.astype(low, xp.float32) if matters else None
 
 
 def squared_norms(A: Array) -> Array:

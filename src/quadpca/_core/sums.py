@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Self
 
 import numpy as np
 
+from quadpca._core.devices import to_device, to_host
 from quadpca._core.rows import Rows, block_rows, spans
 from quadpca._core.types import FLOAT64, Array, DType
 
@@ -17,7 +16,7 @@ TILE = 10_000  # threaded OpenBLAS has crashed in symmetric routines on much lar
 def gram(block: Array) -> Array:
     """blockᵀ block, which NumPy hands to `syrk`."""
     width = block.shape[1]
-    if width <= TILE:
+    if width <= TILE or not isinstance(block, np.ndarray):
         return block.T @ block
     out = np.empty((width, width), block.dtype)
     for span in spans(width, TILE):
@@ -43,19 +42,21 @@ class Scatter:
     matrix: Array
 
     @classmethod
-    def of(cls, block: Array, dtype: DType) -> Self:
+    def of(cls, block: Array, dtype: DType, device: str | None = None) -> Self:
         """Summarise a block, with the product in `dtype`."""
         # The pivot is near the mean and exact in `dtype`, so a large offset costs no digits.
         pivot = block[:: len(block) // 64 + 1].mean(axis=0, dtype=FLOAT64).astype(dtype)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller retries in float64
-            centred = block - pivot
-            rest = (np.ones(len(block), dtype) @ centred).astype(FLOAT64) / len(block)
-            return cls(len(block), pivot + rest, gram(centred) - np.outer(len(block) * rest, rest))
+            centred = to_device(block, device) - to_device(pivot, device)
+            ones = to_device(np.ones(len(block), dtype), device)
+            rest = to_host(ones @ centred).astype(FLOAT64) / len(block)
+            matrix = to_host(gram(centred)) - np.outer(len(block) * rest, rest)
+            return cls(len(block), pivot + rest, matrix)
 
     @classmethod
-    def over(cls, rows: Rows, dtype: DType) -> Self:
+    def over(cls, rows: Rows, dtype: DType, device: str | None = None) -> Self:
         size, block_bytes = block_rows(rows.d, least=4000), 32 * rows.d**2
-        return reduce(add, rows.map(lambda X: cls.of(X, dtype), size, "covariance", block_bytes))
+        return rows.sum(lambda X: cls.of(X, dtype, device), size, "covariance", block_bytes)
 
     def __add__(self, other: Self) -> Self:
         """Chan's update."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from quadpca._core.cluster import is_dask
 from quadpca._core.progress import track
 from quadpca._core.rows import Rows, spans
 from quadpca._core.types import Array
@@ -25,7 +26,7 @@ class Coder:
     decode: Callable[[Rows], Array]
 
     def stream(self, function: Callable[[Rows], Array], rows: Rows, label: str) -> Iterator[Array]:
-        parts = spans(rows.n, _PART_VALUES // self.d + 1)
+        parts = spans(rows.n, _PART_VALUES // self.d * (32 if is_dask(rows.source) else 1) + 1)
         return (function(rows.window(span)) for span in track(parts, label, len(parts)))
 
 

@@ -1,11 +1,13 @@
 """The options that say how to read a data file, shared by every command that takes one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from quadpca._core.extras import require
 
 if TYPE_CHECKING:
     from quadpca.files.vectors import Vectors
@@ -19,6 +21,7 @@ _OPTIONS = [
     click.option("--delimiter", help="Of a text table.  [default: worked out]"),
     click.option("--decimal", type=click.Choice(".,"), help="The decimal mark."),
     click.option("--encoding", default="utf-8-sig", help="Of a text table.  [default: UTF-8]"),
+    click.option("--scheduler", help="The address of a Dask scheduler, whose workers read DATA."),
 ]
 
 
@@ -32,6 +35,7 @@ class Reader:
     delimiter: str | None
     decimal: str | None
     encoding: str
+    scheduler: str | None = field(repr=False)
 
     def __call__(
         self, source: str, expected: Any = None, usual_key: str | None = None, **changes: Any
@@ -40,13 +44,17 @@ class Reader:
 
         `usual_key` is the HDF5 data set to prefer, as ann-benchmarks keeps queries in "test".
         """
-        from quadpca.files.reading import read_vectors
+        from quadpca.files.options import Options
+        from quadpca.files.reading import open_vectors
+        from quadpca.files.remote import open_on_cluster
 
         if usual_key and self.key is None and source.lower().endswith((".h5", ".hdf5")):
             from quadpca.files.hdf5 import datasets_of
 
             changes["key"] = usual_key if usual_key in datasets_of(source) else None
-        vectors = read_vectors(source, expected=expected, **vars(self) | changes)
+        given = vars(self) | changes | {"expected": None if expected is None else tuple(expected)}
+        on_cluster = given.pop("scheduler") and not usual_key
+        vectors = (open_on_cluster if on_cluster else open_vectors)(source, Options(**given))
         if vectors.ignored and self.columns is None and expected is None:
             click.echo(f"Left out of {source}: {list(vectors.ignored[:20])}", err=True)
         if expected is not None and vectors.shape[1] == len(expected):
@@ -59,7 +67,11 @@ def reads_data(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def run(**options: Any) -> Any:
-        return function(read=Reader(*(options.pop(f.name) for f in fields(Reader))), **options)
+        read = Reader(*(options.pop(f.name) for f in fields(Reader)))
+        if read.scheduler is None:
+            return function(read=read, **options)
+        with require("distributed", "dask").Client(read.scheduler):
+            return function(read=read, **options)
 
     for option in reversed(_OPTIONS):
         run = option(run)

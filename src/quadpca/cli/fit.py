@@ -9,7 +9,7 @@ from quadpca.cli._shared import Answer, command, output_option, protect_inputs, 
 from quadpca.cli.info import describe
 
 _FOR_CODES = ("metric", "max_model_bytes", "predict")
-_FOR_SCORES = ("alpha", "decoder", "scale", "snv", "savgol")
+_FOR_SCORES = ("alpha", "decoder", "basis", "device", "scale", "snv", "savgol")
 
 
 @command("fit")
@@ -18,6 +18,8 @@ _FOR_SCORES = ("alpha", "decoder", "scale", "snv", "savgol")
 @click.option("-q", "--components", help='A count, a share of the variance, or "cv".')
 @click.option("--alpha", type=float, help="The ridge strength.  [default: from held-out rows]")
 @click.option("--decoder", type=click.Choice(["auto", "dense", "factored"]), default="auto")
+@click.option("--basis", type=click.Choice(["leading", "greedy"]), default="leading")
+@click.option("--device", help="A torch device, such as cuda.")
 @chemometric_options
 @click.option("-b", "--bytes", "n_bytes", type=int, help="Fit a codec with codes of this size.")
 @metric_option

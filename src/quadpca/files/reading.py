@@ -78,7 +78,7 @@ def read_vectors(
     expected
         Column names, such as a model's. A table with a header gives these, in this order.
     """
-    names = None if expected is None else list(map(str, expected))
+    names = None if expected is None else tuple(map(str, expected))
     options = Options(
         columns, id_column, header, transpose, key, delimiter, decimal, encoding, names
     )
@@ -94,22 +94,37 @@ def open_vectors(source: str, options: Options) -> Vectors:
     spool, parts = Spool(), []
     # A map holds its file open, and there may be more shards than a process may open.
     reopen = lru_cache(64)(lambda path: _pieces(path, options).__next__().values)
-    first, ids, dtypes = None, [], set()
+    pieces: list[tuple[str, Piece]] = []
     for shard in list_shards(source, set(READERS)):
         path = local_copy(shard)
         for piece in _pieces(path, options):
-            first = first or piece
-            piece = _like(first, piece, shard)
+            piece = _in_order(pieces[0][1], piece, shard) if pieces else piece
             values: Any = piece.values
             part = partial(reopen, path) if piece.mapped else spool.keep(values)
             parts.append((values.shape[0], part))
-            ids.append(piece.ids)
-            dtypes.add(values.dtype.newbyteorder("="))
-    if first is None or not sum(n for n, _ in parts):
+            pieces.append(
+                (shard, replace(piece, values=np.empty((0, values.shape[1]), values.dtype)))
+            )
+    if not sum(n for n, _ in parts):
         raise ValueError(f"Cannot read {source}: it has no rows.")
-    template = np.empty((0, first.values.shape[1]), np.result_type(*dtypes))
-    vectors = Vectors(source, parts, replace(first, values=template, ids=_joined(ids)))
+    vectors = Vectors(source, parts, agreed(pieces))
     return _transposed(vectors, options) if options.transpose else vectors
+
+
+def agreed(pieces: list[tuple[str, Piece]]) -> Piece:
+    """One description of all the pieces, each given with its shard."""
+    first = pieces[0][1]
+    for shard, piece in pieces:
+        if piece.values.shape[1] != first.values.shape[1]:
+            raise ValueError(
+                f"Cannot read {shard}: it has rows of {piece.values.shape[1]} values after rows of "
+                f"{first.values.shape[1]}. Every row needs the same columns."
+            )
+        if (piece.ids is None) != (first.ids is None):
+            raise ValueError(f"Cannot read {shard}: only some shards have ids. Give them all ids.")
+    dtype = np.result_type(*{piece.values.dtype.newbyteorder("=") for _, piece in pieces})
+    ids = _joined([piece.ids for _, piece in pieces])
+    return replace(first, values=np.empty((0, first.values.shape[1]), dtype), ids=ids)
 
 
 def _pieces(path: Path, options: Options) -> Iterator[Piece]:
@@ -153,16 +168,10 @@ class _Columns:
         return self._values[rows][:, self._chosen[columns]]
 
 
-def _like(first: Piece, piece: Piece, shard: str) -> Piece:
+def _in_order(first: Piece, piece: Piece, shard: str) -> Piece:
     """A later piece, with its columns in the order of the first."""
-    if piece.values.shape[1] != first.values.shape[1]:
-        raise ValueError(
-            f"Cannot read {shard}: it has rows of {piece.values.shape[1]} values after rows of "
-            f"{first.values.shape[1]}. Every row needs the same columns."
-        )
-    if (piece.ids is None) != (first.ids is None):
-        raise ValueError(f"Cannot read {shard}: only some shards have ids. Give them all ids.")
-    if first.columns and piece.columns and piece.columns != first.columns:
+    same_width = piece.values.shape[1] == first.values.shape[1]
+    if same_width and first.columns and piece.columns and piece.columns != first.columns:
         try:
             return replace(piece, values=piece.values[:, match(first.columns, piece.columns)])
         except ValueError as error:

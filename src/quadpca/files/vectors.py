@@ -40,6 +40,7 @@ class Vectors:
     """
 
     ndim = 2
+    distributed: Matrix | None = None  # the same rows as a Dask array, if workers opened them
 
     def __init__(
         self, name: str, parts: list[tuple[int, Callable[[], Matrix]]], like: Piece

@@ -46,7 +46,7 @@ class Model(BaseEstimator, ABC):
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
         return {
-            "parameters": self.get_params(),
+            "parameters": {k: _storable(v) for k, v in self.get_params().items() if k != "device"},
             "n_samples": self.n_samples_,
             "n_features": self.n_features_in_,
             "feature_names": self._names,
@@ -127,6 +127,10 @@ class Model(BaseEstimator, ABC):
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _storable(value: Any) -> Any:
+    return np.asarray(value) if np.ndim(value) and not isinstance(value, tuple) else value
 
 
 def _is_plain(X: object, width: int) -> bool:

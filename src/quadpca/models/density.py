@@ -2,9 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import islice
-from operator import add
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +12,7 @@ from quadpca._core.checks import count_components
 from quadpca._core.folds import Fold, calibrate, choose_held_out, make_folds
 from quadpca._core.progress import track
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import Spectrum, decompose
+from quadpca._core.spectrum import CENTRED, Spectrum, decompose
 from quadpca._core.subspace import Subspace, orient, squared_norms
 from quadpca._core.types import FLOAT64, Array
 from quadpca.models.em import em_steps
@@ -43,7 +41,7 @@ def fit_density(
     count = min(rows.n, _SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.d, 1000))
     chosen = np.sort(np.random.default_rng(0).choice(rows.n, count, replace=False))
     sample, groups = rows.take(chosen), None if groups is None else groups[chosen]
-    start = decompose(Rows(np.where(np.isnan(sample), means, sample)), False, lambda _: 1)
+    start = decompose(Rows(np.where(np.isnan(sample), means, sample)), CENTRED, lambda _: 1)
     if n_components is None:
         q = _likeliest_count_with_gaps(sample, start, groups)
     else:
@@ -68,7 +66,7 @@ def _closed_form(rows: Rows, n_components: float | None, groups: Array | None) -
     def count(variances: Array) -> int:
         return len(variances) if n_components is None else count_components(n_components, variances)
 
-    spectrum = decompose(rows, False, count)
+    spectrum = decompose(rows, CENTRED, count)
     q = count(spectrum.variances)
     folds = list(make_folds(spectrum, choose_held_out(rows, spectrum.subspace(1), groups), q))
     if n_components is None:
@@ -160,10 +158,10 @@ def column_means(rows: Rows) -> tuple[Array, bool]:
     def sums(X: Array) -> Array:
         observed = ~np.isnan(X)
         if observed.all():
-            return np.stack([np.ones(len(X), X.dtype) @ X, np.full(rows.d, len(X))])
+            return np.stack([X.sum(axis=0, dtype=FLOAT64), np.full(X.shape[1], len(X))])
         return np.stack([np.where(observed, X, 0).sum(axis=0, dtype=FLOAT64), observed.sum(axis=0)])
 
-    totals, counts = reduce(add, rows.map(sums))
+    totals, counts = rows.sum(sums)
     if not counts.all():
         raise ValueError(
             f"Column {np.argmin(counts)} of X (counting from 0) is NaN in all {rows.n} rows, "

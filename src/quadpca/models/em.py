@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from operator import add
 from typing import Self
 
@@ -53,8 +53,7 @@ def em_steps(rows: Rows, model: Gaussian) -> Iterator[tuple[Gaussian, float]]:
         "Lower n_components.",
     )
     while True:
-        blocks = rows.map(partial(Expectations.of, model), model.block_rows, None, 8 * model.W.size)
-        sums = reduce(add, blocks)
+        sums = rows.sum(partial(Expectations.of, model), model.block_rows, None, 8 * model.W.size)
         yield model, sums.log_likelihood / rows.n
         model = _maximise(model, sums)
 

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from quadpca._core.rows import GapError, Rows
-from quadpca._core.spectrum import decompose
+from quadpca._core.spectrum import Standard, decompose
 from quadpca._core.types import Array
 from quadpca.models.density import column_means, fit_density
 from quadpca.models.gaps import fill_gaps
+from quadpca.models.greedy import choose_axes, default_pool
 from quadpca.models.manifold import Manifold
 from quadpca.models.preprocessing import Preprocessing
 from quadpca.models.training import Settings, fit_quadratic
@@ -20,7 +21,7 @@ _REFILLS = 3
 
 def fit_manifold(
     rows: Rows,
-    scale: bool,
+    standard: Standard,
     count: Callable[[Array], int],
     groups: Array | None,
     settings: Settings,
@@ -28,16 +29,23 @@ def fit_manifold(
 ) -> Manifold:
     """`count` gives q from the variances."""
 
+    def candidates(variances: Array) -> int:
+        q = count(variances)
+        return q if settings.pool is None else max(settings.pool or default_pool(q), q)
+
     def fit(complete: Rows) -> Manifold:
-        spectrum = decompose(complete, scale, count)
-        return fit_quadratic(spectrum, count(spectrum.variances), groups, settings)
+        spectrum = decompose(complete, standard, candidates, settings.device)
+        q = count(spectrum.variances)
+        if settings.pool is not None:
+            spectrum = spectrum.reordered(choose_axes(spectrum, q, candidates(spectrum.variances)))
+        return fit_quadratic(spectrum, q, groups, settings)
 
     if preprocessing:
         return replace(fit(rows.through(preprocessing)), preprocessing=preprocessing)
     try:
         return fit(replace(rows, allow_nan=False))  # so that complete data pays for no search
     except GapError:
-        manifold = fit(rows.through(_first_filler(rows, scale, count, groups)))
+        manifold = fit(rows.through(_first_filler(rows, standard, count, groups)))
     # Filled cells lie on the plane, which flattens the curve. Refilling from the curve mends that.
     for _ in range(_REFILLS):
         if manifold.curve_fills_gaps:
@@ -46,15 +54,15 @@ def fit_manifold(
 
 
 def _first_filler(
-    rows: Rows, scale: bool, count: Callable[[Array], int], groups: Array | None
+    rows: Rows, standard: Standard, count: Callable[[Array], int], groups: Array | None
 ) -> Callable[[Array], Array]:
     """Imputation by probabilistic PCA, fitted by EM."""
     means, _ = column_means(rows)
-    start = decompose(rows.through(lambda X: np.where(np.isnan(X), means, X)), scale, count)
+    start = decompose(rows.through(lambda X: np.where(np.isnan(X), means, X)), standard, count)
     unit = 1.0 if start.scale is None else start.scale
-    standard = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
+    scaled = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
     q = max(min(count(start.variances), rows.d - 1), 1)
-    gaussian = fit_density(standard, q, groups, max_iter=500, tol=1e-3).gaussian
+    gaussian = fit_density(scaled, q, groups, max_iter=500, tol=1e-3).gaussian
 
     def fill(X: Array) -> Array:
         C = (X - means) / unit

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quadpca._core.rows import block_rows, spans
+from quadpca._core.rows import Rows, block_rows, spans
 from quadpca._core.subspace import squared_norms
 from quadpca._core.types import FLOAT64, Array
 from quadpca.models.gaussian import Gaussian
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from quadpca.models.manifold import Manifold
 
 _FILL_STEPS = 6
+_MOST_SLOPES = 2**20  # of one row: past this, testing the curve would take longer than the fit
 
 
 def fill_gaps(manifold: "Manifold", X: Array, curved: bool, steps: int = _FILL_STEPS) -> Array:
@@ -20,7 +21,7 @@ def fill_gaps(manifold: "Manifold", X: Array, curved: bool, steps: int = _FILL_S
     curve for each row that the curve suits."""
     subspace, filled = manifold.subspace, X.copy()
     gaussian, gappy = Gaussian.around(subspace), np.flatnonzero(np.isnan(X).any(axis=1))
-    for span in spans(len(gappy), block_rows(subspace.q * subspace.d // 4 + 1, least=16)):
+    for span in spans(len(gappy), block_rows(subspace.q * subspace.d // 4 + 1, least=4)):
         rows = gappy[span]
         C = subspace.standardise(X[rows].astype(FLOAT64))
         seen = ~np.isnan(C)
@@ -69,15 +70,40 @@ def descend(
     return T, points
 
 
+def refined(
+    manifold: "Manifold", X: Array, T: Array, gains: Array, steps: int
+) -> tuple[Array, Array]:
+    """Scores moved to the nearest point of the curve, at gain 1, for each row that gains by it."""
+    subspace = manifold.subspace
+    if manifold.decoder is None:
+        return T, gains
+    C, T = subspace.standardise(X.astype(FLOAT64)), T.astype(FLOAT64)
+    before = subspace.standardise(manifold.decode(Rows(T), gains))
+    moved, after = T.copy(), before.copy()
+    for span in spans(len(X), block_rows(subspace.q * subspace.d // 4 + 1)):
+        moved[span], after[span] = descend(
+            manifold, T[span], C[span], True, np.zeros(subspace.q), steps
+        )
+    units = [1] if subspace.scale is None else [1, subspace.scale]
+    closer = np.all(
+        [squared_norms((C - after) * u) < squared_norms((C - before) * u) for u in units], axis=0
+    )
+    return np.where(closer[:, None], moved, T), np.where(closer, 1, gains)
+
+
 def hidden_cells(shape: tuple[int, ...], pattern: int = 0) -> Array:
     """One of five diagonal patterns, which between them hide each cell once."""
     patterns = min(5, shape[1])
     return np.add.outer(np.arange(shape[0]), np.arange(shape[1])) % patterns == pattern
 
 
-def curve_is_better(manifold: "Manifold", X: Array) -> bool:
-    """Whether the curve predicts hidden cells of these rows better than the plane does."""
-    gappy, standardise = np.where(hidden_cells(X.shape), np.nan, X), manifold.subspace.standardise
+def curve_is_better(manifold: "Manifold", rows: Rows, numbers: Array) -> bool:
+    """Whether the curve predicts hidden cells of some of these rows better than the plane does."""
+    q, standardise = manifold.subspace.q, manifold.subspace.standardise
+    if q * rows.d > _MOST_SLOPES:
+        return False
+    X = rows.take(numbers[: 2**13 // (rows.d + 8 * q) + 16])
+    gappy = np.where(hidden_cells(X.shape), np.nan, X)
     plane, curve = (
         squared_norms(standardise(fill_gaps(manifold, gappy, curved, 2)) - standardise(X)).sum()
         for curved in (False, True)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from quadpca._core.calibration import Calibration
+from quadpca._core.devices import namespace, to_host
 from quadpca._core.types import FLOAT64, Array
 
 # A gain fits in a byte. The steps are geometric because r grows as ‖t‖² and e only as ‖t‖, so a
@@ -38,7 +39,8 @@ def own_gains(E: Array, R: Array, scale: Array | None) -> Array:
 
 def _best_gains(E: Array, R: Array) -> Array:
     with np.errstate(all="ignore"):
-        gains = np.vecdot(E, R).astype(FLOAT64) / np.vecdot(R, R)
+        along, length = (to_host(namespace(R).vecdot(A, R)) for A in (E, R))
+        gains = along.astype(FLOAT64) / length
     return np.where(np.isfinite(gains) & (gains > 0), gains, 0)
 
 

@@ -1,16 +1,19 @@
 """A fitted quadratic model at work on checked rows. Light to import: it needs only NumPy."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from quadpca._core.calibration import Calibration
+from quadpca._core.devices import beside, placed, to_device, to_host
 from quadpca._core.rows import Rows, block_rows, has_gaps
 from quadpca._core.subspace import Subspace
-from quadpca._core.types import Array
+from quadpca._core.types import FLOAT32, FLOAT64, Array
 from quadpca.models.decoder import Decoder
-from quadpca.models.gaps import fill_gaps
+from quadpca.models.gaps import fill_gaps, refined
 from quadpca.models.guard import Fade, own_gains
 from quadpca.models.preprocessing import NO_PREPROCESSING, Preprocessing
 
@@ -53,36 +56,45 @@ class Manifold:
         X = self.preprocessing(X)
         return fill_gaps(self, X, self.curve_fills_gaps) if has_gaps(X) else X
 
-    def scores(self, rows: Rows) -> Array:
+    def scores(self, rows: Rows, device: str | None = None) -> Array:
+        there, enter = self._on(device, rows)
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
-        rows.fill((T,), lambda X, _: (self.subspace.scores(self.ready(X)),))
+        rows.fill((T,), lambda X, _: (to_host(there.subspace.scores(enter(self.ready(X)))),))
         return T
 
-    def encode(self, rows: Rows) -> tuple[Array, Array]:
-        T, gains = np.empty((rows.n, self.subspace.q), rows.dtype), np.empty(rows.n, rows.dtype)
-        rows.fill((T, gains), lambda X, _: self._encode(X)[:2], self.block_rows)
-        return T, gains
+    def encode(self, rows: Rows, device: str | None = None, refine: int = 0) -> tuple[Array, Array]:
+        there, enter = self._on(device, rows)
 
-    def decode(self, scores: Rows, gains: Array | None) -> Array:
+        def encode(X: Array, _: slice) -> tuple[Array, Array]:
+            X = self.ready(X)
+            T, gains, _R = there._encode(enter(X))
+            return refined(self, X, to_host(T), gains, refine) if refine else (to_host(T), gains)
+
+        outputs = np.empty((rows.n, self.subspace.q), rows.dtype), np.empty(rows.n, rows.dtype)
+        rows.fill(outputs, encode, self.block_rows)
+        return outputs
+
+    def decode(self, scores: Rows, gains: Array | None, device: str | None = None) -> Array:
         """With `gains` None, each row's gain comes from the fade."""
+        there, enter = self._on(device, scores)
 
         def decode(T: Array, span: slice) -> tuple[Array]:
-            g = self.faded(T) if gains is None else gains[span]
-            return (self._assemble(T, g, self.residuals(T) if g.any() else None),)
+            g, T = self.faded(T) if gains is None else gains[span], enter(T)
+            return (there._assemble(T, g, there.residuals(T) if g.any() else None),)
 
         out = np.empty((scores.n, self.subspace.d), scores.dtype)
         scores.fill((out,), decode, self.block_rows)
         return out
 
-    def reconstruct(self, rows: Rows) -> Array:
+    def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
+        there, enter = self._on(device, rows)
         out = np.empty((rows.n, rows.d), rows.dtype)
-        rows.fill((out,), lambda X, _: (self._assemble(*self._encode(X)),), self.block_rows)
+        rows.fill(
+            (out,),
+            lambda X, _: (there._assemble(*there._encode(enter(self.ready(X)))),),
+            self.block_rows,
+        )
         return out
-
-    def _encode(self, X: Array) -> tuple[Array, Array, Array | None]:
-        T, E = self.subspace.split(self.ready(X))
-        R = self.residuals(T)
-        return T, np.zeros(len(X)) if R is None else own_gains(E, R, self.subspace.scale), R
 
     def faded(self, T: Array) -> Array:
         return np.zeros(len(T)) if self.fade is None else self.fade(self.subspace.t2(T))
@@ -91,10 +103,29 @@ class Manifold:
         with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0
             return None if self.decoder is None else self.decoder(T)
 
+    def _on(self, device: str | None, rows: Rows) -> tuple[Self, Callable[[Array], Array]]:
+        """This manifold on a device, and how to bring a block of `rows` there."""
+        if device is None:
+            return self, np.asarray
+        dtype = np.result_type(rows.dtype, self.subspace.components)
+        subspace, decoder = (
+            placed(self.subspace, device, dtype),
+            placed(self.decoder, device, dtype),
+        )
+        return replace(self, subspace=subspace, decoder=decoder), partial(
+            to_device, device=device, dtype=dtype
+        )
+
+    def _encode(self, X: Array) -> tuple[Array, Array, Array | None]:
+        T, E = self.subspace.split(X)
+        R = self.residuals(T)
+        return T, np.zeros(len(X)) if R is None else own_gains(E, R, self.subspace.scale), R
+
     def _assemble(self, T: Array, gains: Array, R: Array | None) -> Array:
         centred = T @ self.subspace.components
         if R is not None:
-            R[gains == 0] = 0
-            R *= gains.astype(R.dtype)[:, None]
+            g = beside(gains, R, FLOAT32 if R.itemsize == FLOAT32.itemsize else FLOAT64)
+            R[g == 0] = 0
+            R *= g[:, None]
             centred += R
-        return self.subspace.restore(centred)
+        return to_host(self.subspace.restore(centred))

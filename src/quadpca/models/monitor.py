@@ -12,7 +12,7 @@ from quadpca._core.checks import check_choice, check_n_components, count_compone
 from quadpca._core.folds import check_groups
 from quadpca._core.inputs import like
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import decompose
+from quadpca._core.spectrum import Standard, decompose
 from quadpca._core.types import Array
 from quadpca.models import limits as formulas
 from quadpca.models.base import Model
@@ -36,7 +36,8 @@ class Monitor(OutlierMixin, Model):
     Parameters
     ----------
     n_components : int, float, "all" or None
-        q, or the share of the variance to keep. None keeps 90%, with at most 64 components.
+        q, or the share of the variance to keep. None keeps 90%, with at most 64 components,
+        and leaves an axis for SPE.
         With "all", T² is the Mahalanobis distance and there is no SPE.
     scale, snv, savgol
         As in `QuadraticPCA`.
@@ -130,11 +131,13 @@ class Monitor(OutlierMixin, Model):
         textbook = self.limits != "held-out"
         linear = self.residual == "linear" or textbook
         settings = Settings(np.inf if linear else None, held_out=0 if textbook else _HELD_OUT)
-        manifold = fit_manifold(rows, self.scale, self._count, labels, settings, Preprocessing())
+        manifold = fit_manifold(
+            rows, Standard(self.scale), self._count, labels, settings, Preprocessing()
+        )
         if self.residual == "quadratic" and manifold.decoder is None:
             settings = replace(settings, alpha=float(manifold.subspace.q**2 / 2))
             manifold = fit_manifold(
-                rows, self.scale, self._count, labels, settings, Preprocessing()
+                rows, Standard(self.scale), self._count, labels, settings, Preprocessing()
             )
         basis = self._textbook_basis(manifold, rows) if textbook else None
         self._adopt(replace(manifold, preprocessing=preprocessing), basis)
@@ -216,14 +219,15 @@ class Monitor(OutlierMixin, Model):
     def _count(self, variances: Array) -> int:
         if self.n_components == "all":
             return min(len(variances), max(self.n_samples_ - self.lags - 1, 1))
-        return count_components(self.n_components, variances)
+        q = count_components(self.n_components, variances)
+        return q if self.n_components else max(min(q, len(variances) - 1), 1)
 
     def _textbook_basis(self, manifold: Manifold, rows: Rows) -> Array:
         """What the chosen formula needs: the training rows' SPE, or the discarded eigenvalues."""
         if self.limits == "box":
             spe = np.concatenate([spe for _, spe in rows.map(lambda X: statistics(manifold, X))])
             return np.array([spe.mean(), spe.var(ddof=1)])
-        spectrum = decompose(rows.through(manifold.ready), self.scale, self._count)
+        spectrum = decompose(rows.through(manifold.ready), Standard(self.scale), self._count)
         return spectrum.variances[manifold.subspace.q :]
 
     def _check_settings(self) -> None:

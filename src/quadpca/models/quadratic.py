@@ -11,19 +11,24 @@ from quadpca._core.checks import (
     check_choice,
     check_count,
     check_n_components,
+    check_vector,
     count_components,
     is_count,
 )
+from quadpca._core.devices import check_device
 from quadpca._core.folds import check_groups
 from quadpca._core.inputs import like
 from quadpca._core.rows import Rows
+from quadpca._core.spectrum import Standard
 from quadpca._core.subspace import squared_norms
 from quadpca._core.types import Array
 from quadpca.models.base import Model
 from quadpca.models.fitting import fit_manifold
 from quadpca.models.manifold import Manifold
+from quadpca.models.polynomial import Polynomial
 from quadpca.models.preprocessing import Preprocessing
 from quadpca.models.training import Settings, require_room_for
+from quadpca.models.updating import update
 
 
 class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
@@ -46,8 +51,11 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     alpha : float or "auto"
         The ridge strength. "auto" chooses it on held-out rows, and drops the quadratic where
         they show no clear gain.
-    basis : "leading"
-        The encoder's axes: the q of largest variance.
+    basis : "leading" or "greedy"
+        The encoder's axes: the q of largest variance, or those of the first `pool` that leave the
+        least error after the quadratic. "PCA" then means the linear reconstruction on those axes.
+    pool : int or None
+        None is 10·q, up to 200.
     decoder : "auto", "dense" or "factored"
         Every product of two scores, or a few learned squares. "auto" is dense up to about 140
         components, fewer for very wide data.
@@ -58,6 +66,15 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     savgol : (window, order, derivative) or None
         Then pass each row through a Savitzky–Golay filter. Neither step can be undone, so
         reconstructions are of the preprocessed rows.
+    reference : (d,) or None
+        The state to measure from, in place of the mean.
+    column_weights : (d,) or None
+        Positive weights of the columns' squared errors: a diagonal mass matrix.
+    max_rows : int, "auto" or None
+        The most rows that the decoder is fitted on; the axes always use all. "auto" draws 200 to
+        a feature and at least 200,000, or all rows if `alpha` is given.
+    device : str or None
+        A torch device such as "cuda" for the heavy products. It is not saved with the model.
 
     Attributes
     ----------
@@ -81,11 +98,16 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         *,
         scale: bool = False,
         alpha: float | Literal["auto"] = "auto",
-        basis: Literal["leading"] = "leading",
+        basis: Literal["leading", "greedy"] = "leading",
+        pool: int | None = None,
         decoder: Literal["auto", "dense", "factored"] = "auto",
         n_squares: int | None = None,
         snv: bool = False,
         savgol: tuple[int, int, int] | None = None,
+        reference: ArrayLike | None = None,
+        column_weights: ArrayLike | None = None,
+        max_rows: int | Literal["auto"] | None = "auto",
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.scale = scale
@@ -95,6 +117,11 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.n_squares = n_squares
         self.snv = snv
         self.savgol = savgol
+        self.pool = pool
+        self.reference = reference
+        self.column_weights = column_weights
+        self.max_rows = max_rows
+        self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
         """Fit in a few passes over X, which may be a memory map.
@@ -109,13 +136,28 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         if is_count(self.n_components):
             require_room_for(rows, self._count(np.empty(0)), settings)
         preprocessing = Preprocessing.checked(self.snv, self.savgol, rows.d)
-        self._adopt(fit_manifold(rows, self.scale, self._count, labels, settings, preprocessing))
+        self._adopt(
+            fit_manifold(rows, self._standard(rows.d), self._count, labels, settings, preprocessing)
+        )
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Improve a fitted or loaded model with new rows. The first call is `fit`.
+
+        The axes stay exactly as they are, and so do all scores. The decoder comes close to the
+        one that all the rows would give on those axes. Gains must be computed again.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        rows = self._rows(X)
+        self._adopt(update(self._manifold, rows, self.n_samples_, self._settings()))
+        self.n_samples_ += rows.n
         return self
 
     def transform(self, X: ArrayLike) -> Array:
         """PCA's scores, (n, q)."""
         rows = self._rows(X)
-        return self._manifold.scores(rows)
+        return self._manifold.scores(rows, self.device)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Rows from scores alone. Equals PCA where T² is outside the training range.
@@ -124,12 +166,18 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         Where the rows are at hand, prefer `encode` and `decode`.
         """
         scores = self._score_rows(X)
-        return like(X, self._manifold.decode(scores, None), self._names or ())
+        return like(X, self._manifold.decode(scores, None, self.device), self._names or ())
 
-    def encode(self, X: ArrayLike) -> tuple[Array, Array]:
-        """The scores (n, q) and each row's gain (n,), which is one of 256 values."""
+    def encode(self, X: ArrayLike, refine: int = 0) -> tuple[Array, Array]:
+        """The scores (n, q) and each row's gain (n,), which is one of 256 values.
+
+        `refine` Gauss–Newton steps move the scores towards the nearest point of the curve. They
+        are then no longer PCA's, and no row's error is larger.
+        """
+        if refine != 0:
+            check_count("refine", refine)
         rows = self._rows(X)
-        T, gains = self._manifold.encode(rows)
+        T, gains = self._manifold.encode(rows, self.device, refine)
         return like(X, T, self.get_feature_names_out), gains
 
     def decode(self, T: ArrayLike, g: ArrayLike) -> Array:
@@ -145,13 +193,13 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                 f"but has shape {gains.shape} and {np.sum(~np.isfinite(gains))} values that are "
                 "not finite. Give the gains that encode returned with T."
             )
-        rebuilt = self._manifold.decode(scores, np.broadcast_to(gains, scores.n))
+        rebuilt = self._manifold.decode(scores, np.broadcast_to(gains, scores.n), self.device)
         return like(T, rebuilt, self._names or ())
 
     def reconstruct(self, X: ArrayLike) -> Array:
         """`decode(*encode(X))`, in half the time."""
         rows = self._rows(X)
-        return like(X, self._manifold.reconstruct(rows))
+        return like(X, self._manifold.reconstruct(rows, self.device))
 
     def impute(self, X: ArrayLike) -> Array:
         """X with its gaps filled.
@@ -167,6 +215,17 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         out = np.empty((rows.n, rows.d), rows.dtype)
         rows.fill((out,), lambda block, _: (self._manifold.ready(block),))
         return like(X, out)
+
+    def polynomial(self) -> Polynomial:
+        """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units."""
+        return Polynomial.of(self._as_manifold())
+
+    def jacobian(self, T: ArrayLike) -> Array:
+        """The derivative of `decode(T, 1)` at each row of T, (n, d, q)."""
+        scores = self._score_rows(T).read()
+        decoder, P = self._manifold.decoder, self.components_
+        slopes = np.tile(P, (len(scores), 1, 1)) if decoder is None else P + decoder.slopes(scores)
+        return (slopes if self.scale_ is None else slopes * self.scale_).mT
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the mean squared distance from a row to its `reconstruct`ion."""
@@ -185,14 +244,34 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def _settings(self) -> Settings:
         check_choice("scale", self.scale, (False, True))
-        check_choice("basis", self.basis, ("leading",))
+        check_choice("basis", self.basis, ("leading", "greedy"))
         check_choice("decoder", self.decoder, ("auto", "dense", "factored"))
         if self.alpha != "auto" and not (isinstance(self.alpha, Real) and self.alpha >= 0):
             raise ValueError(f'alpha={self.alpha!r} is not valid. Give "auto" or a number from 0.')
         if self.n_squares is not None:
             check_count("n_squares", self.n_squares)
         alpha = None if self.alpha == "auto" else float(self.alpha)
-        return Settings(alpha, self.decoder, self.n_squares)
+        if self.pool is not None:
+            check_count("pool", self.pool)
+        if self.max_rows not in ("auto", None):
+            check_count("max_rows", self.max_rows)
+        check_device(self.device)
+        pool = (self.pool or 0) if self.basis == "greedy" else None
+        return Settings(
+            alpha,
+            self.decoder,
+            self.n_squares,
+            max_rows=self.max_rows,
+            pool=pool,
+            device=self.device,
+        )
+
+    def _standard(self, d: int) -> Standard:
+        reference = check_vector("reference", self.reference, d, positive=False)
+        weights = check_vector("column_weights", self.column_weights, d, positive=True)
+        if weights is not None and self.scale:
+            raise ValueError("scale=True and column_weights both set the scale. Give one of them.")
+        return Standard(self.scale, None if weights is None else weights**-0.5, reference)
 
     def _adopt(self, manifold: Manifold) -> None:
         self._manifold = manifold

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +21,10 @@ class Trial:
     train: Pairs
     Z: Array
     E: Array
+
+    @classmethod
+    def of(cls, train: Pairs, test: Array) -> Self:
+        return cls(train, *train.on_host().prepare(test))
 
 
 class Regression:

@@ -1,63 +1,77 @@
-"""What the decoder is fitted to: whitened scores and residuals."""
+"""What the decoder is fitted to: whitened scores and residuals, in the cheapest coordinates."""
 
 import numpy as np
 
+from quadpca._core.devices import beside, placed, to_device
+from quadpca._core.lift import Lift, Squares
 from quadpca._core.ridge import Pairs
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import Spectrum, WideSpectrum
+from quadpca._core.spectrum import WideSpectrum
 from quadpca._core.subspace import Subspace
 from quadpca._core.types import Array
+from quadpca.models.decoder import Decoder
 
 
 class Residuals:
-    """The whitened scores and residuals of a spectrum's rows, in the cheapest coordinates.
+    """A residual is orthogonal to the q axes, so the `others` describe it in q fewer numbers.
 
-    A residual is orthogonal to the q leading axes, so the others describe it in q fewer numbers.
-    That pays when the lift is large, and always when n < d.
+    Give them where the lift is large enough for that to pay.
     """
 
-    def __init__(self, spectrum: Spectrum, subspace: Subspace, rotate: bool = False) -> None:
-        self.spectrum, self.subspace = spectrum, subspace
-        q, d = subspace.q, subspace.d
-        self.width = d - q if rotate else d
-        self._axes = None
-        if rotate:
-            dtype = subspace.components.dtype
-            self._axes = np.vstack([subspace.components, spectrum.axes(q, d)], dtype=dtype)
+    def __init__(
+        self, subspace: Subspace, others: Array | None = None, device: str | None = None
+    ) -> None:
+        self.subspace, self._others, self._device = subspace, others, device
+        self.width = subspace.d if others is None else len(others)
+        dtype = subspace.components.dtype
+        self._placed = placed(subspace, device, dtype)
+        if others is not None:
+            self._axes = to_device(np.vstack([subspace.components, others]), device, dtype)
 
     def prepare(self, X: Array) -> tuple[Array, Array]:
-        if self._axes is None:
-            T, E = self.subspace.split(X)
+        subspace, q = self._placed, self.subspace.q
+        X = beside(X, subspace.components, np.result_type(X, self.subspace.components))
+        if self._others is None:
+            T, E = subspace.split(X)
         else:
-            T, E = np.hsplit(self.subspace.standardise(X) @ self._axes.T, [self.subspace.q])
-        return T * self.subspace.whitening, E
+            C = subspace.standardise(X) @ self._axes.T
+            T, E = C[:, :q], C[:, q:]
+        return T * subspace.whitening, E
 
     def pairs(self, rows: Rows) -> Pairs:
-        return Pairs(rows, self.prepare, self.subspace.q, self.width)
+        return Pairs(rows, self.prepare, self.subspace.q, self.width, self._device)
 
-    def place(self, weights: Array) -> tuple[Array, Array | None]:
-        """A decoder's weights and axes, from weights fitted to `prepare`'s residuals."""
-        return weights, None if self._axes is None else self._axes[self.subspace.q :].copy()
+    def decoder(self, lift: Lift, weights: Array, alpha: float) -> Decoder:
+        """From weights fitted to `pairs`."""
+        parts = (lift.directions if isinstance(lift, Squares) else None, *self._place(weights))
+        dtype = self.subspace.components.dtype
+        directions, weights, axes = (
+            a if a is None else np.ascontiguousarray(a, dtype) for a in parts
+        )
+        return Decoder(self.subspace.whitening, directions, weights, axes, alpha)
+
+    def _place(self, weights: Array) -> tuple[Array, Array | None]:
+        return weights, self._others
 
 
 class WideResiduals(Residuals):
-    """For n < d: the training rows' coordinates are known already, and stand in for the rows."""
+    """For n < d: the training rows' n coordinates are known already, and stand in for the rows."""
 
     def __init__(self, spectrum: WideSpectrum, subspace: Subspace) -> None:
-        super().__init__(spectrum, subspace)
-        q = subspace.q
-        self.width = spectrum.rows.n - q
+        super().__init__(subspace)
+        self._spectrum, self.width = spectrum, spectrum.rows.n - subspace.q
         self._coordinates = spectrum.coordinates()
-        self._coordinates[:, :q] = np.vstack(list(spectrum.rows.map(subspace.scores)))
+        self._coordinates[:, : subspace.q] = np.vstack(list(spectrum.rows.map(subspace.scores, 16)))
 
     def pairs(self, rows: Rows) -> Pairs:
         q, whitening = self.subspace.q, self.subspace.whitening
         coordinates = Rows(self._coordinates)
         return Pairs(coordinates, lambda C: (C[:, :q] * whitening, C[:, q:]), q, self.width)
 
-    def place(self, weights: Array) -> tuple[Array, Array | None]:
+    def _place(self, weights: Array) -> tuple[Array, Array | None]:
         q, P = self.subspace.q, self.subspace.components
         fold_in = len(weights) <= 1.2 * self.width
-        vectors = self.spectrum.combine(weights if fold_in else np.eye(self.width), q)
-        vectors -= (vectors @ P.T) @ P
+        vectors = self._spectrum.combine(weights if fold_in else np.eye(self.width), q)
+        for vector, overlap in zip(vectors, vectors @ P.T, strict=True):
+            vector -= overlap @ P
         return (vectors, None) if fold_in else (weights, vectors)

@@ -65,7 +65,7 @@ def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
 def _sample(pairs: Pairs) -> tuple[Array, Array]:
     """Inputs (1, z) and targets of unit mean square, without wild rows."""
     rows = Rows(pairs.rows.sample(_SAMPLE_VALUES // pairs.rows.d + 1))
-    Z, E = map(np.vstack, zip(*rows.map(pairs.prepare, block_rows(rows.d)), strict=True))
+    Z, E = map(np.vstack, zip(*rows.map(pairs.on_host().prepare, block_rows(rows.d)), strict=True))
     t2 = squared_norms(Z)
     tame = t2 <= 4 * np.quantile(t2, 0.99)
     E = E[tame] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)

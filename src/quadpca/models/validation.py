@@ -13,7 +13,7 @@ from quadpca._core.checks import check_count
 from quadpca._core.inputs import as_rows
 from quadpca._core.progress import track
 from quadpca._core.rows import Rows
-from quadpca._core.spectrum import decompose
+from quadpca._core.spectrum import CENTRED, Standard, decompose
 from quadpca._core.types import Array
 from quadpca.models.fitting import fit_manifold
 from quadpca.models.gaps import fill_gaps, hidden_cells
@@ -77,12 +77,17 @@ def cross_validate(
     def fit(which: Array | slice, q: int) -> Manifold:
         among = None if labels is None else np.unique(labels[which], return_inverse=True)[1]
         return fit_manifold(
-            Rows(data[which], True), scale, lambda _: q, among, Settings(), NO_PREPROCESSING
+            Rows(data[which], True),
+            Standard(scale),
+            lambda _: q,
+            among,
+            Settings(),
+            NO_PREPROCESSING,
         )
 
     rough = Rows(np.nan_to_num(data))
     held_out = folds.choose_held_out(
-        rough, decompose(rough, False, lambda _: 1).subspace(1), labels
+        rough, decompose(rough, CENTRED, lambda _: 1).subspace(1), labels
     )
     most = min(len(data) - max(map(len, held_out), default=len(data)) - 1, rows.d - 1)
     counts = _counts(components, most)

@@ -1,0 +1,89 @@
+"""The greedy basis on a travelling pulse, and whether it or refinement helps elsewhere."""
+
+import numpy as np
+
+from benchmarks import datasets
+from benchmarks.measure import Table, errors, timed
+from quadpca import QuadraticPCA
+
+
+def pulse(points=4096, times=slice(None)):
+    """From Schwerdtner and Peherstorfer, arXiv 2403.06732."""
+    x, t, w = np.linspace(0, 1, points), np.linspace(0, 0.1, 2000)[times, None], 2e-4
+    return np.exp(-((x - 0.1 - 10 * t) ** 2) / w) / np.sqrt(np.pi * w)
+
+
+def greedy_afresh(X, q, pool):
+    """A ridge solved from scratch for each candidate, in the data's principal coordinates."""
+    U, singular, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    live = singular > 1e-14 * singular[0]
+    C, Z, chosen = U[:, live] * singular[live], U * len(X) ** 0.5, []
+
+    def error(columns):
+        Y = np.insert(Z[:, columns], 0, 1, axis=1)
+        i, j = np.triu_indices(Y.shape[1])
+        Q = np.linalg.qr(np.vstack([Y[:, i] * Y[:, j], (1e-14 * len(X)) ** 0.5 * np.eye(len(i))]))[
+            0
+        ]
+        return np.sum((np.pad(C, ((0, len(i)), (0, 0))) - Q @ (Q[: len(C)].T @ C)) ** 2)
+
+    for _ in range(q):
+        candidates = set(range(min(pool, live.sum()))) - set(chosen)
+        chosen.append(min(candidates, key=lambda j: error([*chosen, j])))
+    return chosen
+
+
+def run(data):
+    train, test = pulse()[::2], pulse()[1::2]
+
+    def relative(rebuilt):
+        return f"{np.linalg.norm(test - rebuilt) / np.linalg.norm(test):.1e}"
+
+    table = Table(
+        "Travelling pulse: relative error on held-out snapshots",
+        "q",
+        "basis",
+        "linear",
+        "quadratic",
+        "refined",
+        "fit s",
+    )
+    for q in (15, 20):
+        for basis in ("leading", "greedy"):
+            model, seconds = timed(QuadraticPCA(q, basis=basis).fit, train)
+            T = model.transform(test)
+            rebuilt = (
+                model.decode(T, 0),
+                model.decode(T, 1),
+                model.decode(*model.encode(test, refine=3)),
+            )
+            table.add(q, basis, *map(relative, rebuilt), seconds)
+    table.add(
+        20,
+        "greedy, each candidate afresh (the choice alone)",
+        None,
+        None,
+        None,
+        timed(greedy_afresh, train, 20, 200)[1],
+    )
+
+    table = Table(
+        "The same ideas elsewhere: held-out error ÷ PCA's, q = 16",
+        "data",
+        "leading",
+        "refined",
+        "greedy",
+    )
+    for dataset in (datasets.wordnet_minilm(), datasets.fashion_mnist()):
+        X = dataset.base[:2000]
+        leading, greedy = (
+            QuadraticPCA(16, basis=basis, pool=48).fit(dataset.train[:20_000])
+            for basis in ("leading", "greedy")
+        )
+        pca = errors(X, leading.decode(leading.transform(X), 0)).sum()
+        rebuilt = (
+            leading.reconstruct(X),
+            leading.decode(*leading.encode(X, refine=5)),
+            greedy.reconstruct(X),
+        )
+        table.add(dataset.name, *(errors(X, rows).sum() / pca for rows in rebuilt))

@@ -7,16 +7,9 @@ from pathlib import Path
 import click
 
 SUITES = (
-    "quality",
-    "speed",
-    "guard",
-    "missing",
-    "compression",
-    "search",
-    "monitoring",
-    "spectra",
-    "hallucination",
-    "snapshots",
+    *("quality", "speed", "guard", "hallucination", "missing"),
+    *("compression", "building", "search"),
+    *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )
 
 

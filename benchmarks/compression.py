@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from benchmarks import datasets, plots
-from benchmarks.measure import Table, errors, ndcg, recall, scratch_index
+from benchmarks.measure import Table, errors, scratch_index
 from benchmarks.peers import Faiss, Rabitq, Turbovec, opq_width
 from quadpca import Codec
 from quadpca.index.exact import exact_neighbours
+from quadpca.report.evaluation import ndcg, recall
 
 
 def half_of_fashion_mnist():
@@ -79,7 +80,9 @@ def measure_codec(size, predict, dataset, truth):
 def _figures(n_bytes, model_bytes, error, answers, dataset, truth):
     relevance = None
     if dataset.relevant is not None:
-        relevance = max(ndcg(found, dataset.relevant) for found in answers)
+        relevance = max(
+            ndcg(found, [{row: 1} for row in dataset.relevant.tolist()]) for found in answers
+        )
     best = max(recall(found, truth) for found in answers)
     return [int(n_bytes), model_bytes / 1e6, error, best, relevance]
 

@@ -45,15 +45,6 @@ def errors(X, rebuilt):
     return np.sum(np.square(X - rebuilt, dtype=float), axis=1)
 
 
-def recall(found, truth):
-    return float((found[:, :, None] == truth[:, None]).any(axis=2).mean())
-
-
-def ndcg(found, relevant):
-    """With one relevant row to a query."""
-    return float(np.mean((found == relevant[:, None]) @ (1 / np.log2(np.arange(10) + 2))))
-
-
 @contextmanager
 def scratch_index(codec, X):
     with tempfile.TemporaryDirectory() as folder:

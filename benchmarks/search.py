@@ -7,10 +7,11 @@ random pairs of them. Every contestant trains on the same sample of that corpus.
 import numpy as np
 
 from benchmarks import datasets, plots
-from benchmarks.measure import Table, best_time, recall, scratch_index, timed
+from benchmarks.measure import Table, best_time, scratch_index, timed
 from benchmarks.peers import Faiss, Rabitq, Turbovec
 from quadpca import Codec
 from quadpca.index.exact import exact_neighbours
+from quadpca.report.evaluation import recall
 
 N_BYTES = 48
 EFFORTS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.03, 0.06, 0.12, None, 1)

@@ -22,7 +22,7 @@ def greedy_afresh(X, q, pool):
     def error(columns):
         Y = np.insert(Z[:, columns], 0, 1, axis=1)
         i, j = np.triu_indices(Y.shape[1])
-        Q = np.linalg.qr(np.vstack([Y[:, i] * Y[:, j], (1e-14 * len(X)) ** 0.5 * np.eye(len(i))]))[
+        Q = np.linalg.qr(np.vstack([Y[:, i] * Y[:, j], (1e-18 * len(X)) ** 0.5 * np.eye(len(i))]))[
             0
         ]
         return np.sum((np.pad(C, ((0, len(i)), (0, 0))) - Q @ (Q[: len(C)].T @ C)) ** 2)

@@ -39,6 +39,9 @@ def read(tmp_path):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("e\n", "e\nkg,m,s,A,K\n"),
         FRAME.to_string(),
+        FRAME.set_axis([f"Plot {i}" for i in range(40)]).to_csv(sep="\t"),
+        FRAME.set_axis(["two\nlines", *LABELS[1:]]).to_csv(),
+        pd.concat([FRAME, FRAME.sum().to_frame("Total").T]).to_csv(),
         FRAME.to_csv(),
         FRAME.to_csv(index_label=False),
         FRAME.assign(ID=np.arange(40) * 7 % 41, label=np.arange(40) % 3, site="north").to_csv(
@@ -94,6 +97,7 @@ def test_gaps_and_ids(read):
             "--header",
             {"header": True},
         ),
+        (FRAME.set_axis(np.arange(40) / 4).to_csv(), "no name.*--id-column", {"id_column": 0}),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
     ],
 )

@@ -126,6 +126,11 @@ def _plain_values(
             # A named column may just begin with gaps.
             return column.kind == "number" or (column.kind == "empty" and bool(column.name))
         name = _plain(column.name)
+        if not name and column is first and not transpose and np.any(column.sample % 1 > 0):
+            raise ValueError(
+                "its first column has no name, so it may be an index and not data. "
+                "Say which: --id-column 0, or --columns : to take every column."
+            )
         unnamed_values = not name and column is not first
         return unnamed_values or not any(rule.fullmatch(name) for rule in (_ID, _ROW_NAME, _LABEL))
 

@@ -73,22 +73,30 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[Line]:
     if delimiter == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)
+    first = 1  # a quoted cell can span lines
+    for cells in reader:
+        yield first, cells
+        first = reader.line_num + 1
 
 
 def _delimiter(sample: list[str]) -> str:
     """The one that cuts the later lines into equal rows with the fewest words."""
 
-    def merit(delimiter: str) -> tuple[float, float]:
+    def merit(delimiter: str) -> tuple[bool, bool, float]:
         rows = [cells for _, cells in filled(_split(sample, delimiter))]
         rows = rows[len(rows) // 2 :][:6] or [[""]]
         evenness = Counter(map(len, rows)).most_common(1)[0][1] / len(rows)
         kinds = Counter(kind_of(cell) for cells in rows for cell in cells[:50])
         values = kinds["number"] + 100 * kinds["list"]
-        several = len(rows[0]) > 1 or kinds["list"] > 0
-        return evenness > 0.6, values / (values + kinds["text"] + 1e-9) * (1 if several else 0.5)
+        fits = evenness > 0.6 and values > 0 and (len(rows[0]) > 1 or kinds["list"] > 0)
+        # Spaces also stand inside labels, so they are the last resort.
+        return (
+            fits,
+            delimiter != " " and values >= kinds["text"] / 4,
+            round(values / (values + kinds["text"] + 1e-9), 6),
+        )
 
-    return max(_DELIMITERS, key=lambda delimiter: np.round(merit(delimiter), 6).tolist())
+    return max(_DELIMITERS, key=merit)
 
 
 def _read_with_arrow(

@@ -107,7 +107,11 @@ def open_vectors(source: str, options: Options) -> Vectors:
             )
     if not sum(n for n, _ in parts):
         raise ValueError(f"Cannot read {source}: it has no rows.")
-    vectors = Vectors(source, parts, agreed(pieces))
+    like = agreed(pieces)
+    vectors = Vectors(source, parts, like)
+    if _ends_in_a_total(vectors):
+        parts[-1] = parts[-1][0] - 1, parts[-1][1]
+        vectors = Vectors(source, parts, replace(like, ids=_joined([np.asarray(like.ids)[:-1]])))
     return _transposed(vectors, options) if options.transpose else vectors
 
 
@@ -186,8 +190,20 @@ def _joined(parts: list[Any]) -> Array | None:
     if all(part.dtype.kind in "iu" and part.dtype == parts[0].dtype for part in parts):
         return np.concatenate(parts)
     ids = [str(value) for part in parts for value in part.tolist()]
-    whole = all(map(re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch, ids))
-    return np.array(list(map(int, ids))) if whole else np.array(ids, object)
+    whole = all(map(re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?").fullmatch, ids))
+    return (
+        np.array([int(text.removesuffix(".0")) for text in ids]) if whole else np.array(ids, object)
+    )
+
+
+def _ends_in_a_total(vectors: Vectors) -> bool:
+    """Whether the last row is labelled as, and is, the sum or the mean of the others."""
+    label = "" if vectors.ids is None else str(vectors.ids[-1]).casefold()
+    if len(vectors) < 3 or not re.fullmatch(r"(grand )?totals?:?|sum|mean|average", label):
+        return False
+    last = vectors[-1]
+    others = sum(np.nansum(batch, axis=0, dtype=float) for batch in vectors.batches()) - last
+    return any(np.isclose(last, others / k, 0.01).mean() > 0.5 for k in (1, len(vectors) - 1))
 
 
 def _transposed(vectors: Vectors, options: Options) -> Vectors:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from quadpca._core.extras import require
 from quadpca.files.cells import filled, read_lines
@@ -20,7 +21,9 @@ def read_xlsx(path: Path, options: Options) -> Iterator[Piece]:
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers store wrong ones, which would cut rows off
-        used = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
+        used = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)]
+        if options.key is not None or not used:
+            used = book.sheetnames
         rows = enumerate(book[choose_key(used, options.key)].values, 1)
         lines = filled((n, ["" if cell is None else str(cell) for cell in row]) for n, row in rows)
         sample = list(islice(lines, 200))
@@ -29,3 +32,9 @@ def read_xlsx(path: Path, options: Options) -> Iterator[Piece]:
         padded = ((n, cells + [""] * (width - len(cells))) for n, cells in chain(sample, lines))
         sample = list(islice(padded, len(sample)))
         yield from read_lines(chain(sample, padded), find_layout(sample, options))
+
+
+def _has_numbers(sheet: Any) -> bool:
+    """Unlike a sheet of notes."""
+    rows = islice(sheet.values, 100)
+    return any(sum(isinstance(cell, int | float) for cell in row) > 1 for row in rows)

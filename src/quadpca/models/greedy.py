@@ -15,7 +15,7 @@ from quadpca._core.types import FLOAT64, Array
 
 MOST_COMPONENTS = 48
 _MOST_ROWS = 4000
-_RIDGE = 1e-14  # a row: far below any signal, but it keeps collinear features apart
+_RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features apart
 _BATCH_VALUES = 2**22
 
 

@@ -1,0 +1,68 @@
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, *arguments):
+        command = [sys.executable, "-X", "utf8", ROOT / "examples" / name, *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, encoding="utf-8")
+
+    return run
+
+
+@pytest.mark.skipif(not find_spec("sentence_transformers"), reason="needs the examples extra")
+def test_text_search(run, tmp_path):
+    things = [
+        "cat",
+        "train",
+        "violin",
+        "volcano",
+        "soup",
+        "lawyer",
+        "tulip",
+        "rocket",
+        "river",
+        "coin",
+    ]
+    lines = [f"A {thing} was seen on day {day}." for thing in things for day in range(12)]
+    (tmp_path / "documents.txt").write_text("\n".join(lines))
+    assert run("text_search.py", "documents.txt", "a string instrument").count("violin") == 3
+
+
+@pytest.mark.skipif(not find_spec("qdrant_client"), reason="needs the examples extra")
+def test_reranking_qdrants_hits_raises_recall(run):
+    alone, reranked = map(float, re.findall(r": ([\d.]+)", run("qdrant_rerank.py")))
+    assert reranked > alone + 0.02
+
+
+def test_spectra(run, tmp_path):
+    rng, nm = np.random.default_rng(0), np.arange(850, 890, 2)
+    fat = rng.uniform(0, 1, (80, 1))
+    spectra = np.exp(-(((nm - 865 - 8 * fat) / 8) ** 2)) * rng.uniform(1, 2, (80, 1))
+    frame = pd.DataFrame(spectra + 0.003 * rng.standard_normal((80, 20)), columns=nm)
+    frame.assign(fat=fat).to_csv(tmp_path / "meat.csv", sep=";", decimal=",", index_label="sample")
+    output = run("spectra.py", "meat.csv", "850..888", "fat")
+    assert "is worth it" in output
+    assert float(output.split()[-1]) > 0.99
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+)
+def test_the_documented_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    text, names = (ROOT / page).read_text(encoding="utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(block, names)
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (ROOT / page).parent.joinpath(link).exists()] == []

@@ -32,10 +32,12 @@ def peers(d, size, metric):
     """Each peer at its most accurate within `size` bytes a vector."""
     found = {
         "OPQ": f"OPQ{size}_{opq_width(d, size, 16 * max(size, 24))},PQ{size}",
-        "OPQ, fast scan": f"OPQ{2 * size}_{opq_width(d, 2 * size, 8 * size)},PQ{2 * size}x4fs",
         "PQ": f"Pad{-(-d // size) * size},PQ{size}" if d % size else f"PQ{size}",
         "PCA + scalar, 4 bits": f"PCAR{2 * size},SQ4",
     }
+    if d == 384 and size < 192:  # it is there for speed, and less accurate than OPQ with 8 bits
+        width = opq_width(d, 2 * size, 8 * size)
+        found["OPQ, fast scan"] = f"OPQ{2 * size}_{width},PQ{2 * size}x4fs"
     if size * d <= 40_000:  # past this its model is over 40 MB
         found["residual quantiser"] = f"RQ{size}x8"
     if 8 * (size - 8) < d:

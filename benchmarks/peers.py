@@ -26,7 +26,13 @@ class Faiss:
             self.core.do_polysemous_training = False  # slow, and of no use without its filter
         if self.recipe.startswith("RQ"):
             self.core.rq.max_beam_size = 1
+        # With two values to a part, FAISS's default would train without BLAS, many times slower.
+        usual, faiss.cvar.distance_compute_blas_threshold = (
+            faiss.cvar.distance_compute_blas_threshold,
+            20,
+        )
         self.index.train(X - self.mean)
+        faiss.cvar.distance_compute_blas_threshold = usual
         self.model_bytes = len(faiss.serialize_index(self.index))
         self.n_bytes = self.core.code_size
         return self

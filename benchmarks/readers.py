@@ -53,9 +53,10 @@ BULK = {
 
 
 def ours(path):
-    """Each batch is copied, so that mapped rows are really read."""
+    """Batches that are still mapped are copied, so that their rows are really read."""
     for batch in read_vectors(path).batches():
-        np.array(batch)
+        if not batch.flags.writeable:
+            batch.copy(order="K")
 
 
 def run(data):

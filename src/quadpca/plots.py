@@ -1,5 +1,6 @@
-"""The report's plots, for notebooks. Each returns a Matplotlib figure, and none touches pyplot."""
+"""The report's plots, for notebooks. Each plot is a Matplotlib figure, made without pyplot."""
 
+from quadpca.report.curves import error_curve
 from quadpca.report.plots import (
     control_chart,
     error_against_bytes,
@@ -14,6 +15,7 @@ __all__ = [
     "control_chart",
     "error_against_bytes",
     "error_against_components",
+    "error_curve",
     "guard_comparison",
     "loadings",
     "scores",

@@ -144,7 +144,8 @@ def test_a_hundred_training_rows_make_a_working_index(build):
 def test_the_kernels_give_the_same_hits_without_avx2(build, tmp_path):
     index = build(codec(), X)
     np.save(tmp_path / "q.npy", Q[:5])
-    script = "import sys, numpy, quadpca; print(quadpca.load(sys.argv[1]).search(numpy.load(sys.argv[2]))[1].tolist())"
+    script = """import sys, numpy, quadpca
+print(quadpca.load(sys.argv[1]).search(numpy.load(sys.argv[2]))[1].tolist())"""
     plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output(
         [sys.executable, "-c", script, index.path, tmp_path / "q.npy"], env=plain

@@ -170,3 +170,11 @@ def test_damage_is_reported(index, pattern):
     path.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(ValueError, match="damaged"):
         Index.open(index.path)
+
+
+def test_a_write_to_a_damaged_index_removes_nothing(index):
+    (index.path / "manifest.json").write_text("{")
+    before = contents(index)
+    with pytest.raises(ValueError, match="damaged"):
+        index.add(X[:1])
+    assert contents(index) == before

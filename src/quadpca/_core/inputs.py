@@ -48,6 +48,10 @@ def as_rows(
     return Rows(source, name=name)
 
 
+def is_vector(X: Any) -> bool:
+    return (getattr(X, "ndim", None) or np.ndim(X)) == 1
+
+
 def is_lazy(X: Any) -> bool:
     """Whether X is a matrix that is read as it is sliced, as are `Vectors` and HDF5 data sets."""
     return (

@@ -51,7 +51,7 @@ class Lift(ABC):
 
     @abstractmethod
     def on_monomials(self, weights: Array) -> Array:
-        """The weights that give the same quadratic from the plain yᵢyⱼ, ordered as in `Products`."""
+        """The same quadratic as weights on the plain yᵢyⱼ, ordered as in `Products`."""
 
     def kernel(self, A: Array, B: Array) -> Array:
         """Φ(A) Φ(B)ᵀ."""

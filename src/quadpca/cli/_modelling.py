@@ -12,11 +12,9 @@ if TYPE_CHECKING:
     from quadpca.files.vectors import Vectors
 
 
-class Integers(click.ParamType):
-    name = "n,n,…"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
-        return tuple(click.INT.convert(part, param, ctx) for part in value.split(","))
+def integers(text: str) -> tuple[int, ...]:
+    """An option's type, for 1,2,3."""
+    return tuple(map(int, text.split(",")))
 
 
 metric_option = click.option(
@@ -25,7 +23,7 @@ metric_option = click.option(
 _SPECTRA = [
     click.option("--scale", is_flag=True, help="Give each column unit variance."),
     click.option("--snv", is_flag=True, help="Give each row mean 0 and deviation 1."),
-    click.option("--savgol", type=Integers(), help="Savitzky–Golay: window,order,derivative."),
+    click.option("--savgol", type=integers, help="Savitzky–Golay: window,order,derivative."),
     click.option("--groups", help="A column whose equal values mark replicates."),
     click.option("--time-blocks", type=click.IntRange(2), help="Hold out this many runs of rows."),
 ]

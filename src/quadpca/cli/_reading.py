@@ -52,7 +52,8 @@ class Reader:
             from quadpca.files.hdf5 import datasets_of
 
             changes["key"] = usual_key if usual_key in datasets_of(source) else None
-        given = vars(self) | changes | {"expected": None if expected is None else tuple(expected)}
+        given = vars(self) | changes
+        given["expected"] = None if expected is None else tuple(expected)
         on_cluster = given.pop("scheduler") and not usual_key
         vectors = (open_on_cluster if on_cluster else open_vectors)(source, Options(**given))
         if vectors.ignored and self.columns is None and expected is None:

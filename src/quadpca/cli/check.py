@@ -26,7 +26,8 @@ def run(
     lines = [
         "Familiar: no need to refit." if drift.familiar else f"Refit: {'; '.join(drift.reasons)}.",
         "",
-        f"Alarms on {drift.alarm_rate:.1%} of {drift.rows:,} rows ({drift.expected_alarm_rate:.1%} is usual).",
+        f"Alarms on {drift.alarm_rate:.1%} of {drift.rows:,} rows "
+        f"({drift.expected_alarm_rate:.1%} is usual).",
     ]
     if drift.error_ratio is not None:
         lines.append(f"The error is {drift.error_ratio:.3g} times the usual.")

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import Integers, metric_option
+from quadpca.cli._modelling import integers, metric_option
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import PATH, Answer, command, table
 
 
 @command("evaluate")
 @click.argument("data")
-@click.option("-b", "--bytes", "sizes", type=Integers(), help="[default: d/16, d/8, d/4, d/2]")
+@click.option("-b", "--bytes", "sizes", type=integers, help="[default: d/16, d/8, d/4, d/2]")
 @metric_option
 @click.option("--queries", help="A file of queries.  [default: held-out rows of DATA]")
 @click.option("--qrels", type=PATH, help="Relevance judgements, as TREC or BEIR.")

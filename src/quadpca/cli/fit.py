@@ -52,7 +52,7 @@ def run(
         shared = {name: options[name] for name in ("scale", "snv", "savgol")}
         count = quadpca.cross_validate(vectors, groups=groups, **shared).best_quadratic
     elif components is not None:
-        count = click.FLOAT.convert(components, None, None)
+        count = click.FLOAT(components)
         count = int(count) if count.is_integer() else count
     quadpca.QuadraticPCA(count, **settings).fit(vectors, groups=groups).save(output)
     return Answer(describe(str(output)))

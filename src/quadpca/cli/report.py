@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import Integers, chemometric_options, metric_option, read_grouped
+from quadpca.cli._modelling import chemometric_options, integers, metric_option, read_grouped
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 
@@ -12,8 +12,8 @@ from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 @click.argument("data")
 @output_option
 @click.option("--against", help="Other data to try the model on.")
-@click.option("-q", "--components", type=Integers(), help="The counts to try.  [default: 1 to 64]")
-@click.option("-b", "--bytes", "sizes", type=Integers(), help="Also try codes of these sizes.")
+@click.option("-q", "--components", type=integers, help="The counts to try.  [default: 1 to 64]")
+@click.option("-b", "--bytes", "sizes", type=integers, help="Also try codes of these sizes.")
 @metric_option
 @chemometric_options
 @reads_data

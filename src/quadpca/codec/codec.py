@@ -100,9 +100,7 @@ class Codec:
                 f"codes has shape {codes.shape} and type {codes.dtype}, but this codec writes rows "
                 f"of {scheme.n_bytes} uint8. Give codes from its encode."
             )
-        frame = scheme.frame
-        fits_single = np.abs(frame.mean).max() < 1e3 * frame.unit and 1e-25 < frame.unit < 1e25
-        X = np.empty((len(codes), len(frame.mean)), np.float32 if fits_single else np.float64)
+        X = np.empty((len(codes), self.n_features_in_), scheme.frame.dtype)
 
         def decode(_: Array, span: slice) -> tuple[Array]:
             return (scheme.decode(np.ascontiguousarray(codes[span])),)

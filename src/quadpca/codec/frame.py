@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from quadpca._core.types import FLOAT32, FLOAT64, Array
+from quadpca._core.types import FLOAT32, FLOAT64, Array, DType
 from quadpca.codec.simd import summing_kernel
 
 METRICS = ("cosine", "dot", "l2")
@@ -25,6 +25,12 @@ class Frame:
     def axes(self) -> Array:
         return self.stored_axes.astype(FLOAT32)
 
+    @cached_property
+    def dtype(self) -> DType:
+        """Of restored rows: float32, unless that is too coarse so far from the origin."""
+        fits = np.abs(self.mean).max() < 1e2 * self.unit and 1e-25 < self.unit < 1e25
+        return FLOAT32 if fits else FLOAT64
+
     def centre(self, X: Array) -> Array:
         """(x − mean) / unit in float32, at no loss to a large offset."""
         return self._prepare(X, self.metric == "cosine", True)[0]
@@ -33,7 +39,10 @@ class Frame:
         return self.centre(X) @ self.axes.T
 
     def restore(self, Y: Array) -> Array:
-        return (Y @ self.axes).astype(FLOAT64) * self.unit + self.mean
+        X = (Y @ self.axes).astype(self.dtype, copy=False)
+        X *= self.unit
+        X += self.mean.astype(self.dtype)
+        return X
 
     def queries(self, Q: Array) -> tuple[Array, Array, Array]:
         """Q as `(V, offsets, extras)`, such that (V·y + offset)·factor + bias ranks rows y.

@@ -72,7 +72,7 @@ class Scheme:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        parts = {
+        parts: dict[str, Any] = {
             "frame": Frame(**state["frame"]),
             "header": Header(**state["header"]),
             "predictor": state["predictor"] and Predictor(**state["predictor"]),
@@ -115,7 +115,10 @@ class Scheme:
         return centroids, residuals, predictions
 
     def decode(self, codes: Array) -> Array:
-        X = self.frame.restore(np.sum(self.parts(codes), axis=0))
+        Y, residuals, predictions = self.parts(codes)
+        Y += residuals
+        Y += predictions
+        X = self.frame.restore(Y)
         X[self.header.read(codes) == self.header.zero] = 0
         return X
 

@@ -85,7 +85,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         llvm = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, array, *args, llvm), align=1)
+        return builder.load(_address(context, builder, array, args[0], args[1], llvm), align=1)
 
     return Vector(array.dtype)(array, types.intp), emit
 
@@ -104,7 +104,9 @@ def load_word(_: Any, array: Any, at: Any) -> Any:
     """The int16 that starts at flat position `at` of a byte array. Unchecked."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args, ir.IntType(16)), align=1)
+        return builder.load(
+            _address(context, builder, array, args[0], args[1], ir.IntType(16)), align=1
+        )
 
     return types.int16(array, types.intp), emit
 
@@ -175,7 +177,7 @@ def load_bytes(_: Any, array: Any, at: Any) -> Any:
     """32 bytes from flat position `at`. Unchecked."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args, _BYTES), align=1)
+        return builder.load(_address(context, builder, array, args[0], args[1], _BYTES), align=1)
 
     return Vector(types.uint8, 2 * LANES)(array, types.intp), emit
 

@@ -45,8 +45,8 @@ class Trainer:
             pass
         X = rows.sample(int(np.clip(_SAMPLE_VALUES // rows.d, *_SAMPLE_ROWS)))
         sample = Rows(unit_rows(X)[0] if metric == "cosine" else X)
-        mean = sum(sample.map(lambda X: X.sum(axis=0, dtype=FLOAT64))) / sample.n
-        variance = sum(sample.map(lambda X: squared_norms(X - mean).sum())) / sample.n
+        mean = sample.sum(lambda X: X.sum(axis=0, dtype=FLOAT64)) / sample.n
+        variance = sample.sum(lambda X: squared_norms(X - mean).sum()) / sample.n
         unit = float(np.sqrt(max(variance, 1e-26 * (mean @ mean)))) or 1.0
         frame = Frame(metric, mean, unit, np.empty((0, rows.d), np.float16))
         centred = np.empty((sample.n, rows.d), FLOAT32)

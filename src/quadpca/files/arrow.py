@@ -96,7 +96,7 @@ def _to_numpy(column: Any) -> Array:
 
 def _describe(name: str, column: Any) -> Column:
     if _is_number(column.type):
-        return Column(name, "number", _to_numpy(column[:200]).astype(float))
+        return Column(name, "number", _to_numpy(column.slice(0, 200)).astype(float))
     is_list = not pa.types.is_dictionary(column.type) and hasattr(column.type, "value_type")
     if is_list and _is_number(column.type.value_type):
         return Column(name, "list", np.empty(0))

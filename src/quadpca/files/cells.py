@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -73,6 +74,11 @@ def _row(line: Line, layout: Layout) -> list[float]:
             f"line {number} has {len(cells)} cells, but the other rows have {layout.width}. "
             "Mend or remove that line."
         )
+    if layout.decimal == "." and not layout.selection.is_list:
+        chosen = [cells[i] for i in layout.selection.values]
+        if "_" not in "".join(chosen):  # which float() would pass over
+            with suppress(ValueError):  # a gap, or a fault to name
+                return list(map(float, chosen))
     row: list[float] = []
     for i in layout.selection.values:
         try:

@@ -6,7 +6,7 @@ table with the fingerprint in the name of the last column.
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -87,7 +87,7 @@ def open_codes(path: Path, tables: bool = True) -> Codes | None:
         if file.read(len(MAGIC_PREFIX)) != MAGIC_PREFIX:
             return None
     records = map_npy(path)
-    fields = records.dtype.fields or {}
+    fields: Mapping[str, Any] = records.dtype.fields or {}
     model = next((name.removeprefix(_TITLE) for name in fields if name.startswith(_TITLE)), None)
     if model is None:
         return None

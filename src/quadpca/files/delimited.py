@@ -64,7 +64,7 @@ def first_lines(path: Path, encoding: str) -> list[str]:
     for line in text_lines(path, encoding):
         lines.append(line)
         size, count = size + len(line), count + (len(line) > 40 or bool(line.strip(" \t\r\n,;")))
-        if count >= _SAMPLE_LINES[size < _SAMPLE_BYTES] + 20 or size > 4 * MOST_LINE_BYTES:
+        if count >= _SAMPLE_LINES[size < _SAMPLE_BYTES] + 12 or size > 4 * MOST_LINE_BYTES:
             break
     return lines
 
@@ -96,7 +96,8 @@ def _delimiter(sample: list[str]) -> str:
             round(values / (values + kinds["text"] + 1e-9), 6),
         )
 
-    return max(_DELIMITERS, key=merit)
+    present = [mark for mark in _DELIMITERS if mark == "\t" or any(mark in x for x in sample)]
+    return max(present, key=merit) if len(present) > 1 else present[0]
 
 
 def _read_with_arrow(

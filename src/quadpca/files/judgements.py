@@ -33,8 +33,8 @@ def read_judgements(path: PathLike) -> dict[str, dict[str, float]]:
                 raise ValueError
         except (ValueError, IndexError):
             raise ValueError(
-                f"Cannot read {path}: line {number} is {line.strip()[:60]!r}. Each line needs a "
-                "query, a document and a grade (BEIR), or a query, 0, a document and a grade (TREC)."
+                f"Cannot read {path}: line {number} is {line.strip()[:60]!r}. Each line needs "
+                "a query, a document and a grade; in TREC files, a 0 follows the query."
             ) from None
         if grade > 0:
             grades.setdefault(query, {})[document] = grade

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tokenize import TokenError
@@ -69,9 +70,30 @@ def _member(archive: zipfile.ZipFile, key: str, matrix: bool) -> Iterator[Array]
         if size != archive.getinfo(f"{key}.npy").file_size - file.tell():
             raise ValueError(f"its array {key!r} is truncated or damaged. Copy it again.")
         check_unpacked_size(size)
+        member = archive.getinfo(f"{key}.npy")
+        if matrix and member.compress_type == zipfile.ZIP_STORED:
+            yield _in_place(archive, member, file.tell(), dtype, shape, by_column)
+            return
         if by_column:
             require_memory(size, "An array stored by column", "Save it in C order, or as .npy.")
             yield np.frombuffer(file.read(), dtype).reshape(shape, order="F")
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
         while run := file.read(row_bytes * (2**22 // row_bytes + 1)):
             yield np.frombuffer(run, dtype).reshape(-1, *shape[1:])
+
+
+def _in_place(
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    skip: int,
+    dtype: DType,
+    shape: tuple[int, ...],
+    by_column: bool,
+) -> Array:
+    """An uncompressed member, mapped where it lies: past a 30-byte header, its name and extras."""
+    whole = np.memmap(str(archive.filename), np.uint8, "r")
+    lengths = whole[member.header_offset + 26 :][:4].view("<u2")
+    stored = whole[member.header_offset + 30 + int(lengths.sum()) :][: member.file_size]
+    if zlib.crc32(stored.data) != member.CRC:
+        raise zipfile.BadZipFile("a checksum does not match")
+    return stored[skip:].view(dtype).reshape(shape, order="F" if by_column else "C")

@@ -91,7 +91,8 @@ def signature(source: str) -> list[tuple[str, object]]:
 
 
 def open_vectors(source: str, options: Options) -> Vectors:
-    spool, parts = Spool(), []
+    spool = Spool()
+    parts: list[tuple[int, Callable[[], Matrix]]] = []
     # A map holds its file open, and there may be more shards than a process may open.
     reopen = lru_cache(64)(lambda path: _pieces(path, options).__next__().values)
     pieces: list[tuple[str, Piece]] = []

@@ -1,4 +1,4 @@
-"""Shards as a Dask array. Workers open them, so the client reads no row that it does not ask for."""
+"""Shards as a Dask array. Workers open them, and the client gets only the rows it asks for."""
 
 import os
 from dataclasses import replace

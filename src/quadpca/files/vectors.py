@@ -85,8 +85,8 @@ class Vectors:
         return np.concatenate(found, dtype=self.dtype)[places]
 
     def _run(self, rows: range, columns: slice) -> Array:
-        first = min(np.searchsorted(self._starts, rows.start, "right"), len(self._parts)) - 1
-        last = max(np.searchsorted(self._starts, rows.stop), first + 1)
+        first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._parts)) - 1
+        last = max(int(np.searchsorted(self._starts, rows.stop)), first + 1)
         found = [
             self._parts[i]()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
             for i, start in enumerate(self._starts[first:last].tolist(), first)
@@ -104,8 +104,8 @@ class Spool:
         self._file: Any = None
 
     def keep(self, values: Array) -> Callable[[], Array]:
-        self._held += values.nbytes
-        if self._held <= _IN_MEMORY_BYTES:
+        self._held += 0 if isinstance(values, np.memmap) else values.nbytes
+        if isinstance(values, np.memmap) or self._held <= _IN_MEMORY_BYTES:
             return lambda: values
         self._file = file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         offset, dtype, shape = file.tell(), values.dtype, values.shape

@@ -21,12 +21,12 @@ def read_xlsx(path: Path, options: Options) -> Iterator[Piece]:
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers store wrong ones, which would cut rows off
-        used = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)]
-        if options.key is not None or not used:
-            used = book.sheetnames
+        used = book.sheetnames
+        if options.key is None and len(used) > 1:
+            used = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)] or used
         rows = enumerate(book[choose_key(used, options.key)].values, 1)
         lines = filled((n, ["" if cell is None else str(cell) for cell in row]) for n, row in rows)
-        sample = list(islice(lines, 200))
+        sample = list(islice(lines, 40))
         # A worksheet leaves out the empty cells that end a row.
         width = max((len(cells) for _, cells in sample), default=0)
         padded = ((n, cells + [""] * (width - len(cells))) for n, cells in chain(sample, lines))

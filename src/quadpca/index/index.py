@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quadpca._core.checks import check_count
-from quadpca._core.inputs import Input
+from quadpca._core.inputs import Input, is_vector
 from quadpca._core.types import Array
 from quadpca.codec.codec import Codec
 from quadpca.files.atomic import PathLike, sync_folder
@@ -178,9 +178,7 @@ class Index:
         else:
             scores = np.empty((queries.n, k))
             ids = from_stored(to_stored([], snapshot.id_kind)).reshape(queries.n, k)
-        return (
-            (scores[0], ids[0]) if (getattr(Q, "ndim", None) or np.ndim(Q)) == 1 else (scores, ids)
-        )
+        return (scores[0], ids[0]) if is_vector(Q) else (scores, ids)
 
     def _searcher_for(self, codec: Codec) -> Searcher:
         known = self._searcher

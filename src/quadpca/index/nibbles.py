@@ -137,7 +137,7 @@ def block_sums(blocks: Array, block: int, tables: Array, at: int) -> tuple[Any, 
             entries = look_up(tables, table, a[0]) + look_up(tables, table + LANES, a[1])
             entries = entries + look_up(tables, table + 2 * LANES, b[0])
             words = as_words(entries + look_up(tables, table + 3 * LANES, b[1]))
-            # Each word holds a byte of row i and a byte of row 16 + i. They are parted after the loop.
+            # A word holds a byte of row i and one of row 16 + i. They are parted afterwards.
             both, high = both + words, high + shift_in_zeros(words, 8)
         firsts, lasts = firsts + to_float(both - (high << 8)), lasts + to_float(high)
     return firsts, lasts

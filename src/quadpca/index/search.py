@@ -30,16 +30,24 @@ class Searcher:
         self._forms = (
             None if predictor is None else predictor.lift.on_monomials(predictor.weights).T
         )
-        bits = BitWeights(scheme)
+        bits, (tiles, tile_steps) = BitWeights(scheme), to_tiles(centroids)
         layout = Layout(
-            *(scheme.frame.metric == "cosine", 16 - header.bits),
-            *(header.clusters, header.predicted, *scheme.plan),
-            scheme.steps * scheme.tuning.boost,
-            np.pad(centroids, ((0, 0), (0, -centroids.shape[1] % LANES))),
-            scheme.frame.row_terms(centroids),
-            *to_tiles(centroids),
-            *(bits.axes, bits.weights, bits.tolerance),
-            *(whitening.copy(), scheme.steps[: self._q]),
+            multiply=scheme.frame.metric == "cosine",
+            header_shift=16 - header.bits,
+            clusters=header.clusters,
+            predicted=header.predicted,
+            windows=scheme.plan[0],
+            constants=scheme.plan[1],
+            steps=scheme.steps * scheme.tuning.boost,
+            centroids=np.pad(centroids, ((0, 0), (0, -centroids.shape[1] % LANES))),
+            centroid_terms=scheme.frame.row_terms(centroids),
+            centroid_tiles=tiles,
+            centroid_steps=tile_steps,
+            bit_axes=bits.axes,
+            bit_weights=bits.weights,
+            tolerance=bits.tolerance,
+            whitening=whitening.copy(),
+            head_steps=scheme.steps[: self._q],
         )
         self._layout = tuple(layout)
 

@@ -174,8 +174,10 @@ class Store:
 
     def _sweep(self) -> None:
         """Remove what a retired segment, or a write that failed or was killed, left behind."""
-        with suppress(OSError):  # on Windows a reader can pin a file; the next write retries
+        # On Windows a reader can pin a file, and the next write tries again.
+        with suppress(OSError, ValueError):
             text = self._read_manifest()
+            self._open(text)  # a manifest that cannot be trusted must not condemn any file
             for path in self.folder.iterdir():
                 if _OWN_FILE.fullmatch(path.name) and path.name.encode() not in text:
                     self._loaded.pop(path.name, None)

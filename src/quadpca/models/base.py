@@ -64,11 +64,13 @@ class Model(BaseEstimator, ABC):
         return model
 
     def _training_rows(self, X: Any) -> Rows:
-        vars(self).pop("calibration_", None)  # a fit that fails must not leave half of each model
+        self.__dict__.pop(
+            "calibration_", None
+        )  # a fit that fails must not leave half of each model
         if is_lazy(X):
             rows = replace(as_rows(X), allow_nan=True)
             self.n_features_in_ = rows.d
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if names := column_names(X):
                 self.feature_names_in_ = np.array(names, object)
         else:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from quadpca._core.rows import block_rows
+from quadpca._core.rows import block_rows, has_gaps
 from quadpca._core.spectrum import Spectrum
 from quadpca._core.subspace import Subspace, squared_norms
 from quadpca._core.types import FLOAT64, Array
@@ -73,12 +73,18 @@ class Gaussian:
             count = len(self.W)
             covariance, log_det = self._complete
             covariances = np.broadcast_to(covariance, (len(X), self.q, self.q))
-            means = centred @ self.W @ covariance / self.noise_variance
+            means = centred @ self._encoder
             centred -= means @ self.W.T
         # This form of the Mahalanobis distance is a sum of squares, so nothing cancels as σ² → 0.
         distances = squared_norms(centred) / self.noise_variance + squared_norms(means)
         normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_det
         return Posterior(means, covariances, -0.5 * (normaliser + distances))
+
+    def latent_means(self, X: Array) -> Array:
+        """`posterior(X).means`, in one product of the block's own type if it has no gap."""
+        if has_gaps(X) or np.abs(self.mean).max() > 100 * np.sqrt(self.noise_variance):
+            return self.posterior(X).means
+        return (X - self.mean.astype(X.dtype)) @ self._encoder.astype(X.dtype)
 
     def impute(self, X: Array, posterior: Posterior) -> Array:
         return np.where(np.isnan(X), posterior.means @ self.W.T + self.mean, X)
@@ -108,6 +114,10 @@ class Gaussian:
         """The upper triangle of wwᵀ, for each row w of W."""
         first, second = np.triu_indices(self.q)
         return self.W[:, first] * self.W[:, second]
+
+    @cached_property
+    def _encoder(self) -> Array:
+        return self.W @ self._complete[0] / self.noise_variance
 
     @cached_property
     def _complete(self) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ _MOST_CURVED = 24
 
 @dataclass(frozen=True)
 class Imputer:
-    fill: Callable[[Array], Array]
+    fill: Callable[[Array], Any]
     method: str
     components: int
 
@@ -29,7 +29,7 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
     if not isinstance(model, QuadraticPCA | ProbabilisticPCA):
         raise ValueError(f"A {type(model).__name__} cannot impute. Use `quadpca fit --components`.")
     as_rows(X, model.n_features_in_)
-    vars(model).pop("feature_names_in_", None)  # matched already, and batches have none
+    model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
     return Imputer(model.impute, type(model).__name__, model.n_components_)
 
 

@@ -72,7 +72,10 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
 
     def transform(self, X: ArrayLike) -> Array:
         """The posterior mean of z, (n, q)."""
-        return self._infer(X, lambda _, posterior: posterior.means)
+        rows = self._rows(X)
+        model, Z = self._density.gaussian, np.empty((rows.n, self.n_components_), rows.dtype)
+        rows.fill((Z,), lambda block, _: (model.latent_means(block),), model.block_rows)
+        return Z
 
     def posterior_covariance(self, X: ArrayLike) -> Array:
         """The posterior covariance of z, (n, q, q). It is σ²M⁻¹ for every complete row."""

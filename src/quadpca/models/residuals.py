@@ -43,12 +43,14 @@ class Residuals:
 
     def decoder(self, lift: Lift, weights: Array, alpha: float) -> Decoder:
         """From weights fitted to `pairs`."""
-        parts = (lift.directions if isinstance(lift, Squares) else None, *self._place(weights))
-        dtype = self.subspace.components.dtype
-        directions, weights, axes = (
-            a if a is None else np.ascontiguousarray(a, dtype) for a in parts
+        dtype, (weights, axes) = self.subspace.components.dtype, self._place(weights)
+        return Decoder(
+            self.subspace.whitening,
+            lift.directions if isinstance(lift, Squares) else None,
+            np.ascontiguousarray(weights, dtype),
+            None if axes is None else np.array(axes, dtype, order="C"),
+            alpha,
         )
-        return Decoder(self.subspace.whitening, directions, weights, axes, alpha)
 
     def _place(self, weights: Array) -> tuple[Array, Array | None]:
         return weights, self._others

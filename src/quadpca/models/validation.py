@@ -115,7 +115,7 @@ def _counts(components: Any, most: int) -> Array:
     )
     if not len(counts) or counts[-1] > most:
         raise ValueError(
-            f"components={components!r} cannot be cross-validated: X allows at most {max(most, 0)}. "
+            f"components={components!r} is too many: X's folds allow at most {max(most, 0)}. "
             "Lower it, or give more rows."
         )
     return counts
@@ -128,7 +128,7 @@ def _explained(manifold: Manifold, X: Array) -> Array:
         parts = manifold.subspace.standardise(block), E, E if R is None else E - R
         return np.array([np.sum(np.square(part[seen], dtype=float)) for part in parts])
 
-    total, *left = sum(Rows(X, True).map(sums, manifold.block_rows))
+    total, *left = Rows(X, True).sum(sums, manifold.block_rows)
     return 1 - np.array(left) / max(total, 1e-300)
 
 

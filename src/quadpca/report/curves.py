@@ -29,8 +29,8 @@ class ErrorCurve:
 
 
 def error_curve(
-    train: Array,
-    test: Array,
+    train: Any,
+    test: Any,
     components: Sequence[int] | None = None,
     groups: Array | None = None,
     **settings: Any,
@@ -44,9 +44,7 @@ def error_curve(
     models, rows = [], []
     for q in track(counts, "components", len(counts)):
         models.append(QuadraticPCA(q, **settings).fit(train, groups=groups))
-        parts = [
-            row_errors(models[-1], Rows(X, True).sample(_MEASURED_ROWS)) for X in (train, test)
-        ]
+        parts = [row_errors(models[-1], X[:: len(X) // _MEASURED_ROWS + 1]) for X in (train, test)]
         rows.append(
             [
                 p[name].sum() / (p["mean"].sum() or 1)
@@ -58,7 +56,7 @@ def error_curve(
 
 
 def row_errors(model: QuadraticPCA, X: Any) -> dict[str, Array]:
-    """Each row's squared error under each decoder, over its observed cells, in the model's units."""
+    """Each row's squared error under each decoder, over its observed cells, in scaled units."""
     manifold, rows = model._as_manifold(), model._rows(X)
     T, gains = manifold.encode(rows)
     seen = manifold.preprocessing(rows.read())

@@ -67,7 +67,8 @@ def evaluate(
         raise ValueError(f"X has {rows.n} rows, and an evaluation needs {_LEAST_ROWS}. Give more.")
     if judgements is not None and queries is None:
         raise ValueError("Judgements need their queries. Give queries too.")
-    Q, grades = None, []
+    Q = None
+    grades: list[dict[int, float]] = []
     if queries is not None:
         Q, grades = _queries(as_rows(queries, rows.d, "queries"), queries, judgements, X, rows.n)
     judged = np.array(sorted({row for graded in grades for row in graded}), np.intp)
@@ -110,7 +111,7 @@ def recall(found: Array, truth: Array) -> float:
 
 def ndcg(found: Array, grades: Sequence[Mapping[int, float]]) -> float:
     """With the grade as the gain, as trec_eval has it."""
-    discounts, total = 1 / np.log2(np.arange(found.shape[1]) + 2), 0.0
+    discounts, total = 1 / np.log2(np.arange(found.shape[1]) + 2), np.zeros(())
     for hits, graded in zip(found.tolist(), grades, strict=True):
         ideal = sorted(graded.values(), reverse=True)[: len(hits)]
         total += (
@@ -153,7 +154,7 @@ def _names(X: Any, n: int) -> Iterator[str]:
 
 
 def _sample(rows: Rows, judged: Array, metric: str) -> tuple[Array, Array, Array]:
-    """Row numbers in random order, the rows, and which are held out: half, and all that are judged."""
+    """Shuffled row numbers, the rows, and which are held out: half, and all that are judged."""
     rng = np.random.default_rng(0)
     count = min(rows.n, max(_SAMPLE_VALUES // rows.d, 20_000), 200_000)
     numbers = np.union1d(rng.choice(rows.n, count, replace=False), judged)

@@ -64,8 +64,8 @@ def build_report(
     held_out = split_in_two(data, 0.2, groups=groups)
     if not held_out.any():
         raise ValueError("Every row is the same or in one group, so none can be held out.")
-    train, test, names, labels = data[~held_out], data[held_out], column_names(X), row_labels(X)
-    labels = [f"row {n}" if labels is None else labels[n] for n in numbers[held_out]]
+    train, test, names, ids = data[~held_out], data[held_out], column_names(X), row_labels(X)
+    labels = [f"row {n}" if ids is None else ids[n] for n in numbers[held_out]]
     groups = None if groups is None or len(set(groups[~held_out])) < 2 else groups[~held_out]
     curve = error_curve(train, test, components, groups, **settings)
     best, worthwhile, verdict = _verdict(curve)
@@ -114,7 +114,7 @@ def build_report(
         _section("Loadings", "The leading axes.", plots.loadings(model, columns=names)),
         _section(
             "T² against SPE",
-            f"{about} Right of the limit, a row's scores are unusual; above it, the row does not fit.",
+            f"{about} To the right, a row's scores are unusual; above, it does not fit.",
             plots.control_chart(model, test, others),
         ),
         _section(
@@ -136,7 +136,8 @@ def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
             enough,
             False,
             (
-                f"The quadratic is not worth it here: at no size does it lower PCA's held-out error by "
+                "The quadratic is not worth it here: at no size does it lower PCA's "
+                "held-out error by "
                 f"{_WORTHWHILE:.0%}. Plain PCA with {counts[enough]} components keeps "
                 f"{1 - pca[enough]:.1%} of the variance."
             ),
@@ -151,7 +152,8 @@ def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
         True,
         (
             f"The quadratic is worth it here, most of all at {counts[best]} "
-            f"component{'s' * int(counts[best] > 1)}: on held-out rows its error is {savings[best]:.0%} "
+            f"component{'s' * int(counts[best] > 1)}: on held-out rows its error is "
+            f"{savings[best]:.0%} "
             f"below PCA's. PCA needs {rival} components to match it. "
             f"The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
         ),
@@ -192,7 +194,8 @@ def _section(heading: str, text: str, figure: Any) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a label in another script
         figure.savefig(image, format="png", dpi=150)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<h2>{escape(heading)}</h2><p>{escape(text)}</p><img alt="{escape(heading)}" src="{source}">'
+    heading = escape(heading)
+    return f'<h2>{heading}</h2><p>{escape(text)}</p><img alt="{heading}" src="{source}">'
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

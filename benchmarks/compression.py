@@ -38,7 +38,7 @@ def peers(d, size, metric):
     if d == 384 and size < 192:  # it is there for speed, and less accurate than OPQ with 8 bits
         width = opq_width(d, 2 * size, 8 * size)
         found["OPQ, fast scan"] = f"OPQ{2 * size}_{width},PQ{2 * size}x4fs"
-    if size * d <= 40_000:  # past this its model is over 40 MB
+    if size <= (96 if d == 384 else 16):  # it trains for 5 seconds a byte
         found["residual quantiser"] = f"RQ{size}x8"
     if 8 * (size - 8) < d:
         found["PCA + RaBitQ"] = f"PCAR{8 * (size - 8)},RaBitQ"

@@ -37,6 +37,14 @@ class Faiss:
         self.n_bytes = self.core.code_size
         return self
 
+    def share_rotation(self, trained):
+        """Take another's OPQ rotation, which takes a minute and suits any lists."""
+        mine, theirs = (
+            faiss.downcast_VectorTransform(p.index.chain.at(0)) for p in (self, trained)
+        )
+        faiss.copy_array_to_vector(faiss.vector_to_array(theirs.A), mine.A)
+        mine.is_trained = True
+
     def add(self, X):
         self.index.add(X - self.mean)
 

@@ -48,10 +48,11 @@ def curve(search, settings, Q, truth):
             seconds = min(seconds, best_time(search, Q, setting, budget=0.15))
         singles = [timed(search, Q[i : i + 1], setting)[1] for i in range(40)]
         yield setting, recall(found, truth), len(Q) / seconds, 1e6 * np.median(singles)
+        if seconds > 1.5:  # further settings are far behind
+            return
 
 
-def measure(n, lists):
-    dataset = datasets.wordnet_minilm()
+def measure(dataset, n, lists, rotation):
     X, Q = corpus(dataset.base, n), dataset.queries
     train, truth = X[:: max(n // 125_000, 1)], exact_neighbours(X, Q, "cosine", 10)
     for name, predict in (("quadpca, no predictor", False), ("quadpca", True)):
@@ -60,14 +61,17 @@ def measure(n, lists):
             points = curve(lambda Q, e: index.search(Q, effort=e)[1], EFFORTS, Q, truth)
             yield name, codec.model_bytes_, list(points)
     for name, (peer, settings) in peers(lists).items():
+        if name.startswith("OPQ"):
+            peer.share_rotation(rotation)
         peer.fit(train).add(X)
         yield name, peer.model_bytes, list(curve(peer.search, settings, Q, truth))
 
 
 def run(data):
-    results = {}
+    results, dataset = {}, datasets.wordnet_minilm()
+    rotation = Faiss(384, "OPQ96_384,PQ96x4fs").fit(corpus(dataset.base, 100_000))
     for n, lists in ((100_000, 1024), (1_000_000, 2048)):
-        measured = list(measure(n, lists))
+        measured = list(measure(dataset, n, lists, rotation))
         report(n, measured)
         results[f"{n:,} vectors, {N_BYTES} bytes"] = [
             (name, point[1], point[2]) for name, _, points in measured for point in points

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from quadpca import Codec, load
+from quadpca import Codec, Index, load
 from tests.data import codec, embeddings, errors, low_rank
 
 X = embeddings(1000, seed=1)
@@ -128,3 +128,12 @@ def test_saving_and_pickling_keep_the_codec(tmp_path):
 def test_bad_input_says_why(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_index_holds_the_codes_that_encode_gives(tmp_path):
+    rows = embeddings(3000, d=160)
+    fitted = Codec(8).fit(rows)
+    assert fitted.n_predictor_inputs_
+    index, rows = Index.create(tmp_path, fitted), np.vstack([rows[:300], -rows[:100]])
+    same = np.isclose(index.get(index.add(rows)), fitted.decode(fitted.encode(rows)), atol=1e-6)
+    assert same.all(axis=1).mean() > 0.98

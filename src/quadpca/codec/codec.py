@@ -86,7 +86,11 @@ class Codec:
         """Codes of type uint8 and shape (n, n_bytes)."""
         scheme, rows = self.scheme, self.rows(X)
         codes = np.empty((rows.n, scheme.n_bytes), np.uint8)
-        rows.fill((codes,), lambda block, _: (encode(scheme, block).codes,), scheme.block_rows)
+        rows.fill(
+            (codes,),
+            lambda block, _: (encode(scheme, block, whole=False).codes,),
+            scheme.block_rows,
+        )
         return codes
 
     def decode(self, codes: ArrayLike) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quadpca._core.subspace import squared_norms
 from quadpca._core.types import FLOAT32, Array
 from quadpca.codec.clusters import nearest
 from quadpca.codec.levels import ERRORS
@@ -12,6 +13,7 @@ from quadpca.codec.trellis import quantise
 
 _SUSPECT = 1.7  # times the error expected at the row's scale
 _WIDER = 1.4
+_JUDGED_AXES = 64  # of the tail, at least, to tell whether a prediction misleads
 
 
 @dataclass
@@ -31,8 +33,9 @@ class Coded:
             mine[rows] = theirs[chosen]
 
 
-def encode(scheme: Scheme, X: Array) -> Coded:
-    coded = encode_coordinates(scheme, scheme.frame.project(X))
+def encode(scheme: Scheme, X: Array, whole: bool = True) -> Coded:
+    """Without `whole`, the codes are the same, but their predictions are left incomplete."""
+    coded = encode_coordinates(scheme, scheme.frame.project(X), whole)
     if scheme.frame.metric == "cosine":
         zero = ~X.any(axis=1)
         coded.codes[zero] = scheme.header.blank_codes(
@@ -41,7 +44,7 @@ def encode(scheme: Scheme, X: Array) -> Coded:
     return coded
 
 
-def encode_coordinates(scheme: Scheme, Y: Array) -> Coded:
+def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     """Code every row the likeliest way, then look for a better way for those that went badly.
 
     A prediction can mislead on an unfamiliar row, and a large value can overrun its axis's range.
@@ -50,22 +53,30 @@ def encode_coordinates(scheme: Scheme, Y: Array) -> Coded:
     header, coded = scheme.header, scheme.coded
     clusters = nearest(Y, scheme.centroids[:-1])
     predicting = scheme.predictor is not None
-    best = _attempt(scheme, Y, clusters, predicting, 1)
-    misses = best.misses(Y)
-    errors = np.vecdot(misses, misses)
-    expected = header.scales[header.read(best.codes)] ** 2 * (
-        scheme.misses**2 @ ERRORS[scheme.rates]
+    # Coding needs only the start of the prediction, which at few bytes is a small part of it.
+    reach = max(coded, len(scheme.variances) + _JUDGED_AXES)
+    best = _attempt(scheme, Y, clusters, predicting, 1, None if whole else reach)
+    headers, misses, guess = (
+        header.read(best.codes),
+        best.misses(Y)[:, :coded],
+        best.predictions[:, :reach],
     )
-    overran = np.vecdot(misses[:, :coded], misses[:, :coded]) > _SUSPECT * expected
-    misled = np.vecdot(best.predictions, 2 * (Y - best.centroids) - best.predictions) < 0
+    expected = header.scales[headers] ** 2 * (scheme.misses**2 @ ERRORS[scheme.rates])
+    overran = np.vecdot(misses, misses) > _SUSPECT * expected
+    misled = np.vecdot(guess, 2 * (Y - best.centroids)[:, :reach] - guess) < 0
+    if not (suspect := overran | misled).any():
+        return best
 
-    retries = [(overran, predicting, _WIDER)] + [(overran | misled, False, 1.0)] * predicting
+    scheme.predict(
+        suspect & header.predicted[headers], best.centroids, best.residuals, best.predictions
+    )
+    errors = squared_norms(best.misses(Y))
+    retries = [(overran, predicting, _WIDER)] + [(suspect, False, 1.0)] * predicting
     for suspects, predicted, widening in retries:
         rows, last = np.flatnonzero(suspects), np.inf
         while len(rows):
             other = _attempt(scheme, Y[rows], clusters[rows], predicted, widening)
-            misses = other.misses(Y[rows])
-            new = np.vecdot(misses, misses)
+            new = squared_norms(other.misses(Y[rows]))
             better = new < errors[rows]
             best.update(rows[better], other, better)
             errors[rows[better]] = new[better]
@@ -80,7 +91,14 @@ def row_scales(residuals: Array, spreads: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->i", relative, relative, dtype=float) / len(spreads))
 
 
-def _attempt(scheme: Scheme, Y: Array, clusters: Array, predicted: bool, widening: float) -> Coded:
+def _attempt(
+    scheme: Scheme,
+    Y: Array,
+    clusters: Array,
+    predicted: bool,
+    widening: float,
+    reach: int | None = None,
+) -> Coded:
     header = scheme.header
     offsets = Y - scheme.centroids[clusters]
     headers, fits = header.choose(clusters, widening * row_scales(offsets, scheme.misses), False)
@@ -91,10 +109,11 @@ def _attempt(scheme: Scheme, Y: Array, clusters: Array, predicted: bool, widenin
         headers, fits = np.where(fits_it, with_it, headers), fits | fits_it
     from_mean = widening * row_scales(Y, scheme.misses)
     fits &= from_mean > header.mode_scales.min() / 2
-    return _code(scheme, Y, np.where(fits, headers, header.outside(from_mean)))
+    return _code(scheme, Y, np.where(fits, headers, header.outside(from_mean)), reach)
 
 
-def _code(scheme: Scheme, Y: Array, headers: Array) -> Coded:
+def _code(scheme: Scheme, Y: Array, headers: Array, reach: int | None) -> Coded:
+    """`reach` is the number of axes to predict up to, or None for all."""
     header, predictor = scheme.header, scheme.predictor
     codes, states = header.blank_codes(headers, scheme.n_bytes), np.zeros(len(Y), np.intp)
     centroids = scheme.centroids[header.clusters[headers]]
@@ -112,7 +131,6 @@ def _code(scheme: Scheme, Y: Array, headers: Array) -> Coded:
     q = 0 if predictor is None else predictor.q
     if predictor is not None:
         code_axes(slice(0, q))
-        on = header.predicted[headers]
-        predictions[on, q:] = predictor(centroids[on, :q] + residuals[on, :q])
+        scheme.predict(header.predicted[headers], centroids, residuals, predictions[:, :reach])
     code_axes(slice(q, scheme.coded))
     return Coded(codes, centroids, residuals, predictions)

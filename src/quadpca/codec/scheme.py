@@ -37,8 +37,9 @@ class Predictor:
     def weights(self) -> Array:
         return self.stored_weights.astype(FLOAT32)
 
-    def __call__(self, head: Array) -> Array:
-        return self.lift(head * self.whitening).T @ self.weights
+    def __call__(self, head: Array, width: int | None = None) -> Array:
+        """The tail, or its first `width` coordinates."""
+        return self.lift(head * self.whitening).T @ self.weights[:, :width]
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Scheme:
 
     @property
     def block_rows(self) -> int:
-        return block_rows(len(self.frame.mean) + len(self.centroids), least=256) // 16 * 16
+        return block_rows(len(self.frame.mean) + len(self.centroids), least=512) // 16 * 16
 
     @cached_property
     def centroids(self) -> Array:
@@ -109,10 +110,16 @@ class Scheme:
         residuals, predictions = np.zeros_like(centroids), np.zeros_like(centroids)
         dequantise(codes, self.plan, residuals)
         residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
-        if self.predictor is not None:
-            q, on = self.predictor.q, self.header.predicted[headers]
-            predictions[on, q:] = self.predictor(centroids[on, :q] + residuals[on, :q])
+        self.predict(self.header.predicted[headers], centroids, residuals, predictions)
         return centroids, residuals, predictions
+
+    def predict(self, rows: Array, centroids: Array, residuals: Array, out: Array) -> None:
+        """Write the predictions of these rows to `out`, which may stop short of the last axis."""
+        if self.predictor is not None:
+            q = self.predictor.q
+            out[rows, q:] = self.predictor(
+                centroids[rows, :q] + residuals[rows, :q], out.shape[1] - q
+            )
 
     def decode(self, codes: Array) -> Array:
         Y, residuals, predictions = self.parts(codes)

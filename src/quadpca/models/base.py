@@ -64,9 +64,7 @@ class Model(BaseEstimator, ABC):
         return model
 
     def _training_rows(self, X: Any) -> Rows:
-        self.__dict__.pop(
-            "calibration_", None
-        )  # a fit that fails must not leave half of each model
+        self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
         if is_lazy(X):
             rows = replace(as_rows(X), allow_nan=True)
             self.n_features_in_ = rows.d

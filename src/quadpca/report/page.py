@@ -20,7 +20,8 @@ from quadpca.report.sampling import split_in_two
 
 _SAMPLE_VALUES = 2**25
 _LEAST_ROWS = 10
-_WORTHWHILE = 0.05
+_LEAST_SAVING = 0.05  # of PCA's error
+_LEAST_STRETCH = 1.15  # in the components that PCA would need to match it
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
@@ -130,34 +131,39 @@ def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
     """Which model to show, whether its quadratic is worth having, and that in words."""
     pca, ours, counts = curve.pca_held_out, curve.quadratic_held_out, curve.components
     savings = np.where(pca > 1e-12, 1 - ours / np.maximum(pca, 1e-12), 0)
-    if savings.max() < _WORTHWHILE:
+    helps = (savings >= _LEAST_SAVING) & (_matching_counts(curve) >= _LEAST_STRETCH * counts)
+    if not helps.any():
         enough = int(np.argmax((pca <= 0.1) | (counts == counts[-1])))
-        return (
-            enough,
-            False,
-            (
-                "The quadratic is not worth it here: at no size does it lower PCA's "
-                "held-out error by "
-                f"{_WORTHWHILE:.0%}. Plain PCA with {counts[enough]} components keeps "
-                f"{1 - pca[enough]:.1%} of the variance."
-            ),
-        )
-    best = int(np.argmax(savings >= 0.95 * savings.max()))
-    matching = counts[pca <= ours[best]]
-    rival = f"{matching[0]}" if len(matching) else f"more than {counts[-1]}"
-    if len(matching) and (shorter := counts[counts < matching[0]][-1]) + 1 < matching[0]:
-        rival = f"between {shorter + 1} and {matching[0]}"
+        cause = f"at no size does it lower PCA's held-out error by {_LEAST_SAVING:.0%}"
+        if savings.max() >= _LEAST_SAVING:
+            cause = f"it lowers the error by up to {savings.max():.0%}, but a slightly larger PCA does as well"
+        kept = f"Plain PCA with {_components(counts[enough])} keeps {1 - pca[enough]:.1%} of the variance."
+        return enough, False, f"The quadratic is not worth it here: {cause}. {kept}"
+    best = int(np.argmax(helps & (savings >= 0.95 * savings[helps].max())))
+    matching = int(np.ceil(_matching_counts(curve)[best]))
+    rival = f"about {matching}" if matching <= counts[-1] else f"more than {counts[-1]}"
     return (
         best,
         True,
         (
-            f"The quadratic is worth it here, most of all at {counts[best]} "
-            f"component{'s' * int(counts[best] > 1)}: on held-out rows its error is "
-            f"{savings[best]:.0%} "
-            f"below PCA's. PCA needs {rival} components to match it. "
-            f"The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
+            f"The quadratic is worth it here, most of all with {_components(counts[best])}: on "
+            f"held-out rows its error is {savings[best]:.0%} below PCA's. PCA needs {rival} to match "
+            f"it. The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
         ),
     )
+
+
+def _matching_counts(curve: ErrorCurve) -> Array:
+    """The components with which PCA would match each quadratic, along its curve of log error."""
+    levels, counts = -np.log(curve.pca_held_out + 1e-300), curve.components
+    wanted = -np.log(curve.quadratic_held_out + 1e-300)
+    slope = (levels[-1] - levels[-2]) / (counts[-1] - counts[-2]) if len(counts) > 1 else 0
+    beyond = np.maximum(wanted - levels[-1], 0) / max(slope, 1e-9)
+    return np.interp(wanted, levels, counts) + beyond
+
+
+def _components(count: int) -> str:
+    return f"{count} component" + "s" * int(count != 1)
 
 
 def _on_other_data(model: Any, test: Array, others: Array) -> list[str]:

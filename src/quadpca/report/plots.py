@@ -117,6 +117,7 @@ def worst_rows(
         title = f"row {worst[i]}" if labels is None else str(labels[worst[i]])
         axes.set_title(title[:80], loc="left", fontsize=10, parse_math=False)
         _name_columns(axes, columns or model._names)
+        axes.label_outer()
     panels[0].legend(ncols=3)
     return figure
 

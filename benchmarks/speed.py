@@ -47,7 +47,7 @@ CONTESTANTS = {
     "scikit-learn, float32": (partial(fit_pipeline, copy=True), np.float32, (64, 128)),
     "scikit-learn, float32, copy_X=False": (fit_pipeline, np.float32, (64, 128)),
     "scikit-learn, float64, copy_X=False": (fit_pipeline, np.float64, (64,)),
-    "normal equations, float64": (fit_normal_equations, np.float64, (64, 128)),
+    "normal equations, float64": (fit_normal_equations, np.float64, (64,)),
 }
 
 

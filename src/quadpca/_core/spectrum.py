@@ -152,7 +152,7 @@ class TallSpectrum(Spectrum):
     def without(self, indices: Array) -> "TallSpectrum":
         """The spectrum of the other rows."""
         rest, scatter = self.rows.without(indices), None
-        if 8 * len(indices) <= self.rows.n and len(indices) * rest.d <= 2**26:
+        if 4 * len(indices) <= self.rows.n and len(indices) * rest.d <= 2**26:
             scatter = self.scatter - Scatter.of(self.rows.take(indices), self.precision.dtype)
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):

@@ -61,8 +61,7 @@ class Trainer:
 
         # Under dot, the mean is part of every query, so it gets an axis of its own to code finely.
         shared = mean / unit * (metric == "dot")
-        moments = Scatter.over(train, FLOAT32).matrix / train.n + np.outer(shared, shared)
-        axes = orient(eigenpairs(moments)[1]).astype(np.float16)
+        axes = orient(_all_axes(train, shared)).astype(np.float16)
         self.frame = replace(frame, stored_axes=axes)
         self._train, self._test = train, test
         self._shared = (self.frame.axes @ shared) ** 2
@@ -155,6 +154,14 @@ class Trainer:
             tuning=Tuning(empty, empty, empty),
             calibration=Calibration(empty, empty, empty),
         ), order
+
+
+def _all_axes(rows: Rows, shared: Array) -> Array:
+    """The d eigenvectors of the rows' covariance plus shared·sharedᵀ, largest first."""
+    if 2 * rows.n > rows.d:
+        return eigenpairs(Scatter.over(rows, FLOAT32).matrix / rows.n + np.outer(shared, shared))[1]
+    X = np.vstack([rows.read(), rows.n**0.5 * shared])
+    return np.linalg.qr(X.T @ eigenpairs(X @ X.T)[1].T, mode="complete")[0].T
 
 
 def _variances(test: Array, exempt: int) -> Array:

@@ -24,7 +24,7 @@ from quadpca.models.series import Lagged, runs_to_hold_out, smooth
 from quadpca.models.statistics import contributions, statistics
 from quadpca.models.training import Settings
 
-_HELD_OUT = 8000
+_HELD_OUT = 4000
 
 
 class Monitor(OutlierMixin, Model):

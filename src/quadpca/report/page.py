@@ -136,9 +136,9 @@ def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
         enough = int(np.argmax((pca <= 0.1) | (counts == counts[-1])))
         cause = f"at no size does it lower PCA's held-out error by {_LEAST_SAVING:.0%}"
         if savings.max() >= _LEAST_SAVING:
-            cause = f"it lowers the error by up to {savings.max():.0%}, but a slightly larger PCA does as well"
-        kept = f"Plain PCA with {_components(counts[enough])} keeps {1 - pca[enough]:.1%} of the variance."
-        return enough, False, f"The quadratic is not worth it here: {cause}. {kept}"
+            cause = f"it saves up to {savings.max():.0%}, but so would a slightly larger PCA"
+        kept = f"{_components(counts[enough])} keeps {1 - pca[enough]:.1%} of the variance"
+        return enough, False, f"The quadratic is not worth it here: {cause}. PCA with {kept}."
     best = int(np.argmax(helps & (savings >= 0.95 * savings[helps].max())))
     matching = int(np.ceil(_matching_counts(curve)[best]))
     rival = f"about {matching}" if matching <= counts[-1] else f"more than {counts[-1]}"
@@ -147,7 +147,8 @@ def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
         True,
         (
             f"The quadratic is worth it here, most of all with {_components(counts[best])}: on "
-            f"held-out rows its error is {savings[best]:.0%} below PCA's. PCA needs {rival} to match "
+            f"held-out rows its error is {savings[best]:.0%} below PCA's. "
+            f"PCA needs {rival} to match "
             f"it. The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
         ),
     )

@@ -76,6 +76,11 @@ def test_samples_as_columns(read):
     assert (vectors.ids.tolist(), vectors.columns[0]) == (LABELS, "850")
 
 
+def test_selected_columns_are_still_matched_by_name(read):
+    text = FRAME.iloc[:, ::-1].assign(fat=1.5).to_csv(index=False)
+    assert_array_equal(read(text, columns=":5", expected=list("abcde")), X)
+
+
 def test_gaps_and_ids(read):
     vectors = read("id,a,b\n007,1.5, NA\n8,,2\n9,,\n,,\n10,3,4\n")
     assert_array_equal(vectors, [[1.5, np.nan], [np.nan, 2], [np.nan, np.nan], [3, 4]])

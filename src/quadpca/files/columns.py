@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,6 +44,9 @@ def select(table: list[Column], options: Options) -> Selection:
     id_column = None if options.id_column is None else _locate(options.id_column, names)
     if options.columns is not None:
         values = [i for i in positions(options.columns, names) if i != id_column]
+        with suppress(ValueError):  # if they are not the expected names, the order given stands
+            order = match(options.expected or (), [names[i] or "" for i in values])
+            values = [values[i] for i in order] if len(order) == len(values) else values
     elif len(lists) > 1:
         raise ValueError(
             f"the columns {[_title(table, i) for i in lists]} all hold lists. "
@@ -151,6 +155,10 @@ def _plain_values(
             "(--columns : takes them all)."
         )
     return values, id_column
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID.fullmatch(_plain(name)))
 
 
 def is_axis(values: Array) -> bool:

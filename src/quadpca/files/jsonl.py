@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from quadpca.files.arrow import BLOCK_BYTES, read_batches
+from quadpca.files.columns import is_id_name
 from quadpca.files.delimited import first_lines, read_delimited, text_lines
 from quadpca.files.options import Options
 from quadpca.files.vectors import Piece
@@ -50,6 +51,6 @@ def _parse(number: int, line: str) -> Any:
 def _type_of(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return pa.list_(pa.float64()) if value and isinstance(value[0], int | float) else None
-    if type(value) is int and name.lower().endswith("id"):
+    if type(value) is int and is_id_name(name):
         return pa.int64()  # as floats, long ids would lose digits
     return {str: pa.string(), int: pa.float64(), float: pa.float64()}.get(type(value))

@@ -8,15 +8,15 @@ by what those few remove from the present residual, once they are made orthogona
 import numpy as np
 
 from quadpca._core.lift import Products
+from quadpca._core.parallel import imap
 from quadpca._core.progress import track
-from quadpca._core.rows import spans
+from quadpca._core.rows import block_rows, spans
 from quadpca._core.spectrum import Spectrum
 from quadpca._core.types import FLOAT64, Array
 
 MOST_COMPONENTS = 48
 _MOST_ROWS = 4000
 _RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features apart
-_BATCH_VALUES = 2**22
 
 
 def default_pool(q: int) -> int:
@@ -61,14 +61,17 @@ def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
         z = Z[candidates, None]
         return orthonormal(np.concatenate([z, z * Z[chosen], z * z - 1], axis=1))
 
+    def removed_by(candidates: Array) -> Array:
+        removed = added_by(candidates).reshape(-1, n + m) @ residual
+        return np.square(removed).reshape(len(candidates), -1).sum(axis=1)
+
     new = orthonormal(np.ones((1, 1, n)))[0]
     for k in track(range(q), "greedy basis", q):
         basis, residual = np.vstack([basis, new]), residual - new.T @ (new @ residual)
-        candidates, gains = np.delete(np.arange(pool), chosen), []
-        for span in spans(len(candidates), _BATCH_VALUES // ((k + 2) * (n + m)) + 1):
-            removed = added_by(candidates[span]).reshape(-1, n + m) @ residual
-            gains.append(np.square(removed).reshape(span.stop - span.start, -1).sum(axis=1))
-        best = candidates[[np.concatenate(gains).argmax()]]
+        candidates = np.delete(np.arange(pool), chosen)
+        parts = spans(len(candidates), block_rows((k + 2) * (n + m)))
+        gains = np.concatenate(list(imap(removed_by, [candidates[span] for span in parts])))
+        best = candidates[[gains.argmax()]]
         new = added_by(best)[0]
         chosen.append(int(best[0]))
     return chosen

@@ -25,7 +25,7 @@ from quadpca.codec.simd import (
 from quadpca.codec.trellis import unpack
 from quadpca.index.nibbles import BLOCK, block_sums, gather_stored, make_tables
 from quadpca.index.selection import NONE, choose_probes, offer, sort_heap
-from quadpca.index.tiles import four_products, one_product, to_integers
+from quadpca.index.tiles import tile_products
 
 _CHUNK = 16 * BLOCK  # rows that stay in cache while each query has its turn
 
@@ -67,30 +67,13 @@ def find(
     `fields` are those of a `Layout`: Numba takes a plain tuple from Python far more quickly.
     """
     layout = Layout(*fields)
-    products = _centroid_products(layout, V, offsets)
+    products = tile_products(layout.centroid_tiles, layout.centroid_steps, V)
+    for query in range(len(V)):
+        for cluster in range(products.shape[1]):
+            products[query, cluster] += offsets[query]
     visits = choose_probes(products, layout.centroid_terms, layout.multiply, segment[1], probes)
     shortlists = _scan(segment, layout, V, products, visits, keep)
     return _rescore(segment, layout, V, offsets, forms, shortlists, k)
-
-
-@kernel
-def _centroid_products(layout: Layout, V: Array, offsets: Array) -> Array:
-    integers, units = to_integers(V, layout.centroid_steps)
-    tiles, n = layout.centroid_tiles, len(V)
-    width, size = len(tiles) * LANES, integers.shape[1] * LANES
-    products = np.empty((n, width), np.float32)
-    for first in range(0, n, 4):
-        last = min(first + 4, n) - 1
-        for tile in range(len(tiles)):
-            if first == last:
-                sums = one_product(tiles, tile * size, integers, first)
-            else:
-                four = first, first + 1, min(first + 2, last), last
-                sums = four_products(tiles, tile * size, integers, four)
-            for query in range(first, last + 1):
-                values = to_float(sums[query - first]) * units[query] + offsets[query]
-                store(products, query * width + tile * LANES, values)
-    return products
 
 
 @kernel

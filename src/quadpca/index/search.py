@@ -12,7 +12,7 @@ from quadpca.codec.simd import LANES
 from quadpca.index.kernels import Layout, find
 from quadpca.index.nibbles import BitWeights
 from quadpca.index.segment import Segment
-from quadpca.index.tiles import to_tiles
+from quadpca.index.tiles import tile_products, to_tiles
 
 _NO_FORMS = np.empty((0, 0), FLOAT32)
 _EXHAUSTIVE_ROWS = 4000
@@ -26,10 +26,8 @@ class Searcher:
     def __init__(self, scheme: Scheme) -> None:
         header, predictor, centroids = scheme.header, scheme.predictor, scheme.centroids
         whitening = np.empty(0, FLOAT32) if predictor is None else predictor.whitening
-        self._scheme, self._q = scheme, len(whitening)
-        self._forms = (
-            None if predictor is None else predictor.lift.on_monomials(predictor.weights).T
-        )
+        self._scheme = scheme
+        self._forms = predictor and to_tiles(predictor.lift.on_monomials(predictor.weights))
         bits, (tiles, tile_steps) = BitWeights(scheme), to_tiles(centroids)
         layout = Layout(
             multiply=scheme.frame.metric == "cosine",
@@ -47,7 +45,7 @@ class Searcher:
             bit_weights=bits.weights,
             tolerance=bits.tolerance,
             whitening=whitening.copy(),
-            head_steps=scheme.steps[: self._q],
+            head_steps=scheme.steps[: len(whitening)],
         )
         self._layout = tuple(layout)
 
@@ -83,7 +81,7 @@ class Searcher:
     ) -> tuple[Array, Array]:
         scheme = self._scheme
         V, offsets, extras = scheme.frame.queries(Q)
-        forms = _NO_FORMS if self._forms is None else V[:, self._q :] @ self._forms
+        forms = _NO_FORMS if self._forms is None else tile_products(*self._forms, V)
         count = math.ceil(effort * scheme.header.n_clusters)
         # The scan is rough, and lacks the prediction. A hurried search has less to lose by that.
         depth = (3 if effort > 0.02 else 1.5) * (1 if self._forms is None else 2)

@@ -20,6 +20,7 @@ class Frame:
     mean: Array  # (d,) float64
     unit: float  # the training rows' root mean square distance from their mean
     stored_axes: Array  # V: (r, d) float16
+    power: float = 1.0  # of a decoded row's length, by which its cosines are divided
 
     @cached_property
     def axes(self) -> Array:
@@ -56,13 +57,13 @@ class Frame:
         return prepared @ self.axes.T, offsets, extras
 
     def row_terms(self, Y: Array) -> Array:
-        """Under cosine, a factor: 1 / ‖x‖. Otherwise a bias: −‖y‖²/2 under L2, 0 under dot."""
+        """Under cosine a factor, 1 / ‖x‖^power; else a bias, −‖y‖²/2 under L2 and 0 under dot."""
         squares = np.vecdot(Y, Y)
         if self.metric != "cosine":
             return squares * (-0.5 if self.metric == "l2" else 0)
         origin = self.mean / self.unit
         squares = squares + 2 * (Y @ (self.axes @ origin).astype(FLOAT32)) + origin @ origin
-        return (np.maximum(squares, 1e-12) ** -0.5).astype(FLOAT32)
+        return (np.maximum(squares, 1e-12) ** (-self.power / 2)).astype(FLOAT32)
 
     def with_terms(self, products: Array, terms: Array) -> Array:
         return products * terms if self.metric == "cosine" else products + terms

@@ -111,7 +111,7 @@ class Trainer:
         del own_centres, trials
 
         personal = (self._variances / (self._variances + self._shared))[order[: scheme.coded]]
-        tuning = tune(scheme, Y.take(order, axis=1), labels, test, coded, personal)
+        scheme = tune(scheme, Y.take(order, axis=1), labels, test, coded, personal)
         calibration = _calibrate(scheme, self._test[:CALIBRATION_ROWS])
         uncoded = float(np.sum(self._variances[sizes.axes :]))
         variances = plan.misses**2
@@ -119,7 +119,7 @@ class Trainer:
             variances @ ERRORS[allot_bits(variances, bits + b)] + uncoded for b in (0, 8)
         )
         return Fitted(
-            replace(scheme, tuning=tuning, calibration=calibration),
+            replace(scheme, calibration=calibration),
             float(squared_norms(coded.misses(test)).mean() + uncoded) * self.frame.unit**2,
             float(np.log(now / larger)),
             sizes == self._sizes(n_bytes, predict, np.inf),

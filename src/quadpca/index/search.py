@@ -84,8 +84,8 @@ class Searcher:
         forms = _NO_FORMS if self._forms is None else tile_products(*self._forms, V)
         count = math.ceil(effort * scheme.header.n_clusters)
         # The scan is rough, and lacks the prediction. A hurried search has less to lose by that.
-        depth = (3 if effort > 0.02 else 1.5) * (1 if self._forms is None else 2)
-        keep = LANES * math.ceil(depth * k / LANES)
+        depth = 1.5 if effort <= 0.02 else 3 if effort <= 0.25 else 6
+        keep = LANES * math.ceil(depth * (1 if self._forms is None else 2) * k / LANES)
 
         found = []
         for segment in segments:

@@ -25,7 +25,7 @@ from quadpca.codec.simd import (
 )
 
 _LARGEST_SUM = 0.98 * 2**31 / FULL_SCALE  # of a query's weights, for products to fit in int32
-_GROUP = 32  # queries that stay in cache while each tile has its turn
+_GROUP = 48  # queries that stay in cache while each tile has its turn
 
 
 def to_tiles(rows: Array) -> tuple[Array, Array]:
@@ -40,20 +40,17 @@ def to_tiles(rows: Array) -> tuple[Array, Array]:
 def tile_products(tiles: Array, steps: Array, V: Array) -> Array:
     """The last columns of V times each tiled row, (queries, rows padded to sixteens)."""
     integers, units = _to_integers(V, steps)
-    n, width, size = len(V), len(tiles) * LANES, integers.shape[1] * LANES
-    products = np.empty((n, width), np.float32)
+    n, count = len(V), len(tiles)
+    products = np.empty((n, count * LANES), np.float32)
+    if n == 1:  # six tiles at a time, for want of six queries
+        for first in range(0, count, 6):
+            _six_products(tiles, _six(first, count), integers, _six(0, 1), units, products)
+        return products
     for group in range(0, n, _GROUP):
-        for tile in range(len(tiles)):
-            for first in range(group, min(group + _GROUP, n), 4):
-                last = min(first + 4, n) - 1
-                if first == last:
-                    sums = _one_product(tiles, tile * size, integers, first)
-                else:
-                    four = first, first + 1, min(first + 2, last), last
-                    sums = _four_products(tiles, tile * size, integers, four)
-                for query in range(first, last + 1):
-                    values = to_float(sums[query - first]) * units[query]
-                    store(products, query * width + tile * LANES, values)
+        for tile in range(count):
+            same = tile, tile, tile, tile, tile, tile
+            for first in range(group, min(group + _GROUP, n), 6):
+                _six_products(tiles, same, integers, _six(first, n), units, products)
     return products
 
 
@@ -79,21 +76,30 @@ def _to_integers(V: Array, steps: Array) -> tuple[Array, Array]:
 
 
 @inline
-def _four_products(tiles: Array, at: int, integers: Array, queries: Any) -> Any:
-    width = integers.shape[1]
-    a = b = c = d = splat(np.int32(0))
-    for j in range(0, width, 2):
-        a = a + pair_products(tiles, at + j * LANES, integers, queries[0] * width + j)
-        b = b + pair_products(tiles, at + j * LANES, integers, queries[1] * width + j)
-        c = c + pair_products(tiles, at + j * LANES, integers, queries[2] * width + j)
-        d = d + pair_products(tiles, at + j * LANES, integers, queries[3] * width + j)
-    return a, b, c, d
+def _six(first: int, stop: int) -> tuple[int, ...]:
+    """Six numbers from `first` on, with the last before `stop` repeated to make them up."""
+    a, b, c = first, min(first + 1, stop - 1), min(first + 2, stop - 1)
+    return a, b, c, min(c + 1, stop - 1), min(c + 2, stop - 1), min(c + 3, stop - 1)
 
 
 @inline
-def _one_product(tiles: Array, at: int, integers: Array, query: int) -> Any:
-    """In the same form as `_four_products`."""
-    width, a = integers.shape[1], splat(np.int32(0))
-    for j in range(0, width, 2):
-        a = a + pair_products(tiles, at + j * LANES, integers, query * width + j)
-    return a, a, a, a
+def _six_products(
+    tiles: Array, which: Any, integers: Array, queries: Any, units: Array, out: Array
+) -> None:
+    """Of six pairs of a tile and a query. Six sums side by side just fit AVX2's registers."""
+    a = b = c = d = e = f = splat(np.int32(0))
+    for j in range(0, integers.shape[1], 2):
+        a = a + _term(tiles, which[0], integers, queries[0], j)
+        b = b + _term(tiles, which[1], integers, queries[1], j)
+        c = c + _term(tiles, which[2], integers, queries[2], j)
+        d = d + _term(tiles, which[3], integers, queries[3], j)
+        e = e + _term(tiles, which[4], integers, queries[4], j)
+        f = f + _term(tiles, which[5], integers, queries[5], j)
+    for i, sums in enumerate((a, b, c, d, e, f)):
+        store(out, queries[i] * out.shape[1] + which[i] * LANES, to_float(sums) * units[queries[i]])
+
+
+@inline
+def _term(tiles: Array, tile: int, integers: Array, query: int, j: int) -> Any:
+    width = integers.shape[1]
+    return pair_products(tiles, (tile * width + j) * LANES, integers, query * width + j)

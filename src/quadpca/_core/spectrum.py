@@ -18,6 +18,8 @@ from quadpca._core.sums import Scatter, gram, triangular_factor
 from quadpca._core.types import FLOAT32, FLOAT64, Array, DType
 
 _EPS = float(np.finfo(FLOAT64).eps)
+# NumPy solves in float64 only. From this size on, float32 is worth waking SciPy's own BLAS threads.
+_LARGE_EIGENPROBLEM = 1200
 
 
 class Precision(Enum):
@@ -140,7 +142,7 @@ class TallSpectrum(Spectrum):
             blocks = rows.map(lambda block: (block - mean) / unit, size, "covariance (QR)")
             values, self._axes = _singular_pairs(triangular_factor(blocks))
         else:
-            values, self._axes = eigenpairs(matrix / np.outer(unit, unit))
+            values, self._axes = eigenpairs(matrix / np.outer(unit, unit), precision.dtype)
         self.variances = values / max(rows.n - 1, 1)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -179,7 +181,7 @@ class WideSpectrum(Spectrum):
             for part in self._over_columns(self._gram):
                 matrix += part
             self._check_range(np.trace(matrix), np.trace(matrix))
-            values, self._left = eigenpairs(matrix)
+            values, self._left = eigenpairs(matrix, precision.dtype)
         self._singular = np.sqrt(values)
         self.variances = values / max(rows.n - 1, 1)
 
@@ -282,9 +284,16 @@ def _deviations(squares: Array, mean: Array, n: int) -> Array:
     return np.where(deviations > 16 * _EPS * np.abs(mean), deviations, 1.0)
 
 
-def eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, largest first, and eigenvectors as rows."""
-    values, vectors = np.linalg.eigh(matrix)
+def eigenpairs(matrix: Array, dtype: DType = FLOAT64) -> tuple[Array, Array]:
+    """Eigenvalues, largest first, and eigenvectors as rows, at least as precise as `dtype`."""
+    if dtype == FLOAT32 and len(matrix) >= _LARGE_EIGENPROBLEM:
+        from scipy.linalg import eigh
+
+        unit = np.float64(matrix.diagonal().max() or 1)
+        values, vectors = eigh((matrix / unit).astype(dtype), driver="evd", check_finite=False)
+        values, vectors = values * unit, vectors.astype(FLOAT64)
+    else:
+        values, vectors = np.linalg.eigh(matrix)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[::-1])
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.optimize import isotonic_regression
 
 from quadpca._core.calibration import Calibration
@@ -159,9 +160,11 @@ class Trainer:
 def _all_axes(rows: Rows, shared: Array) -> Array:
     """The d eigenvectors of the rows' covariance plus shared·sharedᵀ, largest first."""
     if 2 * rows.n > rows.d:
-        return eigenpairs(Scatter.over(rows, FLOAT32).matrix / rows.n + np.outer(shared, shared))[1]
+        matrix = Scatter.over(rows, FLOAT32).matrix / rows.n + np.outer(shared, shared)
+        return eigenpairs(matrix, FLOAT32)[1]
     X = np.vstack([rows.read(), rows.n**0.5 * shared])
-    return np.linalg.qr(X.T @ eigenpairs(X @ X.T)[1].T, mode="complete")[0].T
+    spanned = X.T @ eigenpairs(X @ X.T)[1].T
+    return qr((spanned / (np.abs(spanned).max() or 1)).astype(FLOAT32))[0].T
 
 
 def _variances(test: Array, exempt: int) -> Array:

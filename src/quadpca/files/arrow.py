@@ -16,7 +16,7 @@ from quadpca.files.options import Options, check_unpacked_size
 from quadpca.files.vectors import Piece
 
 BLOCK_BYTES = 2**24
-_BATCH_VALUES = 2**22
+_BATCH_VALUES = 2**23
 
 
 def read_parquet(path: Path, options: Options) -> Iterator[Piece]:

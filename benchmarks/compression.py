@@ -65,6 +65,11 @@ def measure_peer(make, dataset, truth):
         decoded = peer.round_trip(dataset.base)
         error = errors(dataset.base, decoded).mean()
         answers.append(exact_neighbours(decoded, dataset.queries, dataset.metric, 10))
+        if dataset.metric == "cosine" and peer.mean @ peer.mean > 0.5:
+            # Where rows share a large mean, quadpca renormalises only in part. So may its peers.
+            lengths = np.linalg.norm(decoded, axis=1, keepdims=True)
+            for rows in (decoded / lengths**power for power in (0, 0.4, 0.6, 0.8)):
+                answers.append(exact_neighbours(rows, dataset.queries, "dot", 10))
     if not getattr(peer, "recipe", "").startswith("RQ"):  # whose own search is that very decoding
         peer.add(dataset.base)
         answers.append(peer.search(dataset.queries))

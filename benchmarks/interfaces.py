@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 from sklearn.decomposition import PCA
 
-from benchmarks.measure import Table, best_time, scratch_index, timed
+from benchmarks.measure import Table, best_time, cell, scratch_index, timed
 from benchmarks.speed import fit_pipeline
 from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA
 
@@ -31,7 +31,11 @@ def curved(n, d, q):
 
 def quick(function, *arguments):
     first = timed(function, *arguments)[1]
-    return 1e3 * (first if first > 1 else best_time(function, *arguments, budget=0.1))
+    return first if first > 1 else best_time(function, *arguments, budget=0.1)
+
+
+def beside(*seconds):
+    return " / ".join(cell(1e3 * one) for one in seconds)
 
 
 def library(d, q, size, n_train, counts):
@@ -43,24 +47,13 @@ def library(d, q, size, n_train, counts):
         "Monitor": (Monitor(q).fit, "pipeline", lambda X: fit_pipeline(X, q)),
         "Codec": (Codec(size, metric="l2").fit, "PQ", pq.train),
     }
-    table = Table(
-        f"d = {d:,}, q = {q}, {size} bytes: quadpca ms / peer ms",
-        "call",
-        "peer",
-        *(f"{n:,} rows" for n in counts),
-    )
+    header = "call", "peer", *(f"n = {n:,}" for n in counts), f"fit on {n_train:,}"
+    table = Table(f"d = {d:,}, q = {q}, {size} bytes: quadpca ms / peer ms", *header)
     ours, theirs = {}, {}
     for name, (fit, peer, peer_fit) in fits.items():
-        (ours[name], seconds), (theirs[name], peer_seconds) = (
-            timed(fit, train),
-            timed(peer_fit, train),
-        )
-        table.add(
-            f"{name}.fit, {n_train:,} rows",
-            peer,
-            *[None] * (len(counts) - 1),
-            f"{1e3 * seconds:,.0f} / {1e3 * peer_seconds:,.0f}",
-        )
+        ours[name], seconds = timed(fit, train)
+        theirs[name], peer_seconds = timed(peer_fit, train)
+        table.add(f"{name}.fit", peer, *[None] * len(counts), beside(seconds, peer_seconds))
 
     model, ppca, monitor, codec = ours.values()
     (encode, decode, _), pca = theirs["QuadraticPCA"], theirs["ProbabilisticPCA"]
@@ -79,12 +72,12 @@ def library(d, q, size, n_train, counts):
             ("Index.search", index.search, X[:1000], "PQ", lambda Q: pq.search(Q, 10), X),
         ):
             cells = [
-                f"{quick(call, rows[:n]):.3g} / {quick(peer_call, peer_rows[:n]):.3g}"
+                beside(quick(call, rows[:n]), quick(peer_call, peer_rows[:n]))
                 if n <= len(rows)
                 else None
                 for n in counts
             ]
-            table.add(name, peer, *cells)
+            table.add(name, peer, *cells, None)
 
 
 def commands(folder):

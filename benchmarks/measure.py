@@ -62,10 +62,10 @@ class Table:
         print("|---" * len(header) + "|")
 
     def add(self, *cells):
-        print("| " + " | ".join(map(_cell, cells)) + " |", flush=True)
+        print("| " + " | ".join(map(cell, cells)) + " |", flush=True)
 
 
-def _cell(value):
+def cell(value):
     if isinstance(value, float | np.floating):
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
     return "" if value is None else str(value)

@@ -54,7 +54,10 @@ def test_search_ranks_the_codes_as_their_boosted_decoding_does(build, metric):
     fitted = codec(25, metric)
     centroids, residuals, predictions = fitted.scheme.parts(fitted.encode(X))
     residuals[:, : fitted.n_coded_axes_] *= fitted.scheme.tuning.boost
-    truth, best = exact(fitted.scheme.frame.restore(centroids + residuals + predictions), Q, metric)
+    rows = fitted.scheme.frame.restore(centroids + residuals + predictions)
+    if metric == "cosine":
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** fitted.scheme.frame.power
+    truth, best = exact(rows, Q, "l2" if metric == "l2" else "dot")
     scores, ids = build(fitted, X).search(Q, effort=1)
     assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=2e-3)
     assert recall(ids, best) > 0.985
@@ -84,6 +87,18 @@ def test_a_large_mean(build, metric, offset):
     truth, best = exact(rows, queries, metric)
     assert recall(ids, best) > 0.85
     assert_allclose(scores, np.take_along_axis(truth, ids, 1), rtol=0.2 if metric == "l2" else 0.01)
+
+
+def test_a_shared_direction_does_not_put_badly_coded_rows_first(build):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((6200, 128)) * np.geomspace(1, 0.3, 128)
+    rows[:, 32:] *= rng.uniform(0.2, 1.5, (6200, 1))  # some rows lose far more in coding
+    rows[:, 0] = 2 * np.linalg.norm(rows, axis=1)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    queries, train, base = np.split(rows, [200, 4200])
+    fitted, best = Codec(8).fit(train), exact(base, queries, "cosine")[1]
+    renormalised = exact(fitted.decode(fitted.encode(base)), queries, "cosine")[1]
+    assert recall(build(fitted, base).search(queries)[1], best) > 1.1 * recall(renormalised, best)
 
 
 def test_tight_clusters_far_apart(build):

@@ -30,10 +30,8 @@ def test_greedy_picks_what_solving_every_candidate_picks():
 def test_a_greedy_basis_wins_on_a_travelling_pulse(d):
     train, test = pulse(d=d)[::2], pulse(d=d)[1:-1:2]
     leading, greedy = (QuadraticPCA(8, basis=basis).fit(train) for basis in ("leading", "greedy"))
-    assert (
-        errors(test, greedy.reconstruct(test)).sum()
-        < 1e-2 * errors(test, leading.reconstruct(test)).sum()
-    )
+    lost = [errors(test, model.reconstruct(test)).sum() for model in (leading, greedy)]
+    assert lost[1] < min(0.2 * lost[0], 1e-8 * np.sum(test**2))
     assert_allclose(greedy.components_ @ greedy.components_.T, np.eye(8), atol=1e-12)
     T, g = greedy.encode(test**3)
     assert np.all(

@@ -47,7 +47,7 @@ def test_the_impute_command_fills_gaps_and_nothing_else(cli, options):
     assert (
         cli(f"impute gappy.csv -o filled.csv {options}")["cells_filled"] == gappy.isna().sum().sum()
     )
-    filled = pd.read_csv("filled.csv", index_col="sample", float_precision="round_trip")
+    filled = pd.read_csv("filled.csv", index_col="sample", engine="pyarrow")
     assert filled.mask(gappy.isna()).equals(gappy)
     assert (
         errors(X, filled.to_numpy()).sum()

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -37,12 +38,14 @@ def imap(
     """
     threads = thread_count() if len(items) > 1 else 1
     workers = min(threads, len(items), _WORKING_BYTES // item_bytes)
-    # The BLAS limit is global, so only one caller at a time may change it.
-    if 2 * workers <= threads or workers == 1 or not _cores.acquire(blocking=False):
+    if 2 * workers <= threads or workers == 1:
         yield from map(function, items)
         return
-    try:
-        with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
+    with serial_blas() as ours:
+        if not ours:
+            yield from map(function, items)
+            return
+        with ThreadPoolExecutor(workers) as pool:
             pending: deque[Future[Result]] = deque()
             for item in items:
                 pending.append(pool.submit(function, item))
@@ -50,6 +53,17 @@ def imap(
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+
+@contextmanager
+def serial_blas() -> Iterator[bool]:
+    """Hold BLAS to one thread. The limit is global, so this yields False if another caller has."""
+    if not _cores.acquire(blocking=False):
+        yield False
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield True
     finally:
         _cores.release()
 

@@ -1,15 +1,18 @@
 """Choose the ridge strength on held-out rows, with as few factorisations as possible."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
+from quadpca._core.parallel import serial_blas
 from quadpca._core.ridge import System
 from quadpca._core.types import FLOAT64, Array
 
 _WORTHWHILE = 2e-3  # of the held-out error: a smaller gain does not pay for another solve
 _CHEAP_SIZE = 250
 _MOST_SOLVES = 14
+_SERIAL_SIZE = 1000  # in smaller solves, SciPy's BLAS threads mostly wait for NumPy's to go idle
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class Search:
     def attempt(self, alpha: float) -> Attempt:
         solutions, predictions, sums = [], [], np.zeros(3)
         for system, (Z, E) in zip(self._systems, self._tests, strict=True):
-            coefficients, slope = system.solve(alpha)
+            with serial_blas() if 0 < system.size <= _SERIAL_SIZE else nullcontext():
+                coefficients, slope = system.solve(alpha)
             design = system.design(Z)  # after the solve, so as not to add to its peak of memory
             prediction, change = design @ coefficients, design @ slope
             miss = E - prediction

@@ -65,7 +65,7 @@ def tennessee_eastman(folder):
 
     chosen = choose_settings(train)
     table = Table(
-        f"Tennessee Eastman: 18 detectable faults; chosen on fault-free data: {chosen}",
+        "Tennessee Eastman: 18 detectable faults, and last the settings chosen on fault-free data",
         *("components", "residual", "lags", "smoothing", "mean missed"),
         "alarms on the fault-free test run at its own 1% limits",
     )

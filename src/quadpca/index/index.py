@@ -148,7 +148,7 @@ class Index:
         ----------
         effort : float or None
             The share of the clusters to search, up to 1 for all of them. None takes the share
-            that found 99.5% of the neighbours of held-out rows, and a margin.
+            that held nearly all the neighbours of held-out rows, and a margin.
         allowed : ids or None
             Search only these.
         originals : array, function or None

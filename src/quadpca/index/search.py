@@ -27,7 +27,9 @@ class Searcher:
         header, predictor, centroids = scheme.header, scheme.predictor, scheme.centroids
         whitening = np.empty(0, FLOAT32) if predictor is None else predictor.whitening
         self._scheme = scheme
-        self._forms = predictor and to_tiles(predictor.lift.on_monomials(predictor.weights))
+        self._forms = None
+        if predictor is not None:
+            self._forms = to_tiles(predictor.lift.on_monomials(predictor.weights))
         bits, (tiles, tile_steps) = BitWeights(scheme), to_tiles(centroids)
         layout = Layout(
             multiply=scheme.frame.metric == "cosine",

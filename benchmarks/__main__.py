@@ -5,12 +5,23 @@ from importlib import import_module
 from pathlib import Path
 
 import click
+from threadpoolctl import threadpool_info
 
 SUITES = (
     *("quality", "speed", "guard", "hallucination", "missing"),
     *("compression", "building", "search"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )
+
+
+def give_everyone_the_best_blas():
+    """FAISS bundles an old OpenBLAS, which takes a newer processor for a very old one."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    import_module("numpy")
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas":
+            os.environ["OPENBLAS_CORETYPE"] = library["architecture"]
 
 
 @click.command()
@@ -22,8 +33,7 @@ SUITES = (
 )
 def main(suites, data):
     """Measure quadpca beside its peers. Without SUITES, run them all."""
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow every contestant
-        os.environ.pop(name, None)
+    give_everyone_the_best_blas()
     for suite in suites or SUITES:
         import_module(f"benchmarks.{suite}").run(data)
 

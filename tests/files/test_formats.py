@@ -20,7 +20,8 @@ FORMATS = BINARY | OTHERS
 def test_every_format_gives_the_same_rows(tmp_path, name):
     FORMATS[name](tmp_path / name, X)
     vectors = read_vectors(tmp_path / name)
-    assert_array_equal(np.vstack(list(vectors.batches(4))), X)
+    for size in (4, None):
+        assert_array_equal(np.vstack(list(vectors.batches(size))), X)
     assert_array_equal(vectors[np.array([29, 3, 3, -2])], X[[29, 3, 3, -2]])
     assert_array_equal(vectors[5:20, 2:4], X[5:20, 2:4])
     assert_array_equal(vectors[7], X[7])

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,10 @@ class Vectors:
         self.shape = (int(self._starts[-1]), like.values.shape[1])
 
     def batches(self, size: int | None = None) -> Iterator[Array]:
-        """The rows in order, `size` at a time."""
-        return (self[span] for span in spans(len(self), size or 16 * block_rows(self.shape[1])))
+        """The rows in order, `size` at a time; by default, in runs that need no joining."""
+        for start, stop in pairwise([0, len(self)] if size else self._starts.tolist()):
+            for span in spans(stop - start, size or 16 * block_rows(self.shape[1])):
+                yield self[start + span.start : start + span.stop]
 
     def __len__(self) -> int:
         return self.shape[0]

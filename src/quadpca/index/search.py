@@ -85,8 +85,9 @@ class Searcher:
         V, offsets, extras = scheme.frame.queries(Q)
         forms = _NO_FORMS if self._forms is None else tile_products(*self._forms, V)
         count = math.ceil(effort * scheme.header.n_clusters)
-        # The scan is rough, and lacks the prediction. A hurried search has less to lose by that.
-        depth = 1.5 if effort <= 0.02 else 3 if effort <= 0.25 else 6
+        # The scan is rough, and lacks the prediction. The more rows it sees, the more near misses.
+        work = effort * max(sum(map(len, segments)) / 100_000, 1)
+        depth = 1.5 if work <= 0.02 else 3 if work <= 0.25 else 6
         keep = LANES * math.ceil(depth * (1 if self._forms is None else 2) * k / LANES)
 
         found = []

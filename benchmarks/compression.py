@@ -81,7 +81,8 @@ def measure_codec(size, predict, dataset, truth):
     with scratch_index(codec, dataset.base) as index:
         error = errors(dataset.base, index.get(np.arange(len(index)))).mean()
         answers = [index.search(dataset.queries, effort=1)[1]]
-    return _figures(size, codec.model_bytes_, error, answers, dataset, truth)
+        by_default = recall(index.search(dataset.queries)[1], truth)
+    return [*_figures(size, codec.model_bytes_, error, answers, dataset, truth), by_default]
 
 
 def _figures(n_bytes, model_bytes, error, answers, dataset, truth):
@@ -110,7 +111,8 @@ def run(data):
         dataset = build()
         truth = exact_neighbours(dataset.base, dataset.queries, dataset.metric, 10)
         header = "method", "bytes", "model MB", "squared error", "recall@10", "NDCG@10"
-        table, rows = Table(dataset.name, *header), results.setdefault(dataset.name, [])
+        table = Table(dataset.name, *header, "recall at the default effort")
+        rows = results.setdefault(dataset.name, [])
         table.add("float32", *_figures(4 * dataset.base.shape[1], 0, 0, [truth], dataset, truth))
         for size in (*sorted(sizes), None):
             ours = {"quadpca": True, "quadpca, no predictor": False} if size else {}

@@ -77,7 +77,7 @@ def library(d, q, size, n_train, counts):
                 else None
                 for n in counts
             ]
-            table.add(name, peer, *cells, None)
+            table.add(name, peer, *cells)
 
 
 def commands(folder):

@@ -58,10 +58,12 @@ class Table:
 
     def __init__(self, title, *header):
         print(f"\n### {title}\n")
+        self._width = len(header)
         self.add(*header)
         print("|---" * len(header) + "|")
 
     def add(self, *cells):
+        cells += (None,) * (self._width - len(cells))
         print("| " + " | ".join(map(cell, cells)) + " |", flush=True)
 
 

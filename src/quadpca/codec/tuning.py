@@ -45,7 +45,7 @@ def tune(
     boost, recall = _best(boosts, lambda boost: recalls(frame, boost))
 
     # Coarse codes would often have ranked a neighbour in a far cluster too low anyway.
-    missed, step = _MISSED / max(recall**3, 0.3), len(train) // 60_000 + 1
+    missed, step = _MISSED / max(recall, 0.65), len(train) // 60_000 + 1
     sample = train[::step], labels[::step]
     reaches = _reaches(frame, scheme.centroids[:-1], *sample, test[:1000], missed)
     tuning = Tuning(*(values.astype(FLOAT32) for values in (boost, *reaches)))

@@ -78,6 +78,15 @@ class Searcher:
         scores, ids = zip(*imap(search, spans(queries.n, size)), strict=True)
         return np.concatenate(scores), np.concatenate(ids)
 
+    def _short_list(self, n: int, k: int, effort: float) -> int:
+        """The scan is rough and lacks the prediction, which costs a hurried search less."""
+        work = effort * max(n / 100_000, 1)
+        if work <= 0.02:
+            depth = 1.5
+        else:
+            depth = 3 if work <= 0.25 and effort < self.default_effort(n, k) else 6
+        return LANES * math.ceil(depth * (1 if self._forms is None else 2) * k / LANES)
+
     def _search(
         self, segments: list[Segment], Q: Array, k: int, effort: float
     ) -> tuple[Array, Array]:
@@ -85,10 +94,7 @@ class Searcher:
         V, offsets, extras = scheme.frame.queries(Q)
         forms = _NO_FORMS if self._forms is None else tile_products(*self._forms, V)
         count = math.ceil(effort * scheme.header.n_clusters)
-        # The scan is rough, and lacks the prediction. The more rows it sees, the more near misses.
-        work = effort * max(sum(map(len, segments)) / 100_000, 1)
-        depth = 1.5 if work <= 0.02 else 3 if work <= 0.25 else 6
-        keep = LANES * math.ceil(depth * (1 if self._forms is None else 2) * k / LANES)
+        keep = self._short_list(sum(map(len, segments)), k, effort)
 
         found = []
         for segment in segments:

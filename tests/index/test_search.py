@@ -96,9 +96,11 @@ def test_a_shared_direction_does_not_put_badly_coded_rows_first(build):
     rows[:, 0] = 2 * np.linalg.norm(rows, axis=1)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     queries, train, base = np.split(rows, [200, 4200])
-    fitted, best = Codec(8).fit(train), exact(base, queries, "cosine")[1]
+    fitted, (truth, best) = Codec(8).fit(train), exact(base, queries, "cosine")
     renormalised = exact(fitted.decode(fitted.encode(base)), queries, "cosine")[1]
-    assert recall(build(fitted, base).search(queries)[1], best) > 1.1 * recall(renormalised, best)
+    scores, ids = build(fitted, base).search(queries)
+    assert recall(ids, best) > 1.1 * recall(renormalised, best)
+    assert np.abs(scores - np.take_along_axis(truth, ids, 1)).mean() < 0.05
 
 
 def test_tight_clusters_far_apart(build):

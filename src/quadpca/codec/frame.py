@@ -57,13 +57,14 @@ class Frame:
         return prepared @ self.axes.T, offsets, extras
 
     def row_terms(self, Y: Array) -> Array:
-        """Under cosine a factor, 1 / ‖x‖^power; else a bias, −‖y‖²/2 under L2 and 0 under dot."""
+        """Under cosine a factor, unit / ‖x‖^power; else a bias: −‖y‖²/2 for L2, 0 for dot."""
         squares = np.vecdot(Y, Y)
         if self.metric != "cosine":
             return squares * (-0.5 if self.metric == "l2" else 0)
         origin = self.mean / self.unit
         squares = squares + 2 * (Y @ (self.axes @ origin).astype(FLOAT32)) + origin @ origin
-        return (np.maximum(squares, 1e-12) ** (-self.power / 2)).astype(FLOAT32)
+        lengths = self.unit * np.sqrt(np.maximum(squares, 1e-12))
+        return (self.unit * lengths**-self.power).astype(FLOAT32)
 
     def with_terms(self, products: Array, terms: Array) -> Array:
         return products * terms if self.metric == "cosine" else products + terms

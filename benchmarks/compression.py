@@ -10,7 +10,7 @@ from benchmarks import datasets, plots
 from benchmarks.measure import Table, errors, scratch_index
 from benchmarks.peers import Faiss, Rabitq, Turbovec, opq_width
 from quadpca import Codec
-from quadpca.index.exact import exact_neighbours
+from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.evaluation import ndcg, recall
 
 

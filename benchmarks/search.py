@@ -10,7 +10,7 @@ from benchmarks import datasets, plots
 from benchmarks.measure import Table, best_time, scratch_index, timed
 from benchmarks.peers import Faiss, Rabitq, Turbovec
 from quadpca import Codec
-from quadpca.index.exact import exact_neighbours
+from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.evaluation import recall
 
 N_BYTES = 48

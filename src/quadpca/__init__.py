@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from quadpca._load import load
     from quadpca.codec.codec import Codec
     from quadpca.files.reading import read_vectors
+    from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.index.index import Index
-    from quadpca.models.monitor import Monitor
-    from quadpca.models.probabilistic import ProbabilisticPCA
-    from quadpca.models.quadratic import QuadraticPCA
-    from quadpca.models.validation import cross_validate
+    from quadpca.monitor.monitor import Monitor
+    from quadpca.quadratic.estimator import QuadraticPCA
+    from quadpca.quadratic.validation import cross_validate
     from quadpca.report.drift import check
     from quadpca.report.evaluation import evaluate
 
@@ -35,11 +35,11 @@ __all__ = [
 _HOMES = {
     "Codec": "codec.codec",
     "Index": "index.index",
-    "ProbabilisticPCA": "models.probabilistic",
-    "QuadraticPCA": "models.quadratic",
-    "Monitor": "models.monitor",
+    "ProbabilisticPCA": "gaussian.probabilistic",
+    "QuadraticPCA": "quadratic.estimator",
+    "Monitor": "monitor.monitor",
     "check": "report.drift",
-    "cross_validate": "models.validation",
+    "cross_validate": "quadratic.validation",
     "evaluate": "report.evaluation",
     "load": "_load",
     "read_vectors": "files.reading",

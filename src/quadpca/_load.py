@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import quadpca
-from quadpca.files.atomic import PathLike
-from quadpca.files.model_file import read_model
+from quadpca._format.atomic import PathLike
+from quadpca._format.model_file import read_model
 
 _KINDS = ("QuadraticPCA", "ProbabilisticPCA", "Codec", "Monitor")
 

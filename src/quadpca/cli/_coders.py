@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from quadpca._core.cluster import is_dask
-from quadpca._core.progress import track
-from quadpca._core.rows import Rows, spans
-from quadpca._core.types import Array
-from quadpca.files.model_file import ModelFile, read_model
+from quadpca._data.dask_arrays import is_dask
+from quadpca._data.progress import track
+from quadpca._data.rows import Rows, spans
+from quadpca._data.types import Array
+from quadpca._format.model_file import ModelFile, read_model
 
 _PART_VALUES = 2**23
 
@@ -55,7 +55,7 @@ def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], A
 
 
 def _scores(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
-    from quadpca.models.manifold import Manifold
+    from quadpca.quadratic.manifold import Manifold
 
     manifold = Manifold.from_state(file.state["manifold"])
 

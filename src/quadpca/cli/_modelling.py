@@ -8,7 +8,7 @@ import click
 from quadpca.cli._reading import Reader
 
 if TYPE_CHECKING:
-    from quadpca._core.types import Array
+    from quadpca._data.types import Array
     from quadpca.files.vectors import Vectors
 
 
@@ -39,7 +39,7 @@ def read_grouped(
     read: Reader, data: str, groups: str | None, time_blocks: int | None
 ) -> tuple["Vectors", "Array | None"]:
     """The data, and the labels that keep related rows on one side of every split."""
-    from quadpca._core import folds
+    from quadpca._linalg import folds
 
     if groups is not None and time_blocks:
         raise click.UsageError("Give --groups or --time-blocks, not both.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from quadpca._core.extras import require
+from quadpca._data.extras import require
 
 if TYPE_CHECKING:
     from quadpca.files.vectors import Vectors

@@ -14,7 +14,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from quadpca._core.progress import watched_by
+from quadpca._data.progress import watched_by
 
 PATH = click.Path(path_type=Path)
 output_option = click.option("-o", "--output", type=PATH, required=True, help="Where to write.")

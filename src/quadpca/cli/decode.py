@@ -12,7 +12,7 @@ from quadpca.cli._shared import PATH, Answer, command, output_option, protect_in
 @output_option
 def run(model: Path, codes: Path, output: Path) -> Answer:
     """Turn CODES back into rows, as .npy, .parquet, .csv or .tsv."""
-    from quadpca._core.rows import Rows
+    from quadpca._data.rows import Rows
     from quadpca.cli._coders import open_coder
     from quadpca.files.codes import read_codes
     from quadpca.files.writing import write_vectors

@@ -10,7 +10,7 @@ def run() -> Answer:
     from sklearn.datasets import load_digits
 
     from quadpca import QuadraticPCA
-    from quadpca._core.subspace import squared_norms
+    from quadpca._linalg.subspace import squared_norms
 
     rng = np.random.default_rng(0)
     train, test = np.split(rng.permutation(load_digits().data), [1400])

@@ -16,7 +16,7 @@ def run(model: Path, data: str, output: Path, read: Reader) -> Answer:
 
     The output is a table if it ends in .parquet, .csv or .tsv, and otherwise a .npy file.
     """
-    from quadpca._core.inputs import as_rows
+    from quadpca._data.inputs import as_rows
     from quadpca.cli._coders import open_coder
     from quadpca.files.codes import write_codes
     from quadpca.files.writing import Labels

@@ -21,7 +21,7 @@ def run(
 
     from quadpca import load
     from quadpca.files.writing import Labels, check_writable, write_vectors
-    from quadpca.models.imputers import choose_imputer, saved_imputer
+    from quadpca.quadratic.imputers import choose_imputer, saved_imputer
 
     protect_inputs(output, data, model)
     check_writable(output)

@@ -16,8 +16,8 @@ def run(path: str, read: Reader) -> Answer:
 
 
 def describe(path: str, read: Reader | None = None) -> dict[str, Any]:
+    from quadpca._format.model_file import is_model
     from quadpca.files.codes import open_codes
-    from quadpca.files.model_file import is_model
 
     if (Path(path) / "manifest.json").is_file():
         return {"path": path, **_index(Path(path))}
@@ -64,8 +64,8 @@ def _codec(codec: Any) -> dict[str, Any]:
 
 def _model(path: str) -> dict[str, Any]:
     from quadpca import load
-    from quadpca.files.model_file import read_model
-    from quadpca.models.manifold import Manifold
+    from quadpca._format.model_file import read_model
+    from quadpca.quadratic.manifold import Manifold
 
     file = read_model(path)
     state = file.state

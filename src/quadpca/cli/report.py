@@ -30,7 +30,7 @@ def run(
 ) -> Answer:
     """Write one offline HTML page on whether the quadratic is worth it for DATA."""
     import quadpca
-    from quadpca.files.atomic import atomic_write
+    from quadpca._format.atomic import atomic_write
     from quadpca.report.page import build_report
 
     protect_inputs(output, data, against)

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from quadpca._core.progress import track
-from quadpca._core.rows import Rows, block_rows
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.progress import track
+from quadpca._data.rows import Rows, block_rows
+from quadpca._data.types import FLOAT32, Array
 
 _ROUGH_AXES = 96  # early iterations look at these alone
 _ITERATIONS, _FINE_ITERATIONS = 12, 4

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._core.checks import check_choice, check_count, is_count
-from quadpca._core.inputs import Input, as_rows, column_names
-from quadpca._core.rows import Rows
-from quadpca._core.types import Array
+from quadpca._data.checks import check_choice, check_count, is_count
+from quadpca._data.inputs import Input, as_rows, column_names
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._format.atomic import PathLike
+from quadpca._format.model_file import array_bytes, write_model
 from quadpca.codec.encoder import encode
 from quadpca.codec.frame import METRICS
 from quadpca.codec.scheme import Scheme
-from quadpca.files.atomic import PathLike
-from quadpca.files.model_file import array_bytes, write_model
 
 if TYPE_CHECKING:
     from quadpca.codec.training import Fitted, Trainer
-    from quadpca.models.manifold import Manifold
+    from quadpca.quadratic.manifold import Manifold
 
 LEAST_BYTES = 8
 LEAST_ROWS = 100
@@ -174,8 +174,8 @@ class Codec:
         return self
 
     def _as_manifold(self) -> "Manifold":
-        from quadpca.models.manifold import Manifold
-        from quadpca.models.preprocessing import Preprocessing
+        from quadpca.quadratic.manifold import Manifold
+        from quadpca.quadratic.preprocessing import Preprocessing
 
         held_out = self.scheme.calibration
         return Manifold(

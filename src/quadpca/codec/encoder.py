@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quadpca._core.subspace import squared_norms
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.clusters import nearest
 from quadpca.codec.levels import ERRORS
 from quadpca.codec.scheme import Scheme

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from quadpca._core.types import FLOAT32, FLOAT64, Array, DType
-from quadpca.codec.simd import summing_kernel
+from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
+from quadpca._simd.compiling import summing_kernel
 
 METRICS = ("cosine", "dot", "l2")
 FARTHEST = 1e9  # from the mean, in units of the training rows' spread

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.types import FLOAT32, Array
 
 MODE_BITS = 4
 OUTSIDE = 15

@@ -7,7 +7,7 @@ kernel can compute sixteen at once without a table.
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 
 MOST_BITS = 10
 FULL_SCALE = 4096  # the level that the cubic gives at the end of its range

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quadpca._core.lift import Products
-from quadpca._core.ridge import Pairs
-from quadpca._core.rows import Rows
-from quadpca._core.subspace import squared_norms
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.rows import Rows
+from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.lift import Products
+from quadpca._linalg.regression import Regression, Trial
+from quadpca._linalg.ridge import Pairs
+from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.encoder import row_scales
 from quadpca.codec.levels import allot_bits
 from quadpca.codec.scheme import Predictor, level_steps
 from quadpca.codec.trellis import quantise
-from quadpca.models.regression import Regression, Trial
 
 _HOPED_VARIANCE = 0.8  # of the tail, once predicted: the head's bits are settled on this guess
 

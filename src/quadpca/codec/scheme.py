@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from quadpca._core.calibration import Calibration
-from quadpca._core.lift import Products
-from quadpca._core.rows import block_rows
-from quadpca._core.subspace import Subspace, squared_norms
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.rows import block_rows
+from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.lift import Products
+from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.codec.clusters import nearest
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from quadpca._core.lift import Products
+from quadpca._linalg.lift import Products
 
 _MOST_CLUSTERS = 2048
 _ROWS_PER_CLUSTER = 48

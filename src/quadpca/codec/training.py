@@ -6,13 +6,13 @@ import numpy as np
 from scipy.linalg import qr
 from scipy.optimize import isotonic_regression
 
-from quadpca._core.calibration import Calibration
-from quadpca._core.folds import choose_held_out
-from quadpca._core.rows import Rows
-from quadpca._core.spectrum import eigenpairs
-from quadpca._core.subspace import Subspace, orient, squared_norms, unit_rows
-from quadpca._core.sums import Scatter
-from quadpca._core.types import FLOAT32, FLOAT64, Array
+from quadpca._data.rows import Rows
+from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.folds import choose_held_out
+from quadpca._linalg.spectrum import eigenpairs
+from quadpca._linalg.subspace import Subspace, orient, squared_norms, unit_rows
+from quadpca._linalg.sums import Scatter
 from quadpca.codec.clusters import fit_clusters, nearest
 from quadpca.codec.encoder import encode_coordinates, row_scales
 from quadpca.codec.frame import Frame

@@ -8,13 +8,11 @@ lowest bit. All of it is integer arithmetic.
 
 import numpy as np
 
-from quadpca._core.types import Array
-from quadpca.codec.levels import CURVES, LEVELS, MOST_BITS
-from quadpca.codec.simd import (
+from quadpca._data.types import Array
+from quadpca._simd.compiling import inline, kernel
+from quadpca._simd.vectors import (
     LANES,
     high_product,
-    inline,
-    kernel,
     less,
     load,
     load_word,
@@ -24,6 +22,7 @@ from quadpca.codec.simd import (
     splat,
     store,
 )
+from quadpca.codec.levels import CURVES, LEVELS, MOST_BITS
 
 _STATES = 256
 _H0, _H1 = 0o515, 0o362  # next state = (state ^ p·H0 ^ bit·H1) >> 1, with p = state & 1

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from quadpca._core.rows import Rows, block_rows
-from quadpca._core.subspace import squared_norms
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.rows import Rows, block_rows
+from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.encoder import Coded
 from quadpca.codec.frame import Frame
 from quadpca.codec.scheme import Scheme, Tuning

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from quadpca._core.rows import float_type
-from quadpca._core.types import Array
+from quadpca._data.rows import float_type
+from quadpca._data.types import Array
 from quadpca.files.cells import kind_of, piece
 from quadpca.files.columns import Column, Selection, select
 from quadpca.files.options import Options, check_unpacked_size

@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from quadpca._core.rows import block_rows
-from quadpca._core.types import Array
+from quadpca._data.rows import block_rows
+from quadpca._data.types import Array
 from quadpca.files.columns import Selection
 from quadpca.files.vectors import Piece
 

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
-from quadpca._core.types import Array, Matrix
+from quadpca._data.types import Array, Matrix
+from quadpca._format.gains import GAINS, gain_levels
 from quadpca.files.npy import map_npy, write_npy
 from quadpca.files.reading import read_vectors
 from quadpca.files.writing import TABLES, Labels, write_vectors
-from quadpca.models.guard import GAINS, gain_levels
 
 _TITLE = "quadpca codes 1, model "
 _SHORT = 12  # characters of a fingerprint that tables and messages show

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 from quadpca.files.options import MOST_TABLE_COLUMNS, Options
 
 _ID = re.compile(r"(.*[ _-])?(id|uid|uuid)|docid|qid|key|pk")

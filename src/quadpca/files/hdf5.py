@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.extras import require
-from quadpca._core.rows import block_rows
-from quadpca._core.types import Array
+from quadpca._data.extras import require
+from quadpca._data.rows import block_rows
+from quadpca._data.types import Array
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key
 from quadpca.files.vectors import Piece
 

@@ -5,7 +5,7 @@ import math
 import re
 from pathlib import Path
 
-from quadpca.files.atomic import PathLike
+from quadpca._format.atomic import PathLike
 from quadpca.files.cells import kind_of
 from quadpca.files.delimited import text_lines
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 from quadpca.files.cells import Layout, Line, kind_of
 from quadpca.files.columns import Column, is_axis, select
 from quadpca.files.options import Options

@@ -10,9 +10,9 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy_format
 
-from quadpca._core.memory import require_memory
-from quadpca._core.types import Array, DType
-from quadpca.files.atomic import PathLike, atomic_write
+from quadpca._data.memory import require_memory
+from quadpca._data.types import Array, DType
+from quadpca._format.atomic import PathLike, atomic_write
 from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
 from quadpca.files.vectors import Piece
 

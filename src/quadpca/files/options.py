@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from quadpca._core.types import DType
+from quadpca._data.types import DType
 
 MOST_COLUMNS = 2**24  # of a binary file
 MOST_TABLE_COLUMNS = 2**17

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.types import Array, Matrix
-from quadpca.files.atomic import PathLike
+from quadpca._data.types import Array, Matrix
+from quadpca._format.atomic import PathLike
 from quadpca.files.columns import match, positions
 from quadpca.files.options import Options, suffix_of
 from quadpca.files.shards import list_shards, local_copy, stamp

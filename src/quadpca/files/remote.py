@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from quadpca._core.extras import require
-from quadpca._core.rows import spans
-from quadpca._core.types import Array
+from quadpca._data.extras import require
+from quadpca._data.rows import spans
+from quadpca._data.types import Array
 from quadpca.files.options import Options
 from quadpca.files.reading import agreed, open_vectors, signature
 from quadpca.files.shards import is_url

@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from quadpca._core.extras import require
+from quadpca._data.extras import require
 from quadpca.files.options import suffix_of
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.types import FLOAT32, Array
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key
 from quadpca.files.vectors import Piece
 

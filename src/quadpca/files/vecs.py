@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 from quadpca.files.options import Options, check_array
 from quadpca.files.vectors import Piece
 

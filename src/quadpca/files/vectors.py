@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.rows import block_rows, spans
-from quadpca._core.types import Array, Matrix
+from quadpca._data.rows import block_rows, spans
+from quadpca._data.types import Array, Matrix
 
 _IN_MEMORY_BYTES = 2**28
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from quadpca._core.types import Array
-from quadpca.files.atomic import atomic_write
+from quadpca._data.types import Array
+from quadpca._format.atomic import atomic_write
 from quadpca.files.npy import write_npy
 from quadpca.files.vectors import Vectors
 

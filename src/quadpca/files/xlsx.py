@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from quadpca._core.extras import require
+from quadpca._data.extras import require
 from quadpca.files.cells import filled, read_lines
 from quadpca.files.layout import find_layout
 from quadpca.files.options import Options, check_unpacked_size, choose_key

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from quadpca._core.progress import track
-from quadpca._core.rows import spans
-from quadpca._core.types import Array
+from quadpca._data.progress import track
+from quadpca._data.rows import spans
+from quadpca._data.types import Array
+from quadpca._format.atomic import sync_folder
 from quadpca.codec.codec import Codec
-from quadpca.files.atomic import sync_folder
 from quadpca.index.ids import check_distinct, to_stored
 from quadpca.index.index import Index
 from quadpca.index.store import MANIFEST

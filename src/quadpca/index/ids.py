@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 
 MOST_ID_BYTES = 1024
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._core.checks import check_count
-from quadpca._core.inputs import Input, is_vector
-from quadpca._core.types import Array
+from quadpca._data.checks import check_count
+from quadpca._data.inputs import Input, is_vector
+from quadpca._data.types import Array
+from quadpca._format.atomic import PathLike, sync_folder
 from quadpca.codec.codec import Codec
-from quadpca.files.atomic import PathLike, sync_folder
 from quadpca.index import writes
-from quadpca.index.exact import rerank
 from quadpca.index.ids import check_distinct, from_stored, kind_of, to_stored
-from quadpca.index.nibbles import from_blocks
-from quadpca.index.search import Searcher
+from quadpca.index.scan.exact import rerank
+from quadpca.index.scan.nibbles import from_blocks
+from quadpca.index.scan.searcher import Searcher
 from quadpca.index.segment import Segment
 from quadpca.index.store import Snapshot, Store
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
-from quadpca.index.nibbles import BLOCK, from_blocks, to_blocks
+from quadpca.index.scan.nibbles import BLOCK, from_blocks, to_blocks
 
 
 @dataclass(frozen=True)

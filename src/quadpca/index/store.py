@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from quadpca._format.atomic import atomic_write
+from quadpca._format.model_file import read_model
 from quadpca.codec.codec import Codec
-from quadpca.files.atomic import atomic_write
-from quadpca.files.model_file import read_model
 from quadpca.files.npy import map_npy, write_npy
 from quadpca.index.segment import Segment
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from quadpca._core.rows import Rows, spans
-from quadpca._core.types import FLOAT32, Array
+from quadpca._data.rows import Rows, spans
+from quadpca._data.types import FLOAT32, Array
 from quadpca.codec.encoder import encode
 from quadpca.codec.scheme import Scheme
-from quadpca.index.nibbles import BitWeights
+from quadpca.index.scan.nibbles import BitWeights
 from quadpca.index.segment import Segment
 from quadpca.index.store import Store
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.progress import track
-from quadpca._core.rows import Rows
-from quadpca._core.subspace import squared_norms
-from quadpca._core.types import Array
-from quadpca.models.quadratic import QuadraticPCA
+from quadpca._data.progress import track
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._linalg.subspace import squared_norms
+from quadpca.quadratic.estimator import QuadraticPCA
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _MEASURED_ROWS = 5000

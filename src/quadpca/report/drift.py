@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
-from quadpca._core.inputs import column_names, row_labels
-from quadpca._core.rows import Rows
-from quadpca._core.subspace import squared_norms
-from quadpca._core.types import Array
-from quadpca.models.monitor import Monitor
+from quadpca._data.inputs import column_names, row_labels
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._linalg.subspace import squared_norms
+from quadpca.monitor.monitor import Monitor
 
 _SAMPLE_ROWS = 10_000
 _TOLERATED_ALARMS = 3  # times the stated rate: the limits are estimates themselves

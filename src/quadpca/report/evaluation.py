@@ -8,15 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._core.inputs import as_rows, row_labels
-from quadpca._core.rows import Rows
-from quadpca._core.spectrum import eigenpairs
-from quadpca._core.subspace import squared_norms, unit_rows
-from quadpca._core.sums import Scatter
-from quadpca._core.types import FLOAT64, Array
+from quadpca._data.inputs import as_rows, row_labels
+from quadpca._data.rows import Rows
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.spectrum import eigenpairs
+from quadpca._linalg.subspace import squared_norms, unit_rows
+from quadpca._linalg.sums import Scatter
 from quadpca.codec.codec import LEAST_BYTES, LEAST_ROWS, Codec
-from quadpca.index.exact import exact_neighbours
 from quadpca.index.index import Index
+from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.sampling import split_in_two
 
 K = 10

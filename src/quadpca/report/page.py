@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from quadpca._core.extras import require
-from quadpca._core.inputs import as_rows, column_names, row_labels
-from quadpca._core.types import Array
+from quadpca._data.extras import require
+from quadpca._data.inputs import as_rows, column_names, row_labels
+from quadpca._data.types import Array
 from quadpca.report import plots
 from quadpca.report.curves import ErrorCurve, error_curve, row_errors
 from quadpca.report.drift import check

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quadpca._core.extras import require
-from quadpca._core.inputs import row_labels
-from quadpca._core.rows import Rows
-from quadpca._core.types import Array
-from quadpca.models.monitor import Monitor
-from quadpca.models.quadratic import QuadraticPCA
+from quadpca._data.extras import require
+from quadpca._data.inputs import row_labels
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca.monitor.monitor import Monitor
+from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.report.curves import ErrorCurve, row_errors
 
 if TYPE_CHECKING:

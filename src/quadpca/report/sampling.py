@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quadpca._core.types import Array
+from quadpca._data.types import Array
 
 
 def split_in_two(

@@ -1,1 +1,0 @@
-"""Row blocks, mergeable sums, eigenpairs, ridge and calibration. Knows no file or terminal."""

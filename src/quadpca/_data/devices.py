@@ -1,0 +1,59 @@
+"""Move arrays to and from a torch device. Between the two moves, code uses the array API.
+
+The one step outside that standard is `out=`, which NumPy and torch share. A device of None is
+NumPy itself, and costs nothing.
+"""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import numpy as np
+
+from quadpca._data.extras import require
+from quadpca._data.types import Array, DType
+
+Record = TypeVar("Record")
+
+
+def namespace(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return np
+    return require("array_api_compat", "gpu").array_namespace(array)
+
+
+def check_device(device: object) -> None:
+    if device is not None:
+        torch = require("torch", "gpu")
+        try:
+            torch.empty(1, device=device)
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise ValueError(
+                f"device={device!r} cannot be used ({error}). "
+                'Give None for NumPy, or a torch device that this machine has, such as "cuda".'
+            ) from None
+
+
+def to_device(array: Array, device: Any, dtype: DType | None = None) -> Any:
+    if device is None:
+        return array if dtype is None else array.astype(dtype, copy=False)
+    # A copy on the host, since torch takes neither read-only arrays nor negative strides.
+    return require("torch", "gpu").from_numpy(np.array(array, dtype, order="C")).to(device)
+
+
+def beside(array: Array, other: Any, dtype: DType | None = None) -> Any:
+    """`array` wherever `other` is."""
+    return to_device(array, None if isinstance(other, np.ndarray) else other.device, dtype)
+
+
+def to_host(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
+def placed(record: Record, device: Any, dtype: DType) -> Record:
+    """A dataclass with its arrays on `device`, and at least as wide as `dtype`."""
+    if device is None or not dataclasses.is_dataclass(record) or isinstance(record, type):
+        return record
+    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    moved = {k: to_device(v, device, np.result_type(v, dtype)) for k, v in arrays.items()}
+    return dataclasses.replace(record, **moved)

@@ -1,0 +1,137 @@
+"""What the estimators share: checking input and settings, and saving. All take NaN as a gap."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from quadpca._data.inputs import as_rows, column_names, from_torch, is_lazy
+from quadpca._data.rows import Rows
+from quadpca._format.atomic import PathLike
+from quadpca._format.model_file import array_bytes, write_model
+from quadpca._linalg.calibration import Calibration
+
+# Values are converted and checked for NaN later, a block at a time.
+_SHAPE_ONLY: dict[str, Any] = {"dtype": "numeric", "ensure_all_finite": False}
+
+
+class Model(BaseEstimator, ABC):
+    """A scikit-learn estimator whose fitted state is arrays and plain values."""
+
+    calibration_: Calibration
+    n_features_in_: int
+    n_components_: int
+    n_samples_: int
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted model to one file, atomically. `quadpca.load` reads it back."""
+        write_model(path, type(self).__name__, self._state())
+
+    @property
+    def model_bytes_(self) -> int:
+        """The size of the fitted arrays."""
+        return array_bytes(self._state())
+
+    @abstractmethod
+    def _fitted_state(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> None: ...
+
+    def _state(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return {
+            "parameters": {k: _storable(v) for k, v in self.get_params().items() if k != "device"},
+            "n_samples": self.n_samples_,
+            "n_features": self.n_features_in_,
+            "feature_names": self._names,
+            **self._fitted_state(),
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        parameters = state["parameters"].items()  # JSON has no tuples
+        model = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters})
+        model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
+        if state["feature_names"] is not None:
+            model.feature_names_in_ = np.array(state["feature_names"], object)
+        model._restore(state)
+        return model
+
+    def _training_rows(self, X: Any) -> Rows:
+        self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
+        if is_lazy(X):
+            rows = replace(as_rows(X), allow_nan=True)
+            self.n_features_in_ = rows.d
+            self.__dict__.pop("feature_names_in_", None)
+            if names := column_names(X):
+                self.feature_names_in_ = np.array(names, object)
+        else:
+            rows = Rows(validate_data(self, from_torch(X), **_SHAPE_ONLY), allow_nan=True)
+        if rows.n < 2:
+            raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
+        self.n_samples_ = rows.n
+        return rows
+
+    def _rows(self, X: Any) -> Rows:
+        self._require_fit()
+        # scikit-learn's checks take longer than transforming one row, so plain arrays skip them.
+        if _is_plain(X, self.n_features_in_) and not hasattr(self, "feature_names_in_"):
+            return Rows(X, allow_nan=True)
+        if is_lazy(X):
+            rows = as_rows(X, self.n_features_in_, columns=self._names)
+            return replace(rows, allow_nan=True)
+        try:
+            X = validate_data(self, from_torch(X), reset=False, **_SHAPE_ONLY)
+        except ValueError as error:
+            if "features as input" not in str(error):
+                raise
+            raise ValueError(f"{error} Give the columns that it was fitted on.") from None
+        return Rows(X, allow_nan=True)
+
+    @property
+    def _names(self) -> list[str] | None:
+        return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+
+    def _score_rows(self, T: ArrayLike) -> Rows:
+        self._require_fit()
+        q = self.n_components_
+        checked = _is_plain(T, q) or is_lazy(T)
+        rows = as_rows(T if checked else check_array(from_torch(T), **_SHAPE_ONLY), name="T")
+        if rows.d != q:
+            raise ValueError(
+                f"T has {rows.d} columns, but this model has {q} components. "
+                "Give scores from this model's transform or encode."
+            )
+        return rows
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "calibration_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        if tags.transformer_tags is not None:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _storable(value: Any) -> Any:
+    return np.asarray(value) if np.ndim(value) and not isinstance(value, tuple) else value
+
+
+def _is_plain(X: object, width: int) -> bool:
+    return type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (width,) and len(X) > 0

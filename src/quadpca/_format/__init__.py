@@ -1,0 +1,1 @@
+"""What is stored: the schema of a model, its file, and the atomic write."""

@@ -1,0 +1,122 @@
+"""The model file: safetensors arrays and a JSON description, under one checksum. No pickle."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from quadpca._data.types import Array
+from quadpca._format.atomic import PathLike, atomic_write
+
+FORMAT_VERSION = 1
+_KEY = "quadpca"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`state` is a tree of dicts, lists, JSON scalars and arrays."""
+
+    kind: str
+    state: dict[str, Any]
+    fingerprint: str
+
+
+def fingerprint(kind: str, state: dict[str, Any]) -> str:
+    """The checksum that `write_model` would store: the model's identity."""
+    return _describe(kind, state)[0]["sha256"]
+
+
+def write_model(path: PathLike, kind: str, state: dict[str, Any]) -> None:
+    description, arrays = _describe(kind, state)
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(description)}))
+
+
+def is_model(path: PathLike) -> bool:
+    """Whether the file begins like a model, however damaged the rest."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(40)[8:].startswith(b'{"__metadata__":{"%s"' % _KEY.encode())
+
+
+def read_model(path: PathLike) -> ModelFile:
+    open(path, "rb").close()  # for the system's own error, which names the path
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = json.loads((file.metadata() or {})[_KEY])
+            version = int(description["format_version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except KeyError:
+        raise ValueError(
+            f"{path} is a safetensors file, but not a quadpca model. "
+            "Give a file written by `quadpca fit` or a model's save()."
+        ) from None
+    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not a quadpca model ({error}). "
+            "Copy it again, or refit."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this quadpca reads up to "
+            f"{FORMAT_VERSION}. Upgrade quadpca."
+        )
+    stored = description.pop("sha256", None)
+    if stored != _checksum(description, arrays):
+        raise ValueError(
+            f"{path} is damaged: its contents do not match its checksum. Copy it again, or refit."
+        )
+    return ModelFile(description["kind"], _attach(description["state"], arrays), stored)
+
+
+def array_bytes(tree: Any) -> int:
+    """The bytes of every array in a tree of state."""
+    arrays: dict[str, Array] = {}
+    _detach(tree, "", arrays)
+    return sum(array.nbytes for array in arrays.values())
+
+
+def _describe(kind: str, state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
+    arrays: dict[str, Array] = {}
+    tree = _detach(state, "", arrays)
+    description = {"format_version": FORMAT_VERSION, "kind": kind, "state": tree}
+    return {**description, "sha256": _checksum(description, arrays)}, arrays
+
+
+def _checksum(description: dict[str, Any], arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _detach(node: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """The tree as JSON, with each array moved to `arrays` and a reference left in its place."""
+    if isinstance(node, np.ndarray):
+        arrays[name[1:]] = np.ascontiguousarray(node)
+        return {"$array": name[1:]}
+    if dataclasses.is_dataclass(node):
+        node = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    if isinstance(node, dict):
+        return {key: _detach(value, f"{name}.{key}", arrays) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_detach(value, f"{name}.{i}", arrays) for i, value in enumerate(node)]
+    return node.item() if isinstance(node, np.generic) else node
+
+
+def _attach(node: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(node, list):
+        return [_attach(value, arrays) for value in node]
+    if isinstance(node, dict):
+        if "$array" in node:
+            return arrays[node["$array"]]
+        return {key: _attach(value, arrays) for key, value in node.items()}
+    return node

@@ -1,0 +1,1 @@
+"""Mergeable sums, eigenpairs, the lift, the ridge, and choosing on held-out rows."""

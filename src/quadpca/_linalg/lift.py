@@ -1,0 +1,241 @@
+"""Quadratic features of whitened scores.
+
+A lift turns Z (rows, q) into Φᵀ (features, rows): with a feature to a row, every product below
+runs over contiguous memory.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from quadpca._data.devices import beside, namespace
+from quadpca._data.types import Array
+from quadpca._linalg.sums import gram
+
+_ROOT_HALF = 0.5**0.5
+_STEP_ROWS = 160  # thinner matrix products run slowly; thicker ones repeat more moments
+
+
+class Lift(ABC):
+    """Features, and the mergeable sums ("moments") from which their Gram matrix follows."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """m, the number of features."""
+
+    @abstractmethod
+    def __call__(self, Z: Array) -> Array: ...
+
+    @property
+    def moment_count(self) -> int:
+        return self.size**2
+
+    def with_moments(self, Z: Array) -> tuple[Array, Array]:
+        features = self(Z)
+        return features, gram(features.T).ravel()
+
+    def gram(self, moments: Array) -> Array:
+        """A new matrix whose upper triangle is that of ΦᵀΦ."""
+        return namespace(moments).asarray(moments.reshape(self.size, self.size), copy=True)
+
+    def trace(self, moments: Array) -> float:
+        """‖Φ‖², to within a small factor."""
+        return float(moments[:: self.size + 1].sum())
+
+    @abstractmethod
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        """The derivative of Φ(z) W with respect to z at each row, (rows, q, width)."""
+
+    @abstractmethod
+    def on_monomials(self, weights: Array) -> Array:
+        """The same quadratic as weights on the plain yᵢyⱼ, ordered as in `Products`."""
+
+    def kernel(self, A: Array, B: Array) -> Array:
+        """Φ(A) Φ(B)ᵀ."""
+        return self(A).T @ self(B)
+
+
+@dataclass(frozen=True)
+class Squares(Lift):
+    """1, z and k squares (a·z + b)², centred and scaled as if z were Gaussian."""
+
+    directions: Array  # (k, 1 + q): b, then a
+
+    @property
+    def size(self) -> int:
+        return sum(self.directions.shape)
+
+    def __call__(self, Z: Array) -> Array:
+        p = self.directions.shape[1]
+        xp, features = namespace(Z), _empty(Z, self.size, len(Z))
+        A = self.directions if xp is namespace(self.directions) else beside(self.directions, Z)
+        A = xp.astype(A, Z.dtype, copy=False)
+        features[0], features[1:p] = 1, Z.T
+        squares = xp.matmul(A, features[:p], out=features[p:])
+        squares *= squares
+        squares -= xp.sum(A * A, axis=1, keepdims=True)
+        return features
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        p, offsets, A = self.directions.shape[1], self.directions[:, 0], self.directions[:, 1:]
+        return weights[1:p] + (2 * (Z @ A.T + offsets)[:, None] * A.T) @ weights[p:]
+
+    def on_monomials(self, weights: Array) -> Array:
+        A, p = self.directions.astype(weights.dtype), self.directions.shape[1]
+        first, second = np.triu_indices(p)
+        plain = (A[:, first] * A[:, second] * np.where(first == second, 1, 2)).T @ weights[p:]
+        plain[:p] += weights[:p]
+        plain[0] -= np.vecdot(A, A) @ weights[p:]
+        return plain
+
+
+@dataclass(frozen=True)
+class Products(Lift):
+    """Every quadratic: with y = (1, z), the yᵢyⱼ for i ≤ j, ordered by i and then by j.
+
+    zᵢ² becomes (zᵢ² − 1)/√2, which makes the features orthonormal for Gaussian scores.
+
+    An entry of the Gram matrix is a fourth moment Σ yᵢyⱼyₖyₗ, and the order of its indices does not
+    matter. So only i ≤ j ≤ k ≤ l is computed, a third of the work of `syrk`: the pairs that end
+    in j times the pairs that start at j or later, for a few j at a time (a "step").
+    """
+
+    q: int
+
+    @property
+    def size(self) -> int:
+        return (self.q + 1) * (self.q + 2) // 2
+
+    def __call__(self, Z: Array) -> Array:
+        return self._normalise(self._monomials(Z))
+
+    @property
+    def moment_count(self) -> int:
+        return sum(height * (self.size - self._starts[js[0]]) for js, height in self._steps)
+
+    def with_moments(self, Z: Array) -> tuple[Array, Array]:
+        xp, monomials = namespace(Z), self._monomials(Z)
+        Y = monomials[: self.q + 1]
+        moments = _empty(Z, self.moment_count)
+        ending = _empty(Z, max(height for _, height in self._steps), len(Z))
+        for js, block in self._blocks(moments):
+            row = 0
+            for j in js:
+                xp.multiply(Y[: j + 1], Y[j], out=ending[row : row + j + 1])
+                row += j + 1
+            xp.matmul(ending[:row], monomials[self._starts[js[0]] :].T, out=block)
+        return self._normalise(monomials), moments
+
+    def gram(self, moments: Array) -> Array:
+        p, starts = self.q + 1, self._starts
+        tables = self._tables(moments)
+        triples, triple_starts = self._triple_numbers()
+        xp, triples = namespace(moments), beside(triples, moments)
+        matrix = xp.zeros((self.size, self.size), dtype=moments.dtype, device=moments.device)
+        by_triple = _empty(moments, triple_starts[-1])
+        for i in range(p):
+            # In these rows' part of the upper triangle, i is the smallest of the four indices.
+            by_triple[triple_starts[i] :] = xp.concat([table[i] for table in tables[i:]])
+            matrix[starts[i] : starts[i + 1], starts[i] :] = by_triple[triples[i:, starts[i] :]]
+        first_column = self._normalise(xp.asarray(matrix[0], copy=True)[:, None])
+        self._normalise(matrix)
+        matrix[:, starts[1:-1]] = (matrix[:, starts[1:-1]] - first_column) * _ROOT_HALF
+        return matrix
+
+    def trace(self, moments: Array) -> float:
+        tables, starts = self._tables(moments), self._starts
+        # Σ yᵢyᵢyₖyₖ for i ≤ k: the first entry of each run of pairs that start at k.
+        return sum(
+            float(table[i, [start - starts[i] for start in starts[i:-1]]].sum())
+            for i, table in enumerate(tables)
+        )
+
+    def kernel(self, A: Array, B: Array) -> Array:
+        """1 + s + s²/2 − (‖a‖² + ‖b‖² − q)/2, where s = a·b."""
+        K = A @ B.T
+        K += 1
+        K *= K
+        K -= np.square(A).sum(axis=1, keepdims=True)
+        K -= np.square(B).sum(axis=1) - (self.q + 1)
+        K *= 0.5
+        return K
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        plain, p = self.on_monomials(weights), self.q + 1
+        pairs = np.zeros((p, p), np.intp)
+        pairs[np.triu_indices(p)] = np.arange(self.size)
+        pairs = np.maximum(pairs, pairs.T)
+        Y, doubled = np.insert(Z, 0, 1, axis=1), 1 + np.eye(p, dtype=Z.dtype)
+        return np.stack([(Y * doubled[i]) @ plain[pairs[i]] for i in range(1, p)], axis=1)
+
+    def on_monomials(self, weights: Array) -> Array:
+        plain, squares = weights.copy(), self._starts[1:-1]
+        plain[squares] *= _ROOT_HALF
+        plain[0] -= plain[squares].sum(axis=0)
+        return plain
+
+    def _monomials(self, Z: Array) -> Array:
+        p, starts = self.q + 1, self._starts
+        xp, out = namespace(Z), _empty(Z, self.size, len(Z))
+        out[0], out[1:p] = 1, Z.T
+        for i in range(1, p):
+            xp.multiply(out[i:p], out[i], out=out[starts[i] : starts[i + 1]])
+        return out
+
+    def _normalise(self, monomials: Array) -> Array:
+        squares = self._starts[1:-1]
+        monomials[squares] = (monomials[squares] - monomials[0]) * _ROOT_HALF
+        return monomials
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Where the pairs that start at i begin, and then their total."""
+        return [0, *np.cumsum(np.arange(self.q + 1, 0, -1)).tolist()]
+
+    @cached_property
+    def _steps(self) -> list[tuple[range, int]]:
+        """Runs of j, each with the number of pairs that end in it."""
+        steps, first, height = [], 0, 0
+        for j in range(self.q + 1):
+            height += j + 1
+            if height >= min(_STEP_ROWS, 3 * self.q // 2) or j == self.q:
+                steps.append((range(first, j + 1), height))
+                first, height = j + 1, 0
+        return steps
+
+    def _blocks(self, moments: Array) -> list[tuple[range, Array]]:
+        """Each step's part of the flat `moments`, as a matrix."""
+        blocks, used = [], 0
+        for js, height in self._steps:
+            count = height * (self.size - self._starts[js[0]])
+            blocks.append((js, moments[used : used + count].reshape(height, -1)))
+            used += count
+        return blocks
+
+    def _tables(self, moments: Array) -> list[Array]:
+        """For each j, the moments with a row for each i ≤ j and a column for each j ≤ k ≤ l."""
+        tables = []
+        for js, block in self._blocks(moments):
+            row = 0
+            for j in js:
+                tables.append(block[row : row + j + 1, self._starts[j] - self._starts[js[0]] :])
+                row += j + 1
+        return tables
+
+    def _triple_numbers(self) -> tuple[Array, Array]:
+        """For each index and pair, their place among all sorted triples; and where each first
+        index begins there."""
+        starts = np.array(self._starts)
+        triple_starts = np.concatenate([[0], np.cumsum(self.size - starts[:-1])])
+        index = np.arange(self.q + 1)[:, None]
+        first, second = np.triu_indices(self.q + 1)
+        low, high = np.minimum(index, first), np.maximum(index, second)
+        middle = index + first + second - low - high
+        return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts
+
+
+def _empty(like: Array, *shape: int) -> Array:
+    return namespace(like).empty(tuple(map(int, shape)), dtype=like.dtype, device=like.device)

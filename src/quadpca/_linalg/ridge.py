@@ -1,0 +1,237 @@
+"""Ridge regression of targets E on lifted features Φ(Z): min ‖E − ΦW‖² + α‖W‖²."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+
+from quadpca._data.devices import namespace, to_host
+from quadpca._data.extras import require
+from quadpca._data.memory import require_memory
+from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.lift import Lift
+from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.sums import TILE, triangular_factor
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Training data: `prepare` turns a block of `rows` into q inputs Z and `width` targets E."""
+
+    rows: Rows
+    prepare: Callable[[Array], tuple[Array, Array]]
+    q: int
+    width: int
+    device: str | None = None  # where `prepare` leaves them
+
+    def on_host(self) -> Self:
+        prepare = self.prepare
+
+        def prepare_and_fetch(X: Array) -> tuple[Array, Array]:
+            Z, E = prepare(X)
+            return to_host(Z), to_host(E)
+
+        return replace(self, prepare=prepare_and_fetch, device=None)
+
+    def map(self, function: Callable[[Array, Array], Result], size: int) -> Iterator[Result]:
+        prepare = self.on_host().prepare
+        return self.rows.map(lambda X: function(*prepare(X)), size, "decoder")
+
+
+@dataclass
+class _Sums:
+    """ΦᵀΦ, as moments, and ΦᵀE. A block's are in its own type, and totals in float64."""
+
+    moments: Array
+    cross: Array
+
+    def __iadd__(self, other: Self) -> Self:
+        xp = namespace(self.cross)
+        self.moments = xp.astype(self.moments, xp.float64, copy=False)
+        self.cross = xp.astype(self.cross, xp.float64, copy=False)
+        self.moments += other.moments
+        self.cross += other.cross
+        return self
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.moments + 0, self.cross + 0).__iadd__(other)
+
+
+class System(ABC):
+    """The rows reduced to what a solve at any strength α needs."""
+
+    size: int  # the order of the matrix that each solve factors
+    trace: float  # ‖Φ‖²
+
+    def __init__(self, lift: Lift, precision: Precision) -> None:
+        self.lift = lift
+        self.precision = precision
+
+    @property
+    def weakest_alpha(self) -> float:
+        """Below this, rounding outweighs the ridge."""
+        return 2 * self.precision.value * self.trace
+
+    @abstractmethod
+    def absorb(self, pairs: Pairs) -> None:
+        """Add rows."""
+
+    @abstractmethod
+    def solve(self, alpha: float) -> tuple[Array, Array]:
+        """The coefficients, and their derivative with respect to ln α."""
+
+    def design(self, Z: Array) -> Array:
+        """The matrix that turns coefficients into predictions at Z."""
+        return self.lift(Z.astype(self.precision.dtype)).T
+
+    def weights(self, coefficients: Array) -> Array:
+        """W, one row to a feature."""
+        return coefficients
+
+
+class Primal(System):
+    """(ΦᵀΦ + αI) W = ΦᵀE, from sums whose size does not depend on the row count."""
+
+    def __init__(self, lift: Lift, precision: Precision) -> None:
+        super().__init__(lift, precision)
+        self.size = lift.size
+        self._sums: _Sums | None = None
+
+    def absorb(self, pairs: Pairs) -> None:
+        lift, prepare, dtype = self.lift, pairs.prepare, self.precision.dtype
+
+        def narrowed(array: Array) -> Array:
+            xp = namespace(array)
+            return xp.astype(array, getattr(xp, dtype.name), copy=False)
+
+        def sums(X: Array) -> _Sums:
+            Z, E = map(narrowed, prepare(X))
+            features, moments = lift.with_moments(Z)
+            return _Sums(moments, features @ E)
+
+        size = block_rows(self.size + pairs.rows.d, least=2000)
+        block_bytes = dtype.itemsize * (2 * lift.moment_count + size * self.size)
+        total = pairs.rows.sum(sums, size, "decoder", block_bytes)
+        if self._sums is not None:
+            total += self._sums
+        self._sums = _Sums(narrowed(total.moments), narrowed(total.cross))
+        self.trace = lift.trace(total.moments)
+
+    def solve(self, alpha: float) -> tuple[Array, Array]:
+        assert self._sums is not None
+        return _solve_shifted(self.lift.gram(self._sums.moments), self._sums.cross, alpha)
+
+
+class Dual(System):
+    """(ΦΦᵀ + αI) A = E and W = ΦᵀA: the smaller system when rows are fewer than features."""
+
+    def __init__(self, lift: Lift, precision: Precision) -> None:
+        super().__init__(lift, precision)
+        self._blocks: list[tuple[Array, Array]] = []
+
+    def absorb(self, pairs: Pairs) -> None:
+        self._blocks += pairs.map(lambda Z, E: (Z, E), block_rows(pairs.rows.d, least=256))
+        self._Z, self._E = (
+            np.vstack(part, dtype=self.precision.dtype) for part in zip(*self._blocks, strict=True)
+        )
+        self._kernel = self.design(self._Z)
+        self.size, self.trace = len(self._Z), float(np.trace(self._kernel, dtype=FLOAT64))
+
+    def solve(self, alpha: float) -> tuple[Array, Array]:
+        return _solve_shifted(self._kernel.copy(), self._E, alpha)
+
+    def design(self, Z: Array) -> Array:
+        return self.lift.kernel(Z.astype(self.precision.dtype), self._Z)
+
+    def weights(self, coefficients: Array) -> Array:
+        weights = np.zeros((self.lift.size, coefficients.shape[1]), coefficients.dtype)
+        for span in spans(self.size, block_rows(self.lift.size, least=500)):
+            weights += self.lift(self._Z[span]) @ coefficients[span]
+        return weights
+
+
+class Orthogonal(System):
+    """Through the QR factor of [Φ E] and an SVD, for collinear features and a ridge near zero."""
+
+    size = 0  # once the SVD is known, a solve factors nothing
+
+    def __init__(self, lift: Lift) -> None:
+        super().__init__(lift, Precision.ORTHOGONAL)
+        self._factor: list[Array] = []
+
+    def absorb(self, pairs: Pairs) -> None:
+        lift, m = self.lift, self.lift.size
+        blocks = pairs.map(lambda Z, E: np.hstack([lift(Z.astype(FLOAT64)).T, E]), max(2 * m, 2000))
+        for block in blocks:
+            # Rows past the m-th hold only what no weights can fit.
+            self._factor = [triangular_factor([np.vstack([*self._factor, block])])[:m]]
+        features, targets = np.hsplit(self._factor[0], [m])
+        left, self._singular, self._right = np.linalg.svd(features, full_matrices=False)
+        self._targets = left.T @ targets
+        self.trace = float(self._singular @ self._singular)
+
+    def solve(self, alpha: float) -> tuple[Array, Array]:
+        alpha = max(alpha, self.weakest_alpha)
+        inverse = 1 / (self._singular**2 + alpha)[:, None]
+        rotated = self._singular[:, None] * inverse * self._targets
+        return self._right.T @ rotated, self._right.T @ (-alpha * inverse * rotated)
+
+
+def require_room(lift: Lift, n: int, width: int, precision: Precision) -> None:
+    m, order = lift.size, min(lift.size, n)
+    matrices = 5 * order * (m + width) if precision is Precision.ORTHOGONAL else 2.2 * order**2
+    require_memory(
+        precision.dtype.itemsize * (matrices + 5 * m * width),
+        f"A decoder with {m:,} features, fitted on {n:,} rows,",
+        'Lower n_components, or use decoder="factored".',
+    )
+
+
+def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
+    require_room(lift, pairs.rows.n, pairs.width, precision)
+    system: System
+    if precision is Precision.ORTHOGONAL:
+        system = Orthogonal(lift)
+    elif pairs.rows.n < lift.size:
+        system = Dual(lift, precision)
+    else:
+        system = Primal(lift, precision)
+    system.absorb(pairs)
+    return system
+
+
+def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> tuple[Array, Array]:
+    """Solve (matrix + αI) C = targets. Reads and overwrites the upper triangle of `matrix`."""
+    matrix.reshape(-1)[:: len(matrix) + 1] += alpha
+    solve = _factor(matrix.T)  # the transpose is in LAPACK's order: no copy
+    solution = solve(targets)
+    return to_host(solution), to_host(solve(-alpha * solution))
+
+
+def _factor(A: Any) -> Callable[[Array], Array]:
+    """A solver, from the lower triangle of A. The array API has no triangular solve."""
+    if isinstance(A, np.ndarray):
+        return partial(cho_solve, (_cholesky(A), True), check_finite=False)
+    lower, failed_at = require("torch", "gpu").linalg.cholesky_ex(A)
+    if failed_at:
+        raise np.linalg.LinAlgError
+    return lambda targets: cast(Any, targets).cholesky_solve(lower)
+
+
+def _cholesky(A: Array) -> Array:
+    """The lower factor, in place, by tiles of a size that every BLAS survives."""
+    if len(A) <= TILE:
+        return cholesky(A, lower=True, overwrite_a=True, check_finite=False)
+    for span in spans(len(A), TILE // 4):
+        done, below = slice(span.start), slice(span.stop, None)
+        A[span.start :, span] -= A[span.start :, done] @ A[span, done].T
+        A[span, span] = tile = cholesky(A[span, span], lower=True, check_finite=False)
+        A[below, span] = solve_triangular(tile, A[below, span].T, lower=True, check_finite=False).T
+    return A

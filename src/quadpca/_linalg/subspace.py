@@ -1,0 +1,94 @@
+"""PCA's encoder and its linear decoder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from quadpca._data.devices import namespace
+from quadpca._data.types import FLOAT32, FLOAT64, Array
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """t = Pᵀ (x − μ) / scale, and back.
+
+    Methods take a block of rows, and work in the wider of its type and that of `components`.
+    """
+
+    mean: Array  # (d,) float64
+    scale: Array | None  # (d,)
+    components: Array  # (q, d): Pᵀ
+    variances: Array  # (q,) float64, with divisor n − 1
+    whitening: Array  # (q,) one over each score's deviation, or 0 where that is rounding noise
+    total_variance: float
+
+    @property
+    def q(self) -> int:
+        return len(self.components)
+
+    @property
+    def d(self) -> int:
+        return len(self.mean)
+
+    def standardise(self, X: Array) -> Array:
+        if X.itemsize == self.components.itemsize == FLOAT32.itemsize:
+            high, low = self._split_mean
+            centred = X - high
+            if low is not None:
+                centred -= low
+        else:
+            centred = X - self.mean
+        if self.scale is not None:
+            centred /= self.scale
+        return centred
+
+    def restore(self, centred: Array) -> Array:
+        """Undo `standardise`, in place."""
+        if self.scale is not None:
+            centred *= self.scale
+        centred += self._split_mean[0] if centred.itemsize == FLOAT32.itemsize else self.mean
+        return centred
+
+    def scores(self, X: Array) -> Array:
+        return self.standardise(X) @ self.components.T
+
+    def split(self, X: Array) -> tuple[Array, Array]:
+        """The scores t and the residuals e, in standardised units."""
+        E = self.standardise(X)
+        T = E @ self.components.T
+        E -= T @ self.components
+        return T, E
+
+    def t2(self, T: Array) -> Array:
+        """Hotelling's T²: the squared length of the whitened scores."""
+        return squared_norms(T * self.whitening)
+
+    @cached_property
+    def _split_mean(self) -> tuple[Array, Array | None]:
+        """The mean in float32, and what that rounds away if it matters beside the spread."""
+        xp = namespace(self.mean)
+        high = xp.astype(self.mean, xp.float32)
+        low = self.mean - high
+        relative = low if self.scale is None else low / self.scale
+        matters = relative @ relative > 1e-13 * self.total_variance
+        return high, xp.astype(low, xp.float32) if matters else None
+
+
+def squared_norms(A: Array) -> Array:
+    """Each row's squared length, in float64."""
+    return np.einsum("ij,ij->i", A, A, dtype=FLOAT64)
+
+
+def orient(axes: Array) -> Array:
+    """Flip each row so that the first of its largest entries is positive."""
+    size = np.abs(axes)
+    # The tolerance keeps rounding from choosing between entries that tie.
+    largest = np.argmax(size >= (1 - 1e-4) * size.max(axis=1, keepdims=True), axis=1)
+    return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None]
+
+
+def unit_rows(X: Array) -> tuple[Array, Array]:
+    """The rows at unit length, and their lengths. A zero row stays zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=FLOAT64))
+    return X / np.where(lengths > 0, lengths, 1).astype(X.dtype)[:, None], lengths

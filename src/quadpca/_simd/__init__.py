@@ -1,0 +1,1 @@
+"""Vector types for Numba, and how kernels are compiled and cached."""

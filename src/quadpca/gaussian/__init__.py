@@ -1,0 +1,1 @@
+"""Probabilistic PCA and its mixtures."""

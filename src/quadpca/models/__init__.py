@@ -1,1 +1,0 @@
-"""The estimators, and the decoder and guards that they are made of."""

@@ -1,0 +1,1 @@
+"""`Monitor`, its statistics and its limits."""

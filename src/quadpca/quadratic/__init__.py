@@ -1,0 +1,1 @@
+"""`QuadraticPCA`, its decoders and its guards."""

@@ -1,0 +1,77 @@
+"""Choose principal axes for the quadratic's error, not for their variance.
+
+After Schwerdtner and Peherstorfer (arXiv 2403.06732), who solve a least-squares problem for every
+candidate. A candidate adds only k + 2 features to those of the k axes chosen, so here it is scored
+by what those few remove from the present residual, once they are made orthogonal to the others.
+"""
+
+import numpy as np
+
+from quadpca._data.parallel import imap
+from quadpca._data.progress import track
+from quadpca._data.rows import block_rows, spans
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.lift import Products
+from quadpca._linalg.spectrum import Spectrum
+
+MOST_COMPONENTS = 48
+_MOST_ROWS = 4000
+_RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features apart
+
+
+def default_pool(q: int) -> int:
+    return min(10 * q, 200)
+
+
+def choose_axes(spectrum: Spectrum, q: int, pool: int) -> Array:
+    """The order of all the axes: q chosen from the first `pool`, then the rest."""
+    if q > MOST_COMPONENTS:
+        raise ValueError(
+            f'basis="greedy" takes at most {MOST_COMPONENTS} components, not {q}. '
+            'Lower n_components, or use basis="leading".'
+        )
+    live = int(np.sum(spectrum.variances > spectrum.noise_floor))
+    C = spectrum.sample_coordinates(_MOST_ROWS)[:, :live].astype(FLOAT64)
+    chosen = greedy_columns(C, min(q, live), min(max(pool, q), live), spectrum.variances[:live])
+    return np.append(chosen, np.delete(np.arange(len(spectrum.variances)), chosen)).astype(np.intp)
+
+
+def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
+    """Columns of C, one at a time, whose quadratics best predict all of C."""
+    n, m = len(C), Products(q).size
+    Z = (C[:, :pool] / np.sqrt(variances[:pool])).T
+    # The ridge is m further rows, one to a feature, so that all that follows is projection.
+    basis, residual = np.zeros((0, n + m)), np.vstack([C, np.zeros((m, C.shape[1]))])
+    chosen: list[int] = []
+
+    def orthonormal(features: Array) -> Array:
+        """From (candidates, k, n), orthonormal rows that are orthogonal to `basis`."""
+        count, k, _ = features.shape
+        new = np.zeros((count, k, n + m))
+        new[:, :, :n], new[:, :, n + len(basis) :][:, :, :k] = (
+            features,
+            np.sqrt(_RIDGE * n) * np.eye(k),
+        )
+        flat = new.reshape(count * k, -1)
+        for _ in range(2):  # once is not enough where the features are nearly dependent
+            flat -= (flat @ basis.T) @ basis
+        return np.linalg.qr(new.mT)[0].mT
+
+    def added_by(candidates: Array) -> Array:
+        z = Z[candidates, None]
+        return orthonormal(np.concatenate([z, z * Z[chosen], z * z - 1], axis=1))
+
+    def removed_by(candidates: Array) -> Array:
+        removed = added_by(candidates).reshape(-1, n + m) @ residual
+        return np.square(removed).reshape(len(candidates), -1).sum(axis=1)
+
+    new = orthonormal(np.ones((1, 1, n)))[0]
+    for k in track(range(q), "greedy basis", q):
+        basis, residual = np.vstack([basis, new]), residual - new.T @ (new @ residual)
+        candidates = np.delete(np.arange(pool), chosen)
+        parts = spans(len(candidates), block_rows((k + 2) * (n + m)))
+        gains = np.concatenate(list(imap(removed_by, [candidates[span] for span in parts])))
+        best = candidates[[gains.argmax()]]
+        new = added_by(best)[0]
+        chosen.append(int(best[0]))
+    return chosen

@@ -1,0 +1,42 @@
+"""A fitted model as an explicit polynomial, for reduced-order models."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from quadpca._data.memory import require_memory
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.lift import Products
+from quadpca.quadratic.manifold import Manifold
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """x̂(t) = reference + basis·t + constant + linear·t + quadratic·(tᵢtⱼ for i ≤ j).
+
+    Everything is in the data's own units, with t unwhitened. The products run as
+    `numpy.triu_indices(q)` gives them: t₀t₀, t₀t₁, …, t₁t₁, …. The last three terms are r(t).
+    """
+
+    reference: Array  # (d,)
+    basis: Array  # (d, q), orthonormal under the column weights
+    constant: Array  # (d,)
+    linear: Array  # (d, q)
+    quadratic: Array  # (d, q(q + 1)/2)
+
+    @classmethod
+    def of(cls, manifold: Manifold) -> Self:
+        subspace, decoder = manifold.subspace, manifold.decoder
+        q, d, m = subspace.q, subspace.d, Products(subspace.q).size
+        require_memory(24 * m * d, f"An operator of {d:,} × {m:,}", "Use decode and jacobian.")
+        terms = np.zeros((m, d))
+        if decoder is not None:
+            stretch = np.append(1, subspace.whitening)
+            terms = decoder.lift.on_monomials(decoder.weights.astype(FLOAT64))
+            terms = terms * np.outer(stretch, stretch)[np.triu_indices(q + 1)][:, None]
+            terms = terms if decoder.axes is None else terms @ decoder.axes
+        scale = np.ones(d) if subspace.scale is None else subspace.scale
+        terms *= scale
+        basis = (subspace.components * scale).T
+        return cls(subspace.mean, basis, terms[0], terms[1 : q + 1].T, terms[q + 1 :].T)

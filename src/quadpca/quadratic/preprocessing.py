@@ -1,0 +1,58 @@
+"""Steps that treat each row alone, before the model sees it."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from quadpca._data.checks import check_choice
+from quadpca._data.rows import has_gaps
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.subspace import unit_rows
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    snv: bool = False
+    savgol: tuple[int, ...] | None = None  # window, order, derivative
+    unit_length: bool = False
+
+    @classmethod
+    def checked(cls, snv: Any, savgol: Any, d: int) -> Self:
+        check_choice("snv", snv, (False, True))
+        if savgol is not None and not (
+            np.shape(savgol) == (3,)
+            and all(isinstance(value, Integral) for value in savgol)
+            and 0 <= savgol[2] <= savgol[1] < savgol[0] <= d
+            and savgol[0] % 2
+        ):
+            raise ValueError(
+                f"savgol={savgol!r} is not valid. Give (window, order, derivative), with an odd "
+                f"window of at most {d} columns, and derivative ≤ order < window."
+            )
+        return cls(bool(snv), None if savgol is None else tuple(map(int, savgol)))
+
+    def __bool__(self) -> bool:
+        return self.snv or self.savgol is not None or self.unit_length
+
+    def __call__(self, X: Array) -> Array:
+        if not self:
+            return X
+        if has_gaps(X):
+            raise ValueError(
+                "X has NaN, and preprocessing needs whole rows. "
+                "Fill the gaps first, with `quadpca impute` or a model without preprocessing."
+            )
+        if self.snv:
+            centred = X - X.mean(axis=1, keepdims=True, dtype=FLOAT64)
+            centred[np.ptp(X, axis=1) == 0] = 0  # and not rounding, blown up
+            X = (unit_rows(centred)[0] * np.sqrt(X.shape[1] - 1)).astype(X.dtype)
+        if self.savgol is not None:
+            from scipy.signal import savgol_filter
+
+            X = savgol_filter(X, *self.savgol, axis=1)
+        return unit_rows(X)[0] if self.unit_length else X
+
+
+NO_PREPROCESSING = Preprocessing()

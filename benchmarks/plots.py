@@ -1,4 +1,4 @@
-"""The two pictures in docs/benchmarks.md."""
+"""The two pictures in docs/benchmarks."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/benchmarks"
 
 
 def recall_against_bytes(results):

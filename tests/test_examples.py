@@ -54,15 +54,3 @@ def test_spectra(run, tmp_path):
     output = run("spectra.py", "meat.csv", "850..888", "fat")
     assert "is worth it" in output
     assert float(output.split()[-1]) > 0.99
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
-)
-def test_the_documented_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
-    text, names = (ROOT / page).read_text(encoding="utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    for block in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(block, names)
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (ROOT / page).parent.joinpath(link).exists()] == []

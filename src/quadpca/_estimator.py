@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from quadpca._data.inputs import as_rows, column_names, from_torch, is_lazy
 from quadpca._data.rows import Rows
 from quadpca._format.atomic import PathLike
-from quadpca._format.model_file import array_bytes, write_model
+from quadpca._format.model_file import ModelFile, write_model
+from quadpca._format.schema import Record, array_bytes, to_record
 from quadpca._linalg.calibration import Calibration
 
 # Values are converted and checked for NaN later, a block at a time.
@@ -23,6 +24,9 @@ _SHAPE_ONLY: dict[str, Any] = {"dtype": "numeric", "ensure_all_finite": False}
 class Model(BaseEstimator, ABC):
     """A scikit-learn estimator whose fitted state is arrays and plain values."""
 
+    _KIND: ClassVar[str]  # in the model file, also for a subclass
+    _fingerprint: str | None = None  # that of its file, until it is fitted again
+
     calibration_: Calibration
     n_features_in_: int
     n_components_: int
@@ -30,7 +34,7 @@ class Model(BaseEstimator, ABC):
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, atomically. `quadpca.load` reads it back."""
-        write_model(path, type(self).__name__, self._state())
+        write_model(path, self._KIND, self._state(), self._fingerprint)
 
     @property
     def model_bytes_(self) -> int:
@@ -38,23 +42,37 @@ class Model(BaseEstimator, ABC):
         return array_bytes(self._state())
 
     @abstractmethod
-    def _fitted_state(self) -> dict[str, Any]: ...
+    def _fitted_state(self) -> Record: ...
 
     @abstractmethod
-    def _restore(self, state: dict[str, Any]) -> None: ...
+    def _restore(self, state: Record) -> None: ...
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> Record:
         check_is_fitted(self)
-        return {
-            "parameters": {k: _storable(v) for k, v in self.get_params().items() if k != "device"},
+        names = (name for name in self._stored_parameters() if name != "device")
+        state = {
+            "parameters": {name: _storable(getattr(self, name)) for name in names},
             "n_samples": self.n_samples_,
             "n_features": self.n_features_in_,
             "feature_names": self._names,
             **self._fitted_state(),
         }
+        return to_record(state)
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def _stored_parameters(cls) -> list[str]:
+        """Those of the class that the file will load as, whatever a subclass adds."""
+        base: Any = next(base for base in cls.__mro__ if "_KIND" in vars(base))
+        return base._get_param_names()
+
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> Self:
+        model = cls._from_state(file.state)
+        model._fingerprint = file.fingerprint
+        return model
+
+    @classmethod
+    def _from_state(cls, state: Record) -> Self:
         parameters = state["parameters"].items()  # JSON has no tuples
         model = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters})
         model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
@@ -65,6 +83,7 @@ class Model(BaseEstimator, ABC):
 
     def _training_rows(self, X: Any) -> Rows:
         self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
+        self._fingerprint = None
         if is_lazy(X):
             rows = replace(as_rows(X), allow_nan=True)
             self.n_features_in_ = rows.d

@@ -17,4 +17,4 @@ def load(path: PathLike) -> Any:
     file = read_model(path)
     if file.kind not in _KINDS:
         raise ValueError(f"{path} holds a {file.kind}, which this quadpca lacks. Upgrade quadpca.")
-    return getattr(quadpca, file.kind)._from_state(file.state)
+    return getattr(quadpca, file.kind)._from_file(file)

@@ -1,6 +1,5 @@
 """The model file: safetensors arrays and a JSON description, under one checksum. No pickle."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -13,27 +12,27 @@ import safetensors.numpy
 
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_write
+from quadpca._format.migrations import from_format_1
+from quadpca._format.schema import Record, to_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "quadpca"
 
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`state` is a tree of dicts, lists, JSON scalars and arrays."""
-
     kind: str
-    state: dict[str, Any]
-    fingerprint: str
+    state: Record
+    fingerprint: str  # by which codes name their model
 
 
-def fingerprint(kind: str, state: dict[str, Any]) -> str:
-    """The checksum that `write_model` would store: the model's identity."""
-    return _describe(kind, state)[0]["sha256"]
-
-
-def write_model(path: PathLike, kind: str, state: dict[str, Any]) -> None:
-    description, arrays = _describe(kind, state)
+def write_model(path: PathLike, kind: str, state: Record, fingerprint: str | None = None) -> None:
+    """A model that came from a file passes its `fingerprint` on, so that its codes stay its own."""
+    arrays: dict[str, Array] = {}
+    tree = _detach(to_record(state), "", arrays)
+    description = {"format_version": FORMAT_VERSION, "kind": kind, "state": tree}
+    description["fingerprint"] = fingerprint or _checksum(description, arrays)
+    description["sha256"] = _checksum(description, arrays)
     with atomic_write(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(description)}))
 
@@ -73,21 +72,10 @@ def read_model(path: PathLike) -> ModelFile:
         raise ValueError(
             f"{path} is damaged: its contents do not match its checksum. Copy it again, or refit."
         )
-    return ModelFile(description["kind"], _attach(description["state"], arrays), stored)
-
-
-def array_bytes(tree: Any) -> int:
-    """The bytes of every array in a tree of state."""
-    arrays: dict[str, Array] = {}
-    _detach(tree, "", arrays)
-    return sum(array.nbytes for array in arrays.values())
-
-
-def _describe(kind: str, state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
-    arrays: dict[str, Array] = {}
-    tree = _detach(state, "", arrays)
-    description = {"format_version": FORMAT_VERSION, "kind": kind, "state": tree}
-    return {**description, "sha256": _checksum(description, arrays)}, arrays
+    state = _attach(description["state"], arrays)
+    if version == 1:
+        return ModelFile(*from_format_1(state), fingerprint=stored)
+    return ModelFile(description["kind"], state, description["fingerprint"])
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, Array]) -> str:
@@ -103,13 +91,11 @@ def _detach(node: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(node, np.ndarray):
         arrays[name[1:]] = np.ascontiguousarray(node)
         return {"$array": name[1:]}
-    if dataclasses.is_dataclass(node):
-        node = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     if isinstance(node, dict):
         return {key: _detach(value, f"{name}.{key}", arrays) for key, value in node.items()}
-    if isinstance(node, list | tuple):
+    if isinstance(node, list):
         return [_detach(value, f"{name}.{i}", arrays) for i, value in enumerate(node)]
-    return node.item() if isinstance(node, np.generic) else node
+    return node
 
 
 def _attach(node: Any, arrays: dict[str, Array]) -> Any:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from quadpca._data.devices import namespace
 from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._format.schema import Key
 
 
 @dataclass(frozen=True)
@@ -16,12 +18,13 @@ class Subspace:
     Methods take a block of rows, and work in the wider of its type and that of `components`.
     """
 
-    mean: Array  # (d,) float64
-    scale: Array | None  # (d,)
-    components: Array  # (q, d): Pᵀ
-    variances: Array  # (q,) float64, with divisor n − 1
-    whitening: Array  # (q,) one over each score's deviation, or 0 where that is rounding noise
-    total_variance: float
+    mean: Annotated[Array, Key("mean")]  # (d,) float64
+    scale: Annotated[Array | None, Key("scale")]  # (d,)
+    components: Annotated[Array, Key("components")]  # (q, d): Pᵀ
+    variances: Annotated[Array, Key("variances")]  # (q,) float64, with divisor n − 1
+    # (q,) one over each score's deviation, or 0 where that is rounding noise
+    whitening: Annotated[Array, Key("whitening")]
+    total_variance: Annotated[float, Key("total_variance")]
 
     @property
     def q(self) -> int:

@@ -11,6 +11,7 @@ from quadpca._data.progress import track
 from quadpca._data.rows import Rows, spans
 from quadpca._data.types import Array
 from quadpca._format.model_file import ModelFile, read_model
+from quadpca._format.schema import from_record
 
 _PART_VALUES = 2**23
 
@@ -43,7 +44,7 @@ def open_coder(path: Path) -> Coder:
 def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
     from quadpca.codec.codec import Codec
 
-    codec = Codec._from_state(file.state)
+    codec = Codec._from_file(file)
 
     def decode(codes: Rows) -> Array:
         values = codes.read()
@@ -57,7 +58,7 @@ def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], A
 def _scores(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
     from quadpca.quadratic.manifold import Manifold
 
-    manifold = Manifold.from_state(file.state["manifold"])
+    manifold = from_record(Manifold, file.state["surface"])
 
     def decode(codes: Rows) -> Array:
         values = codes.read()

@@ -11,7 +11,8 @@ from quadpca._data.inputs import Input, as_rows, column_names
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
-from quadpca._format.model_file import array_bytes, write_model
+from quadpca._format.model_file import ModelFile, write_model
+from quadpca._format.schema import array_bytes, from_record
 from quadpca.codec.encoder import encode
 from quadpca.codec.frame import METRICS
 from quadpca.codec.scheme import Scheme
@@ -114,7 +115,7 @@ class Codec:
 
     def save(self, path: PathLike) -> None:
         """Write the fitted codec to one file, atomically. `quadpca.load` reads it back."""
-        write_model(path, "Codec", self._state())
+        write_model(path, "Codec", self._state(), self._fingerprint)
 
     @property
     def scheme(self) -> Scheme:
@@ -167,6 +168,7 @@ class Codec:
 
     def _adopt(self, scheme: Scheme, error: float, n: int, names: list[str] | None) -> Self:
         self._scheme, self.held_out_error_, self.n_samples_ = scheme, error, n
+        self._fingerprint: str | None = None
         self.n_features_in_, self.feature_names_in_ = len(scheme.frame.mean), names
         self.model_bytes_, self.calibration_ = array_bytes(scheme), scheme.calibration
         self.n_clusters_, self.n_coded_axes_ = scheme.header.n_clusters, scheme.coded
@@ -190,7 +192,7 @@ class Codec:
 
     def _state(self) -> dict[str, Any]:
         return {
-            "scheme": self.scheme,
+            "coding": self.scheme,
             "parameters": self._parameters(),
             "held_out_error": self.held_out_error_,
             "n_samples": self.n_samples_,
@@ -199,8 +201,11 @@ class Codec:
         }
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state["parameters"])._adopt(
-            Scheme.from_state(state["scheme"]),
+    def _from_file(cls, file: ModelFile) -> Self:
+        state = file.state
+        codec = cls(**state["parameters"])._adopt(
+            from_record(Scheme, state["coding"]),
             *(state[key] for key in ("held_out_error", "n_samples", "feature_names")),
         )
+        codec._fingerprint = file.fingerprint
+        return codec

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
+from quadpca._format.schema import Key
 from quadpca._simd.compiling import summing_kernel
 
 METRICS = ("cosine", "dot", "l2")
@@ -16,11 +18,13 @@ FARTHEST = 1e9  # from the mean, in units of the training rows' spread
 class Frame:
     """y = V (x − mean) / unit, with x first scaled to unit length under cosine."""
 
-    metric: str
-    mean: Array  # (d,) float64
-    unit: float  # the training rows' root mean square distance from their mean
-    stored_axes: Array  # V: (r, d) float16
-    power: float = 1.0  # of a decoded row's length, by which its cosines are divided
+    metric: Annotated[str, Key("metric")]
+    mean: Annotated[Array, Key("mean")]  # (d,) float64
+    # the training rows' root mean square distance from their mean
+    unit: Annotated[float, Key("unit")]
+    stored_axes: Annotated[Array, Key("axes")]  # V: (r, d) float16
+    # of a decoded row's length, by which its cosines are divided
+    power: Annotated[float, Key("length_power")] = 1.0
 
     @cached_property
     def axes(self) -> Array:

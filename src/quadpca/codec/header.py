@@ -7,10 +7,12 @@ scale in quarter octaves, with 0 for the zero vector under cosine.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
+from quadpca._format.schema import Key
 
 MODE_BITS = 4
 OUTSIDE = 15
@@ -20,9 +22,10 @@ _FIELD_OF_ONE = 112
 
 @dataclass(frozen=True)
 class Header:
-    n_clusters: int
-    mode_scales: Array  # (15,) ascending among the predicted modes, and among the others
-    predicted_modes: int
+    n_clusters: Annotated[int, Key("n_clusters")]
+    # (15,) ascending among the predicted modes, and among the others
+    mode_scales: Annotated[Array, Key("mode_scales")]
+    predicted_modes: Annotated[int, Key("predicted_modes")]
 
     @staticmethod
     def bits_for(n_clusters: int) -> int:

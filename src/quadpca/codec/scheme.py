@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated
 
 import numpy as np
 
 from quadpca._data.rows import block_rows
 from quadpca._data.types import FLOAT32, Array
+from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
@@ -22,8 +23,8 @@ from quadpca.codec.trellis import dequantise, plan_windows
 class Predictor:
     """A quadratic in the first q coordinates (the head) that predicts the others (the tail)."""
 
-    whitening: Array  # (q,)
-    stored_weights: Array  # (m, r − q) float16
+    whitening: Annotated[Array, Key("whitening")]  # (q,)
+    stored_weights: Annotated[Array, Key("weights")]  # (m, r − q) float16
 
     @property
     def q(self) -> int:
@@ -46,9 +47,12 @@ class Predictor:
 class Tuning:
     """What held-out rows said about searching these codes."""
 
-    boost: Array  # (coded,) the residual's weight in search, where 1 would give the least error
-    densities: Array  # rows in an index for each hit wanted, ascending, and
-    reaches: Array  # the share of the clusters that then holds nearly all the hits
+    # (coded,) the residual's weight in search, where 1 would give the least error
+    boost: Annotated[Array, Key("boost")]
+    # rows in an index for each hit wanted, ascending, and
+    densities: Annotated[Array, Key("densities")]
+    # the share of the clusters that then holds nearly all the hits
+    reaches: Annotated[Array, Key("reaches")]
 
 
 @dataclass(frozen=True)
@@ -58,29 +62,20 @@ class Scheme:
     The axes that get bits come first, and the head is the first q of those.
     """
 
-    n_bytes: int
-    frame: Frame
-    header: Header
-    stored_centroids: Array  # (K, r) float16
-    rates: Array  # (coded,) bits
-    spreads: Array  # (coded,) the deviation of a row from its centroid, at scale 1
-    misses: Array  # (coded,) and that of what the predictor leaves
-    importance: Array  # (coded,) the weight of each axis's error
-    variances: Array  # of the head's axes; without a predictor, of the first half of those coded
-    predictor: Predictor | None
-    tuning: Tuning
-    calibration: Calibration
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        parts: dict[str, Any] = {
-            "frame": Frame(**state["frame"]),
-            "header": Header(**state["header"]),
-            "predictor": state["predictor"] and Predictor(**state["predictor"]),
-            "tuning": Tuning(**state["tuning"]),
-            "calibration": Calibration(**state["calibration"]),
-        }
-        return cls(**state | parts)
+    n_bytes: Annotated[int, Key("n_bytes")]
+    frame: Annotated[Frame, Key("frame")]
+    header: Annotated[Header, Key("header")]
+    stored_centroids: Annotated[Array, Key("centroids")]  # (K, r) float16
+    rates: Annotated[Array, Key("rates")]  # (coded,) bits
+    # (coded,) the deviation of a row from its centroid, at scale 1
+    spreads: Annotated[Array, Key("spreads")]
+    misses: Annotated[Array, Key("coded_spreads")]  # (coded,) and that of what the predictor leaves
+    importance: Annotated[Array, Key("importance")]  # (coded,) the weight of each axis's error
+    # of the head's axes; without a predictor, of the first half of those coded
+    variances: Annotated[Array, Key("variances")]
+    predictor: Annotated[Predictor | None, Key("predictor")]
+    tuning: Annotated[Tuning, Key("search")]
+    calibration: Annotated[Calibration, Key("held_out")]
 
     @property
     def coded(self) -> int:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from quadpca._data.rows import block_rows, has_gaps
 from quadpca._data.types import FLOAT64, Array
+from quadpca._format.schema import Key
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import Subspace, squared_norms
 
@@ -25,9 +26,9 @@ class Posterior:
 class Gaussian:
     """x = Wz + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ²I). All in float64; NaN is a gap."""
 
-    mean: Array
-    W: Array  # (d, q)
-    noise_variance: float
+    mean: Annotated[Array, Key("mean")]
+    W: Annotated[Array, Key("weights")]  # (d, q)
+    noise_variance: Annotated[float, Key("noise_variance")]
 
     @classmethod
     def most_likely(cls, spectrum: Spectrum, subspace: Subspace) -> Self:

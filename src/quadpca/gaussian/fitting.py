@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Annotated
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,6 +12,7 @@ from quadpca._data.checks import count_components
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
+from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.folds import Fold, calibrate, choose_held_out, make_folds
 from quadpca._linalg.spectrum import CENTRED, Spectrum, decompose
@@ -24,10 +26,11 @@ _SAMPLE_VALUES = 2**26
 
 @dataclass(frozen=True)
 class Density:
-    gaussian: Gaussian
-    subspace: Subspace
-    calibration: Calibration
-    log_likelihoods: Array  # of each EM iteration; empty for the closed form
+    gaussian: Annotated[Gaussian, Key("gaussian")]
+    subspace: Annotated[Subspace, Key("subspace")]
+    calibration: Annotated[Calibration, Key("held_out")]
+    # of each EM iteration; empty for the closed form
+    log_likelihoods: Annotated[Array, Key("log_likelihoods")]
 
 
 def fit_density(

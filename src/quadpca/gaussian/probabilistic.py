@@ -13,10 +13,9 @@ from quadpca._data.inputs import like
 from quadpca._data.memory import require_memory
 from quadpca._data.types import Array
 from quadpca._estimator import Model
-from quadpca._linalg.calibration import Calibration
+from quadpca._format.schema import Record, from_record, to_record
 from quadpca._linalg.folds import check_groups
-from quadpca._linalg.subspace import Subspace
-from quadpca.gaussian.distribution import Gaussian, Posterior
+from quadpca.gaussian.distribution import Posterior
 from quadpca.gaussian.fitting import Density, fit_density
 
 
@@ -50,6 +49,8 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
     calibration_, model_bytes_
         As in `QuadraticPCA`.
     """
+
+    _KIND = "ProbabilisticPCA"
 
     def __init__(
         self, n_components: float | None = None, *, max_iter: int = 1000, tol: float = 1e-5
@@ -157,15 +158,8 @@ class ProbabilisticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         self.n_iter_ = max(len(density.log_likelihoods), 1)
         self.calibration_ = density.calibration
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return vars(self._density)
+    def _fitted_state(self) -> Record:
+        return to_record(self._density)
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._adopt(
-            Density(
-                Gaussian(**state["gaussian"]),
-                Subspace(**state["subspace"]),
-                Calibration(**state["calibration"]),
-                state["log_likelihoods"],
-            )
-        )
+    def _restore(self, state: Record) -> None:
+        self._adopt(from_record(Density, state))

@@ -135,7 +135,7 @@ class Store:
             if name.endswith(".npy"):
                 part = np.asarray(map_npy(self.folder / name))
             else:
-                part = Codec._from_state(read_model(self.folder / name).state)
+                part = Codec._from_file(read_model(self.folder / name))
             part = self._loaded.setdefault(name, part)
         return part
 

@@ -13,6 +13,7 @@ from quadpca._data.inputs import like
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
+from quadpca._format.schema import Record, from_record
 from quadpca._linalg.folds import check_groups
 from quadpca._linalg.spectrum import Standard, decompose
 from quadpca.gaussian.distribution import Gaussian
@@ -64,6 +65,7 @@ class Monitor(OutlierMixin, Model):
         As in `QuadraticPCA`, over the lagged columns.
     """
 
+    _KIND = "Monitor"
     offset_ = -1.0
 
     def __init__(
@@ -285,10 +287,8 @@ class Monitor(OutlierMixin, Model):
         self.components_, self.n_components_ = subspace.components, subspace.q
         self.residual_ = "linear" if manifold.decoder is None else "quadratic"
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return {"manifold": self._manifold, "textbook": self._textbook}
+    def _fitted_state(self) -> Record:
+        return {"surface": self._manifold, "limit_basis": self._textbook}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        manifold = state["manifold"]
-        loaded = manifold if isinstance(manifold, Manifold) else Manifold.from_state(manifold)
-        self._adopt(loaded, state["textbook"])
+    def _restore(self, state: Record) -> None:
+        self._adopt(from_record(Manifold, state["surface"]), state["limit_basis"])

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from quadpca._data.rows import block_rows
 from quadpca._data.types import Array
+from quadpca._format.schema import Key
 from quadpca._linalg.lift import Lift, Products, Squares
 
 
@@ -14,11 +16,13 @@ from quadpca._linalg.lift import Lift, Products, Squares
 class Decoder:
     """r = Φ(z) W V, where z is the whitened scores."""
 
-    whitening: Array  # (q,)
-    directions: Array | None  # those of `Squares`; None for the dense lift, `Products`
-    weights: Array  # W: (m, width)
-    axes: Array | None  # V: (width, d), kept apart from W only where that is smaller
-    alpha: float
+    whitening: Annotated[Array, Key("whitening")]  # (q,)
+    # those of `Squares`; None for the dense lift, `Products`
+    directions: Annotated[Array | None, Key("directions")]
+    weights: Annotated[Array, Key("weights")]  # W: (m, width)
+    # V: (width, d), kept apart from W only where that is smaller
+    axes: Annotated[Array | None, Key("axes")]
+    alpha: Annotated[float, Key("alpha")]
 
     @cached_property
     def lift(self) -> Lift:

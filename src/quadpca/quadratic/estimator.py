@@ -1,7 +1,7 @@
 """PCA's encoder with a guarded quadratic decoder."""
 
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,7 @@ from quadpca._data.inputs import like
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
+from quadpca._format.schema import Record, from_record
 from quadpca._linalg.folds import check_groups
 from quadpca._linalg.spectrum import Standard
 from quadpca._linalg.subspace import squared_norms
@@ -92,6 +93,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     model_bytes_ : int
     """
 
+    _KIND = "QuadraticPCA"
+
     def __init__(
         self,
         n_components: float | None = None,
@@ -152,6 +155,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         rows = self._rows(X)
         self._adopt(update(self._manifold, rows, self.n_samples_, self._settings()))
         self.n_samples_ += rows.n
+        self._fingerprint = None
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -289,8 +293,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self._require_fit()
         return self._manifold
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return {"manifold": self._manifold}
+    def _fitted_state(self) -> Record:
+        return {"surface": self._manifold}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._adopt(Manifold.from_state(state["manifold"]))
+    def _restore(self, state: Record) -> None:
+        self._adopt(from_record(Manifold, state["surface"]))

@@ -1,13 +1,14 @@
 """How far to trust r(t): a row's own gain where the row is at hand, and a fade where it is not."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from quadpca._data.devices import namespace, to_host
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.gains import GAINS, gain_levels
+from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 
 
@@ -38,7 +39,8 @@ def _best_gains(E: Array, R: Array) -> Array:
 class Fade:
     """A gain from T² alone: 1 among the training scores, falling to 0 on either side of them."""
 
-    knots: Array  # T² where the gain leaves 0, reaches 1, leaves 1 and reaches 0
+    # T² where the gain leaves 0, reaches 1, leaves 1 and reaches 0
+    knots: Annotated[Array, Key("knots")]
 
     def __call__(self, t2: Array) -> Array:
         return np.interp(t2, self.knots, (0, 1, 1, 0))

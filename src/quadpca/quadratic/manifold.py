@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from quadpca._data.devices import beside, placed, to_device, to_host
 from quadpca._data.rows import Rows, block_rows, has_gaps
 from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
@@ -22,23 +23,12 @@ from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
 class Manifold:
     """The surface μ + P t + r(t), and where to trust it. Without a decoder it is PCA's plane."""
 
-    subspace: Subspace
-    calibration: Calibration
-    decoder: Decoder | None = None
-    fade: Fade | None = None
-    curve_fills_gaps: bool = False
-    preprocessing: Preprocessing = NO_PREPROCESSING
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(
-            Subspace(**state["subspace"]),
-            Calibration(**state["calibration"]),
-            state["decoder"] and Decoder(**state["decoder"]),
-            state["fade"] and Fade(**state["fade"]),
-            state["curve_fills_gaps"],
-            Preprocessing(**state["preprocessing"]),
-        )
+    subspace: Annotated[Subspace, Key("subspace")]
+    calibration: Annotated[Calibration, Key("held_out")]
+    decoder: Annotated[Decoder | None, Key("decoder")] = None
+    fade: Annotated[Fade | None, Key("guard")] = None
+    curve_fills_gaps: Annotated[bool, Key("curve_fills_gaps")] = False
+    preprocessing: Annotated[Preprocessing, Key("preprocessing")] = NO_PREPROCESSING
 
     @property
     def kind(self) -> str:

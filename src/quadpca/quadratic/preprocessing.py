@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from quadpca._data.checks import check_choice
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import FLOAT64, Array
+from quadpca._format.schema import Key
 from quadpca._linalg.subspace import unit_rows
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    snv: bool = False
-    savgol: tuple[int, ...] | None = None  # window, order, derivative
-    unit_length: bool = False
+    snv: Annotated[bool, Key("snv")] = False
+    savgol: Annotated[tuple[int, ...] | None, Key("savgol")] = None  # window, order, derivative
+    unit_length: Annotated[bool, Key("unit_length")] = False
 
     @classmethod
     def checked(cls, snv: Any, savgol: Any, d: int) -> Self:

@@ -1,0 +1,37 @@
+"""Records of earlier format versions, as the present one would hold them."""
+
+from typing import Any
+
+from quadpca._format.schema import Record
+
+_KEYS_OF_FORMAT_1 = {
+    "manifold": "surface",
+    "calibration": "held_out",
+    "fade": "guard",
+    "textbook": "limit_basis",
+    "W": "weights",
+    "scheme": "coding",
+    "stored_axes": "axes",
+    "stored_centroids": "centroids",
+    "stored_weights": "weights",
+    "power": "length_power",
+    "misses": "coded_spreads",
+    "tuning": "search",
+}
+
+
+def from_format_1(state: Record) -> tuple[str, Record]:
+    """The kind and the record. Format 1 gave a subclass's own name, so the contents decide."""
+    if "scheme" in state:
+        kind = "Codec"
+    elif "gaussian" in state:
+        kind = "ProbabilisticPCA"
+    else:
+        kind = "Monitor" if "textbook" in state else "QuadraticPCA"
+    return kind, _renamed(state) | {"parameters": state["parameters"]}
+
+
+def _renamed(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    return {_KEYS_OF_FORMAT_1.get(key, key): _renamed(value) for key, value in node.items()}

@@ -1,0 +1,50 @@
+"""What `info` says of a model."""
+
+from typing import Any
+
+
+def codec_facts(codec: Any) -> dict[str, Any]:
+    return {
+        "columns": codec.n_features_in_,
+        "bytes_per_row": codec.n_bytes,
+        "metric": codec.metric,
+        "clusters": codec.n_clusters_,
+        "coded_axes": codec.n_coded_axes_,
+        "predictor_inputs": codec.n_predictor_inputs_,
+        "held_out_error": codec.held_out_error_,
+        "model_bytes": codec.model_bytes_,
+    }
+
+
+def model_facts(path: str) -> dict[str, Any]:
+    from quadpca import load
+    from quadpca._format.model_file import read_model
+    from quadpca._format.schema import from_record
+    from quadpca.quadratic.manifold import Manifold
+
+    file = read_model(path)
+    state = file.state
+    facts = {
+        "kind": file.kind,
+        "model": file.fingerprint[:12],
+        "training_rows": state["n_samples"],
+        "columns": state["n_features"],
+    }
+    if file.kind == "Codec":
+        return facts | codec_facts(load(path))
+    if file.kind == "ProbabilisticPCA":
+        gaussian = state["gaussian"]
+        return facts | {
+            "components": gaussian["weights"].shape[1],
+            "noise_variance": gaussian["noise_variance"],
+        }
+    manifold = from_record(Manifold, state["surface"])
+    pca_error, error = manifold.calibration.mean_errors()
+    return facts | {
+        "components": manifold.subspace.q,
+        "decoder": manifold.kind,
+        "alpha": manifold.decoder and manifold.decoder.alpha,
+        "held_out_pca_error": pca_error,
+        "held_out_error": error,
+        "error_ratio": error / pca_error if pca_error else 1.0,
+    }

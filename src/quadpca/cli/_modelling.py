@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from quadpca.cli._reading import Reader
+from quadpca.cli._shared import was_given
 
 if TYPE_CHECKING:
     from quadpca._data.types import Array
@@ -27,6 +28,11 @@ _SPECTRA = [
     click.option("--groups", help="A column whose equal values mark replicates."),
     click.option("--time-blocks", type=click.IntRange(2), help="Hold out this many runs of rows."),
 ]
+
+
+def chosen_metric(metric: str, vectors: "Vectors") -> Any:
+    """--metric if it was given, or else the one that the file names, or else the default."""
+    return metric if was_given("metric") else vectors.metric or metric
 
 
 def chemometric_options(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -64,12 +64,15 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
                 )
 
 
+def was_given(name: str) -> bool:
+    """Whether the option stands on the command line, and has not just its default."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
 def refuse_options(names: Iterable[str], when: str) -> None:
     """Rather than ignore an option that does not apply."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-        if option.name in names and given:
+    for option in click.get_current_context().command.params:
+        if option.name in names and was_given(option.name):
             raise click.UsageError(f"{option.opts[-1]} does not apply {when}.")
 
 

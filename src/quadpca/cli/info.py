@@ -11,18 +11,20 @@ from quadpca.cli._shared import Answer, command
 
 @command("info")
 @click.argument("path")
+@click.option("--verify", is_flag=True, help="Read all of an index, and name what is damaged.")
 @reads_data
-def run(path: str, read: Reader) -> Answer:
+def run(path: str, verify: bool, read: Reader) -> Answer:
     """Describe a model, an index, a codes file, or how a data file is read."""
-    return Answer(describe(path, read))
+    facts = describe(path, read, verify)
+    return Answer(facts, exit_code=1 if facts.get("damaged") else 0)
 
 
-def describe(path: str, read: Reader | None = None) -> dict[str, Any]:
+def describe(path: str, read: Reader | None = None, verify: bool = False) -> dict[str, Any]:
     from quadpca._format.model_file import is_model
     from quadpca.files.codes import open_codes
 
     if (Path(path) / "manifest.json").is_file():
-        return {"path": path, **index_facts(Path(path))}
+        return {"path": path, **index_facts(Path(path), **({"verify": True} if verify else {}))}
     if is_model(path):
         return {"path": path, **model_facts(path), "file_bytes": Path(path).stat().st_size}
     if Path(path).is_file() and (codes := open_codes(Path(path), tables=False)):

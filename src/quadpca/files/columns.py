@@ -41,7 +41,8 @@ def select(table: list[Column], options: Options) -> Selection:
         )
     names = [column.name for column in table]
     lists = [i for i, column in enumerate(table) if column.kind == "list"]
-    id_column = None if options.id_column is None else _locate(options.id_column, names)
+    no_id = options.id_column is False
+    id_column = None if options.id_column is None or no_id else _locate(options.id_column, names)
     if options.columns is not None:
         values = [i for i in positions(options.columns, names) if i != id_column]
         with suppress(ValueError):  # if they are not the expected names, the order given stands
@@ -70,7 +71,7 @@ def select(table: list[Column], options: Options) -> Selection:
         raise ValueError("it has no column of numbers. Check --delimiter and --decimal.")
     chosen = set(values)
     others = [i for i, column in enumerate(table) if i not in chosen and column.kind != "empty"]
-    if id_column is None:
+    if id_column is None and not no_id:
         id_column = _likeliest_id(table, others)
     return Selection(
         values,

@@ -12,6 +12,8 @@ from quadpca._data.types import Array
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key
 from quadpca.files.vectors import Piece
 
+_METRICS = {"angular": "cosine", "euclidean": "l2", "dot": "dot"}
+
 
 class _Dataset:
     """h5py picks scattered rows very slowly, so this reads runs and picks from those."""
@@ -37,4 +39,5 @@ def read_hdf5(path: Path, options: Options) -> Iterator[Piece]:
     datasets = datasets_of(path)
     dataset = datasets[choose_key(datasets, options.key, USUAL_KEYS)]
     check_array(dataset.shape or (), dataset.dtype)
-    yield Piece(_Dataset(dataset) if dataset.ndim == 2 else dataset[()][None], mapped=True)
+    values = _Dataset(dataset) if dataset.ndim == 2 else dataset[()][None]
+    yield Piece(values, mapped=True, metric=_METRICS.get(dataset.file.attrs.get("distance")))

@@ -66,7 +66,7 @@ def read_vectors(
     columns
         The columns that make the vector: names, positions from 0, slices "a:b" or "first..last".
     id_column
-        The column that names each row.
+        The column that names each row, or False for none.
     header
         Whether the first row of a text table names the columns.
     transpose
@@ -113,7 +113,9 @@ def open_vectors(source: str, options: Options) -> Vectors:
     if _ends_in_a_total(vectors):
         parts[-1] = parts[-1][0] - 1, parts[-1][1]
         vectors = Vectors(source, parts, replace(like, ids=_joined([np.asarray(like.ids)[:-1]])))
-    return _transposed(vectors, options) if options.transpose else vectors
+    vectors = _transposed(vectors, options) if options.transpose else vectors
+    vectors.options = {name: value for name, value in vars(options).items() if value is not None}
+    return vectors
 
 
 def agreed(pieces: list[tuple[str, Piece]]) -> Piece:

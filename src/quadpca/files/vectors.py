@@ -26,6 +26,7 @@ class Piece:
     id_name: str | None = None
     ignored: tuple[str, ...] = ()  # columns that are neither values nor ids
     mapped: bool = False  # whether the values are still on disk, and the piece is the whole file
+    metric: str | None = None
 
 
 class Vectors:
@@ -38,6 +39,8 @@ class Vectors:
     ids : array of integers or strings, or None
     id_name : the name of the column that the ids came from
     ignored : names of the file's other columns
+    metric : "cosine", "dot" or "l2" if the file names one, as ann-benchmarks' do, or None
+    options : arguments with which `read_vectors` gives the same columns and id again
     """
 
     ndim = 2
@@ -49,6 +52,8 @@ class Vectors:
         self.name, self.dtype = name, like.values.dtype
         self.columns, self.ids = like.columns, like.ids
         self.id_name, self.ignored = like.id_name, like.ignored
+        self.metric = like.metric
+        self.options: dict[str, Any] = {}
         self._starts = np.cumsum([0, *(n for n, _ in parts)])
         self._parts = [part for _, part in parts]
         self.shape = (int(self._starts[-1]), like.values.shape[1])
@@ -58,6 +63,12 @@ class Vectors:
         for start, stop in pairwise([0, len(self)] if size else self._starts.tolist()):
             for span in spans(stop - start, size or 16 * block_rows(self.shape[1])):
                 yield self[start + span.start : start + span.stop]
+
+    def labels(self, name: str | int) -> Array:
+        """A column that is not among the values, such as a group, with an entry for each row."""
+        from quadpca import read_vectors
+
+        return np.asarray(read_vectors(self.name, **self.options | {"id_column": name}).ids)
 
     def __len__(self) -> int:
         return self.shape[0]

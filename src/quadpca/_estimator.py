@@ -149,6 +149,8 @@ class Model(BaseEstimator, ABC):
 
 
 def _storable(value: Any) -> Any:
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
     return np.asarray(value) if np.ndim(value) and not isinstance(value, tuple) else value
 
 

@@ -44,6 +44,20 @@ def check_count(name: str, value: object) -> None:
         raise ValueError(f"{name}={value!r} is not valid. Give a whole number from 1.")
 
 
+def check_seed(random_state: object) -> int:
+    """The seed of every draw in one fit. As in scikit-learn, None gives a fresh one each time."""
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4), "little")
+    if random_state is None:
+        return int(np.random.randint(2**31))  # noqa: NPY002  `np.random.seed` governs it
+    raise ValueError(
+        f"random_state={random_state!r} is not valid. "
+        "Give a whole number from 0, a NumPy generator, or None for a fresh seed."
+    )
+
+
 def check_vector(name: str, value: Any, d: int, positive: bool) -> Array | None:
     if value is None:
         return None

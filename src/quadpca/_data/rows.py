@@ -104,24 +104,28 @@ class Rows:
         """The rows of `source` at the sorted `indices`."""
         return self._checked(self.source[indices], indices)
 
-    def sample(self, count: int) -> Array:
-        """At most `count` rows, drawn from the whole source, which may be sorted by topic."""
-        return self.read() if self.n <= count else self.take(self._draw(count))
+    def sample_numbers(self, count: int, seed: int = 0) -> Array:
+        """The sorted numbers of at most `count` rows, for `take`.
 
-    def drawn(self, count: int) -> Self:
+        One is drawn from each of `count` equal runs, because the source may be sorted by topic.
+        """
+        count = min(count, self.n)
+        bounds = np.arange(count + 1) * self.n // max(count, 1)
+        ranks = np.random.default_rng(seed).integers(bounds[:-1], bounds[1:])
+        kept_before = self.excluded - np.arange(len(self.excluded))
+        return ranks + np.searchsorted(kept_before, ranks, side="right")
+
+    def sample(self, count: int, seed: int = 0) -> Array:
+        """The rows at `sample_numbers`."""
+        return self.read() if self.n <= count else self.take(self.sample_numbers(count, seed))
+
+    def drawn(self, count: int, seed: int = 0) -> Self:
         """The same as `sample`, but read only when needed."""
         if self.n <= count:
             return self
-        rows = self._draw(count)
+        rows = self.sample_numbers(count, seed)
         source = self.source[rows] if is_dask(self.source) else Picked(self.source, rows)
         return replace(self, source=source, excluded=_NONE)
-
-    def _draw(self, count: int) -> Array:
-        """One row from each of `count` equal runs."""
-        bounds = np.arange(count + 1) * self.n // count
-        ranks = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
-        kept_before = self.excluded - np.arange(len(self.excluded))
-        return ranks + np.searchsorted(kept_before, ranks, side="right")
 
     def columns(self, span: slice) -> Array:
         block = self._checked(self.source[:, span], range(self.source.shape[0]), span.start)

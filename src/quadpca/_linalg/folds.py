@@ -52,34 +52,49 @@ def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
     return numbers
 
 
+def hold_out(
+    rows: Rows,
+    share: float,
+    groups: Array | None = None,
+    forced: Array | None = None,
+    seed: int = 0,
+) -> Array:
+    """A mask of about `share` of the rows, which includes those that `forced` picks out.
+
+    A group goes one way or the other whole. Without groups, so do a row's duplicates.
+    """
+    keys = _keys(rows, None, groups, seed)
+    if forced is not None:
+        keys[np.isin(keys, keys[forced])] = -1
+    last = keys == keys.max()  # stays, so that there is something to fit on
+    return (keys < 0) | ((_share_before(keys) < share) & ~last)
+
+
 def choose_held_out(
-    rows: Rows, subspace: Subspace, groups: Array | None, least: int = LEAST_HELD_OUT
+    rows: Rows,
+    subspace: Subspace | None,
+    groups: Array | None,
+    least: int = LEAST_HELD_OUT,
+    seed: int = 0,
 ) -> list[Array]:
     """Row numbers for one small fold of many rows, or for up to five folds of few,
     which together hold about `least` rows or more.
 
-    Each row gets a key in [0, 1), and a fold is a range of keys. Without groups, the key hashes
-    the row's position, so duplicates stay together, and neither the order of the rows nor their
-    units change the split.
+    Rows stay together as in `hold_out`. Given a `subspace` of the rows, their units do not change
+    the split either, and a small fold is found without memory for each row.
     """
     if not least:
         return []
-    if groups is None:
-        position = _position_hash(subspace)
-    else:
-        keys = _share_before(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
     if rows.n >= 10 * least:
         share = max(min(rows.n / 28, _MOST_HELD_OUT), least) / rows.n
-        indices = (
-            _where(rows, lambda X: position(X) < share)
-            if groups is None
-            else np.flatnonzero(keys < share)
-        )
+        if groups is None and subspace is not None:
+            position = _position_hash(subspace, seed)
+            indices = _where(rows, lambda X: position(X) < share)
+        else:
+            indices = np.flatnonzero(_keys(rows, None, groups, seed) < share)
         if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
-    if groups is None:  # few rows, or few distinct ones
-        keys = _share_before(np.concatenate(list(rows.map(position))))
-    labels = (keys * _FOLDS).astype(int)
+    labels = (_keys(rows, subspace, groups, seed) * _FOLDS).astype(int)
     folds: list[Array] = []
     for label in np.unique(labels):
         indices = np.flatnonzero(labels == label)
@@ -138,16 +153,35 @@ def _where(rows: Rows, test: Callable[[Array], Array]) -> Array:
     return np.concatenate(found)
 
 
-def _position_hash(subspace: Subspace) -> Callable[[Array], Array]:
+def _keys(rows: Rows, subspace: Subspace | None, groups: Array | None, seed: int) -> Array:
+    """Each row's place in a shuffle, in [0, 1), whatever order the rows came in.
+
+    The rows of a group share a key, and without groups, equal rows do.
+    """
+    rng = np.random.default_rng(seed)
+    if groups is None:
+        if subspace is not None:
+            return _share_before(np.concatenate(list(rows.map(_position_hash(subspace, seed)))))
+        direction = rng.standard_normal(rows.d)
+        groups = np.concatenate(list(rows.map(lambda X: _along(np.nan_to_num(X), direction))))
+    names, labels = np.unique(groups, return_inverse=True)
+    return _share_before(rng.permutation(len(names))[labels])
+
+
+def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
     """Where a row falls across a few hundred parallel stripes.
 
     They are fine enough to cut a fair sample, and too coarse for rounding to move many rows.
     """
-    direction = np.random.default_rng(0).standard_normal(subspace.d)
+    direction = np.random.default_rng(seed).standard_normal(subspace.d)
     direction *= 100 / np.sqrt(subspace.total_variance or 1)
     direction = direction.astype(subspace.components.dtype)
-    # Unlike BLAS, einsum rounds equal rows equally wherever they stand in a block.
-    return lambda X: (np.einsum("ij,j->i", subspace.standardise(X), direction) + np.pi) % 1
+    return lambda X: (_along(subspace.standardise(X), direction) + np.pi) % 1
+
+
+def _along(X: Array, direction: Array) -> Array:
+    """X @ direction. Unlike BLAS, einsum rounds equal rows equally wherever they stand."""
+    return np.einsum("ij,j->i", X, direction)
 
 
 def _share_before(keys: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from quadpca._data.types import Array, DType
+from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.ridge import Pairs, System, build_system
 from quadpca._linalg.spectrum import Precision
@@ -63,9 +64,7 @@ class Regression:
         self.ratios[np.concatenate(tame)] = np.divide(
             after, before, out=np.ones_like(after), where=before > 0
         )
-        gained = before - after
-        standard_error = gained.std() / np.sqrt(max(len(gained) - 1, 1))
-        self.helps = bool(gained.mean() > max(2 * standard_error, 0.002 * before.mean()))
+        self.helps = bool(first_near_best([before, after], 2, slack=0.002 * before.mean()))
 
     def first_fit(self) -> tuple[Lift, Array]:
         """The lift and weights of the first trial, as they were judged."""

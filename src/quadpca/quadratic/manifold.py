@@ -12,11 +12,22 @@ from quadpca._data.rows import Rows, block_rows, has_gaps
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.subspace import Subspace
+from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.gaps import fill_gaps, refined
 from quadpca.quadratic.guard import Fade, own_gains
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
+
+
+@dataclass(frozen=True)
+class RowErrors:
+    """Each row's squared error over its observed cells, in standardised units, by decoder."""
+
+    mean: Array  # from the mean alone
+    pca: Array  # g = 0
+    unguarded: Array  # g = 1
+    scores_only: Array  # as `inverse_transform` decodes
+    guarded: Array  # as `reconstruct` does
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,23 @@ class Manifold:
             self.block_rows,
         )
         return out
+
+    def errors(self, rows: Rows) -> RowErrors:
+        def measure(X: Array) -> Array:
+            seen, X = ~np.isnan(X), self.ready(X)
+            T, E = self.subspace.split(X)
+            mean, pca = squared_norms(self.subspace.standardise(X) * seen), squared_norms(E * seen)
+            R = self.residuals(T)
+            if R is None:
+                return np.array([mean, pca, pca, pca, pca])
+            gains = np.ones(len(X)), self.faded(T), own_gains(E, R, self.subspace.scale)
+            with np.errstate(over="ignore", invalid="ignore"):
+                after = [
+                    np.where(g, squared_norms((E - g[:, None] * R) * seen), pca) for g in gains
+                ]
+            return np.nan_to_num([mean, pca, *after], nan=np.inf, posinf=np.inf)
+
+        return RowErrors(*np.hstack(list(rows.map(measure, self.block_rows))))
 
     def faded(self, T: Array) -> Array:
         return np.zeros(len(T)) if self.fade is None else self.fade(self.subspace.t2(T))

@@ -32,6 +32,7 @@ class Settings:
     max_rows: int | Literal["auto"] | None = "auto"
     pool: int | None = None  # of a greedy basis, with 0 for the default; None for the leading axes
     device: str | None = None
+    seed: int = 0
 
 
 class Plan:
@@ -68,7 +69,7 @@ def require_room_for(rows: Rows, q: int, settings: Settings) -> None:
 def fit_quadratic(spectrum: Spectrum, q: int, groups: Array | None, settings: Settings) -> Manifold:
     rows, subspace, left_over = spectrum.rows, spectrum.subspace(q), spectrum.variances[q:]
     require_room_for(rows, q, settings)
-    held_out = choose_held_out(rows, subspace, groups, settings.held_out)
+    held_out = choose_held_out(rows, subspace, groups, settings.held_out, settings.seed)
     folds = list(make_folds(spectrum, held_out, q, refit=settings.pool is None))
     fold_spaces = [fold.subspace(q) for fold in folds]
     linear = Manifold(subspace, calibrate(folds, fold_spaces))

@@ -28,7 +28,7 @@ def run(
 
     from quadpca import Index, read_vectors
     from quadpca.files.writing import write_table
-    from quadpca.index.scan.exact import by_id
+    from quadpca.index.originals import by_id
 
     if output is not None:
         protect_inputs(output, index, queries, originals)

@@ -1,8 +1,8 @@
 """The coordinates in which rows are coded, and the metric in those coordinates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from quadpca._format.schema import Key
 from quadpca._simd.compiling import summing_kernel
 
 METRICS = ("cosine", "dot", "l2")
+_CALIBRATION_ROWS = 500
 FARTHEST = 1e9  # from the mean, in units of the training rows' spread
 
 
@@ -25,6 +26,8 @@ class Frame:
     stored_axes: Annotated[Array, Key("axes")]  # V: (r, d) float16
     # of a decoded row's length, by which its cosines are divided
     power: Annotated[float, Key("length_power")] = 1.0
+    # The uncalibrated cosine of a typical row with its own code.
+    own_score: Annotated[float, Key("own_score")] = 1.0
 
     @cached_property
     def axes(self) -> Array:
@@ -69,6 +72,28 @@ class Frame:
         squares = squares + 2 * (Y @ (self.axes @ origin).astype(FLOAT32)) + origin @ origin
         lengths = self.unit * np.sqrt(np.maximum(squares, 1e-12))
         return (self.unit * lengths**-self.power).astype(FLOAT32)
+
+    def ranks(self, V: Array, Y: Array) -> Array:
+        """For queries V and rows Y in these coordinates, (queries, rows): higher is nearer."""
+        if self.metric == "l2":
+            return V @ Y.T + self.row_terms(Y)
+        return self._ranks(self.restore(V), Y)[0]
+
+    def similarities(self, Q: Array, Y: Array) -> Array:
+        """The scores that an index would give, for users' queries Q and rows Y."""
+        return self.scores(*self._ranks(Q, Y))
+
+    def calibrated(self, rows: Array, estimates: Array) -> Self:
+        """This frame, with cosines stretched so that `rows` score 1 against their `estimates`."""
+        if self.metric != "cosine":
+            return self
+        raw, sample = replace(self, own_score=1.0), slice(_CALIBRATION_ROWS)
+        own = raw.similarities(self.restore(rows[sample]), estimates[sample]).diagonal()
+        return replace(self, own_score=float(np.median(own)))
+
+    def _ranks(self, Q: Array, Y: Array) -> tuple[Array, Array]:
+        V, offsets, extras = self.queries(Q)
+        return self.with_terms(V @ Y.T + offsets[:, None], self.row_terms(Y)), extras
 
     def with_terms(self, products: Array, terms: Array) -> Array:
         return products * terms if self.metric == "cosine" else products + terms

@@ -8,46 +8,45 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
-from quadpca.index.scan.nibbles import BLOCK, from_blocks, to_blocks
+from quadpca.index.ids import from_stored
+from quadpca.index.scan.lists import Lists
 
 
 @dataclass(frozen=True)
 class Segment:
     """Rows in order of cluster. The arrays are usually memory maps."""
 
-    codes: Array  # in blocks of 32 rows
-    terms: Array  # (3, padded n): each row's scale, and its rough and fine `Frame.row_terms`
+    lists: Lists
     ids: Array  # int64, or UTF-8 bytes
-    starts: Array  # where each cluster begins, and then n
     by_id: Array  # the rows in order of id
     deleted: Array  # rows, sorted
 
     @classmethod
     def build(cls, scheme: Scheme, codes: Array, terms: Array, ids: Array) -> Self:
-        header = scheme.header
-        clusters = header.clusters[header.read(codes)].astype(np.uint16)
-        order = np.argsort(clusters, kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(clusters, minlength=header.n_clusters + 1)))
+        lists, order = Lists.build(scheme, codes, terms)
         ids = ids[order]
-        by_id = np.argsort(ids).astype(np.uint32)
-        terms = np.pad(terms[order].T, ((0, 0), (0, -len(ids) % BLOCK)))
-        return cls(
-            to_blocks(codes[order]),
-            np.ascontiguousarray(terms),
-            ids,
-            starts,
-            by_id,
-            np.empty(0, np.uint32),
-        )
+        return cls(lists, ids, np.argsort(ids).astype(np.uint32), np.empty(0, np.uint32))
 
     @classmethod
     def merge(cls, scheme: Scheme, picks: list[tuple[Self, Array]]) -> Self:
         """One segment from the chosen rows of several."""
-        parts = (
-            (from_blocks(one.codes, rows, scheme.n_bytes), one.terms.T[rows], one.ids[rows])
-            for one, rows in picks
-        )
+        parts = ((*one.lists.take(scheme, rows), one.ids[rows]) for one, rows in picks)
         return cls.build(scheme, *map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def from_arrays(cls, ids: Array, by_id: Array, deleted: Array, **lists: Array) -> Self:
+        return cls(Lists(**lists), ids, by_id, deleted)
+
+    def arrays(self) -> dict[str, Array]:
+        return self.lists.arrays() | {"ids": self.ids, "by_id": self.by_id, "deleted": self.deleted}
+
+    @property
+    def size(self) -> int:
+        """The number of rows, deleted ones included."""
+        return len(self.ids)
+
+    def ids_at(self, rows: Array) -> Array:
+        return from_stored(self.ids[rows])
 
     def __len__(self) -> int:
         return len(self.ids) - len(self.deleted)
@@ -59,25 +58,12 @@ class Segment:
         flags[self.deleted] = True
         return flags
 
-    @cached_property
-    def for_kernels(self) -> tuple[Array, Array, Array, Array]:
-        """All read-only, mapped or not, so that one compiled kernel serves."""
-        codes, starts, terms = (np.asarray(a).view() for a in (self.codes, self.starts, self.terms))
-        codes.flags.writeable = starts.flags.writeable = terms.flags.writeable = False
-        return codes, starts, terms, self.dead
-
     def is_sound(self, scheme: Scheme) -> bool:
-        """Whether the kernels, which check no bounds, can safely walk these arrays."""
-        n, starts = len(self.ids), self.starts
-        arrays = self.codes, self.terms, starts
-        blocks, size = -(-n // BLOCK), scheme.n_bytes + scheme.n_bytes % 2
-        shapes = (blocks, size, BLOCK), (3, blocks * BLOCK), (scheme.header.n_clusters + 2,)
+        n = self.size
         return (
-            tuple(array.shape for array in arrays) == shapes
-            and [array.dtype.name for array in arrays] == ["uint8", "float32", "int64"]
+            self.lists.is_sound(scheme, n)
             and self.ids.shape == self.by_id.shape == (n,)
-            and (starts[0], starts[-1]) == (0, n)
-            and bool(np.all(np.diff(starts) >= 0) and np.all(self.deleted < n))
+            and bool(np.all(self.deleted < n))
         )
 
     def live_rows(self) -> Array:

@@ -10,7 +10,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,9 @@ class Store:
 
     def spill(self, segment: Segment) -> Segment:
         """The same segment, moved from memory to files that count once they are committed."""
-        return Segment(**{role: self._loaded[name] for role, name in self._save(segment).items()})
+        return Segment.from_arrays(
+            **{role: self._loaded[name] for role, name in self._save(segment).items()}
+        )
 
     def commit(self, snapshot: Snapshot) -> None:
         manifest = {
@@ -112,7 +114,7 @@ class Store:
             file.write(json.dumps(manifest, indent=1).encode())
 
     def _save(self, segment: Segment) -> dict[str, str]:
-        return {f.name: self._file_of(getattr(segment, f.name), f.name) for f in fields(segment)}
+        return {role: self._file_of(array, role) for role, array in segment.arrays().items()}
 
     def _file_of(self, part: Any, role: str) -> str:
         """The file that holds this very object, written now if there is none."""
@@ -159,7 +161,7 @@ class Store:
                 )
             codec = self._load(manifest["codec"])
             segments = [
-                Segment(**{role: self._load(name) for role, name in files.items()})
+                Segment.from_arrays(**{role: self._load(name) for role, name in files.items()})
                 for files in manifest["segments"]
             ]
             snapshot = Snapshot(codec, segments, manifest["id_kind"], manifest["next_id"])

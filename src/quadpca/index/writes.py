@@ -3,10 +3,9 @@
 import numpy as np
 
 from quadpca._data.rows import Rows, spans
-from quadpca._data.types import FLOAT32, Array
-from quadpca.codec.encoder import encode
+from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
-from quadpca.index.scan.nibbles import BitWeights
+from quadpca.index.scan.lists import code_rows
 from quadpca.index.segment import Segment
 from quadpca.index.store import Store
 
@@ -40,26 +39,6 @@ def encoded(
         if len(segment):
             segments.append(store.spill(segment))
     return segments
-
-
-def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
-    """The codes, and the terms that `Segment` keeps beside them, (n, 3)."""
-    header, bits = scheme.header, BitWeights(scheme)
-
-    def code(X: Array, _: slice) -> tuple[Array, Array]:
-        coded = encode(scheme, X)
-        headers = header.read(coded.codes)
-        scales = header.scales[headers]
-        rough, fine = coded.centroids.copy(), coded.centroids + coded.predictions
-        rough[:, : scheme.coded] += bits.residuals(coded.codes) * scales[:, None]
-        fine[:, : scheme.coded] += coded.residuals[:, : scheme.coded] * scheme.tuning.boost
-        terms = np.column_stack([scales, *map(scheme.frame.row_terms, (rough, fine))])
-        terms[headers == header.zero] = 0
-        return coded.codes, terms
-
-    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 3), FLOAT32)
-    rows.fill(outputs, code, scheme.block_rows, "encode")
-    return outputs
 
 
 def tidied(store: Store, scheme: Scheme, segments: list[Segment]) -> list[Segment]:

@@ -99,14 +99,18 @@ class Searcher:
         found = []
         for segment in segments:
             sizes = count, min(keep, len(segment)), min(k, len(segment))
-            ranks, rows = find(segment.for_kernels, self._layout, V, offsets, forms, *sizes)
-            found.append((ranks, segment.ids[rows]))
+            ranks, rows = find(
+                (*segment.lists.for_kernels, segment.dead), self._layout, V, offsets, forms, *sizes
+            )
+            found.append((ranks, segment.ids_at(rows)))
         ranks, ids = found[0] if len(found) == 1 else _best_of(found, k)
         scores = scheme.frame.scores(ranks, extras)
 
         short = ranks[:, -1] == -np.inf  # their clusters held fewer than k rows
         if effort < 1 and short.any():
-            scores[short], ids[short] = self._search(segments, Q[short], k, min(4 * effort, 1))
+            scores[short], more = self._search(segments, Q[short], k, min(4 * effort, 1))
+            ids = ids.astype(np.result_type(ids, more))
+            ids[short] = more
         return scores, ids
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.subspace import squared_norms
+from quadpca.codec.beam import add_entries
+from quadpca.codec.bits import write_fields
 from quadpca.codec.clusters import nearest
 from quadpca.codec.levels import ERRORS
-from quadpca.codec.scheme import Scheme
+from quadpca.codec.scheme import Parts, Scheme
 from quadpca.codec.trellis import quantise
 
 _SUSPECT = 1.7  # times the error expected at the row's scale
@@ -17,16 +19,13 @@ _JUDGED_AXES = 64  # of the tail, at least, to tell whether a prediction mislead
 
 
 @dataclass
-class Coded:
+class Coded(Parts):
     """Codes, and what `Scheme.parts` would make of them."""
 
     codes: Array
-    centroids: Array
-    residuals: Array
-    predictions: Array
 
     def misses(self, Y: Array) -> Array:
-        return Y - self.centroids - self.residuals - self.predictions
+        return Y - self.total()
 
     def update(self, rows: Array, other: "Coded", chosen: Array) -> None:
         for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
@@ -63,13 +62,11 @@ def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     )
     expected = header.scales[headers] ** 2 * (scheme.misses**2 @ ERRORS[scheme.rates])
     overran = np.vecdot(misses, misses) > _SUSPECT * expected
-    misled = np.vecdot(guess, 2 * (Y - best.centroids)[:, :reach] - guess) < 0
+    misled = np.vecdot(guess, 2 * (Y - best.centroids - best.shared)[:, :reach] - guess) < 0
     if not (suspect := overran | misled).any():
         return best
 
-    scheme.predict(
-        suspect & header.predicted[headers], best.centroids, best.residuals, best.predictions
-    )
+    scheme.predict(suspect & header.predicted[headers], best)
     errors = squared_norms(best.misses(Y))
     retries = [(overran, predicting, _WIDER)] + [(suspect, False, 1.0)] * predicting
     for suspects, predicted, widening in retries:
@@ -100,7 +97,9 @@ def _attempt(
     reach: int | None = None,
 ) -> Coded:
     header = scheme.header
+    entries = _choose_entries(scheme, Y, clusters)
     offsets = Y - scheme.centroids[clusters]
+    add_entries(scheme.codebooks, entries, np.full(len(Y), -1, FLOAT32), offsets)
     headers, fits = header.choose(clusters, widening * row_scales(offsets, scheme.misses), False)
     if predicted:
         with_it, fits_it = header.choose(
@@ -109,28 +108,40 @@ def _attempt(
         headers, fits = np.where(fits_it, with_it, headers), fits | fits_it
     from_mean = widening * row_scales(Y, scheme.misses)
     fits &= from_mean > header.mode_scales.min() / 2
-    return _code(scheme, Y, np.where(fits, headers, header.outside(from_mean)), reach)
+    headers = np.where(fits, headers, header.outside(from_mean))
+    outside = headers[~fits]
+    shrunk = Y[~fits] / header.gains[outside, None]
+    entries[~fits] = _choose_entries(scheme, shrunk, header.clusters[outside])
+    return _code(scheme, Y, headers, entries, reach)
 
 
-def _code(scheme: Scheme, Y: Array, headers: Array, reach: int | None) -> Coded:
+def _choose_entries(scheme: Scheme, Y: Array, clusters: Array) -> Array:
+    if not len(scheme.codebooks):
+        return np.empty((len(Y), 0), np.intp)
+    starts = clusters.reshape(-1, 1)
+    return scheme.beam.search(scheme.beam.costs(Y), starts, np.zeros(starts.shape))[1]
+
+
+def _code(scheme: Scheme, Y: Array, headers: Array, entries: Array, reach: int | None) -> Coded:
     """`reach` is the number of axes to predict up to, or None for all."""
     header, predictor = scheme.header, scheme.predictor
     codes, states = header.blank_codes(headers, scheme.n_bytes), np.zeros(len(Y), np.intp)
-    centroids = scheme.centroids[header.clusters[headers]]
-    residuals, predictions = np.zeros_like(Y), np.zeros_like(Y)
+    write_fields(codes, header.bits, scheme.entry_bits, entries)
+    coded = Coded(**vars(scheme.coarse_parts(headers, entries)), codes=codes)
+    offsets = Y - coded.centroids - coded.shared
     weights = scheme.steps**2 * scheme.importance
 
     def code_axes(axes: slice) -> None:
         steps = header.scales[headers, None] * scheme.steps[axes]
-        values = (Y[:, axes] - centroids[:, axes] - predictions[:, axes]) / steps
-        first_bit = header.bits + int(scheme.rates[: axes.start].sum())
+        values = (offsets[:, axes] - coded.predictions[:, axes]) / steps
+        first_bit = scheme.first_bit + int(scheme.rates[: axes.start].sum())
         relative = (weights[axes] / weights.max()).astype(FLOAT32)
         quantise(values, relative, scheme.rates[axes].astype(np.intp), first_bit, states, codes)
-        residuals[:, axes] = values * steps
+        coded.residuals[:, axes] = values * steps
 
     q = 0 if predictor is None else predictor.q
     if predictor is not None:
         code_axes(slice(0, q))
-        scheme.predict(header.predicted[headers], centroids, residuals, predictions[:, :reach])
+        scheme.predict(header.predicted[headers], coded, reach)
     code_axes(slice(q, scheme.coded))
-    return Coded(codes, centroids, residuals, predictions)
+    return coded

@@ -18,6 +18,7 @@ MODE_BITS = 4
 OUTSIDE = 15
 LEAST_FIELD_BITS = 8
 _FIELD_OF_ONE = 112
+_OUTSIDE_GAIN = 0.75  # the codebooks take less from an unfamiliar row than from a familiar one
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Header:
     def zero(self) -> int:
         return OUTSIDE << (self.bits - MODE_BITS)
 
-    # Three tables, indexed by header. Any bit pattern has a meaning, so damage cannot crash.
+    # Four tables, indexed by header. Any bit pattern has a meaning, so damage cannot crash.
 
     @cached_property
     def clusters(self) -> Array:
@@ -73,6 +74,11 @@ class Header:
         return np.where(modes == OUTSIDE, wide, np.append(self.mode_scales, 0)[modes]).astype(
             FLOAT32
         )
+
+    @cached_property
+    def gains(self) -> Array:
+        """The factor on the codebooks' vectors. Outside, they grow with the row."""
+        return np.where(self._parts[0] == OUTSIDE, _OUTSIDE_GAIN * self.scales, 1).astype(FLOAT32)
 
     @cached_property
     def predicted(self) -> Array:

@@ -12,6 +12,8 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca.codec.beam import Beam, add_entries
+from quadpca.codec.bits import read_fields
 from quadpca.codec.clusters import nearest
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header
@@ -55,9 +57,22 @@ class Tuning:
     reaches: Annotated[Array, Key("reaches")]
 
 
+@dataclass
+class Parts:
+    """Four arrays, each (n, r), that add up to the decoded rows."""
+
+    centroids: Array
+    shared: Array  # the codebooks' vectors, times the gain
+    residuals: Array  # what the trellis coded
+    predictions: Array
+
+    def total(self) -> Array:
+        return self.centroids + self.shared + self.residuals + self.predictions
+
+
 @dataclass(frozen=True)
 class Scheme:
-    """y ≈ centroid + scale·step·level, plus a prediction of the tail from the decoded head.
+    """y ≈ centroid + gain·Σ entries + scale·step·level + the tail's prediction from the head.
 
     The axes that get bits come first, and the head is the first q of those.
     """
@@ -76,6 +91,9 @@ class Scheme:
     predictor: Annotated[Predictor | None, Key("predictor")]
     tuning: Annotated[Tuning, Key("search")]
     calibration: Annotated[Calibration, Key("held_out")]
+    stored_codebooks: Annotated[Array | None, Key("codebooks")] = None  # (M, 2^b, r) float16
+    # (r,) how much each axis counts when entries are chosen
+    beam_weights: Annotated[Array | None, Key("codebook_weights")] = None
 
     @property
     def coded(self) -> int:
@@ -95,32 +113,65 @@ class Scheme:
         return level_steps(self.misses, self.rates)
 
     @cached_property
+    def codebooks(self) -> Array:
+        """(M, 2^b, r)."""
+        if self.stored_codebooks is None:
+            return np.empty((0, 1, self.centroids.shape[1]), FLOAT32)
+        return self.stored_codebooks.astype(FLOAT32)
+
+    @property
+    def entry_bits(self) -> int:
+        """b."""
+        return (self.codebooks.shape[1] - 1).bit_length()
+
+    @property
+    def first_bit(self) -> int:
+        """Where the trellis's symbols start."""
+        return self.header.bits + len(self.codebooks) * self.entry_bits
+
+    @cached_property
     def plan(self) -> tuple[Array, Array]:
-        return plan_windows(self.rates, self.header.bits)
+        return plan_windows(self.rates, self.first_bit)
 
-    def parts(self, codes: Array) -> tuple[Array, Array, Array]:
-        """The centroid, the residual and the prediction, each (n, r), that add up to y."""
+    @cached_property
+    def beam(self) -> Beam:
+        assert self.beam_weights is not None
+        return Beam(self.centroids, self.codebooks, self.beam_weights)
+
+    def entries(self, codes: Array) -> Array:
+        """(n, M): each row's entry in each codebook."""
+        return read_fields(codes, self.header.bits, self.entry_bits, len(self.codebooks))
+
+    def parts(self, codes: Array) -> Parts:
         headers = self.header.read(codes)
-        centroids = self.centroids[self.header.clusters[headers]]
-        residuals, predictions = np.zeros_like(centroids), np.zeros_like(centroids)
-        dequantise(codes, self.plan, residuals)
-        residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
-        self.predict(self.header.predicted[headers], centroids, residuals, predictions)
-        return centroids, residuals, predictions
+        parts = self.coarse_parts(headers, self.entries(codes))
+        dequantise(codes, self.plan, parts.residuals)
+        parts.residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
+        self.predict(self.header.predicted[headers], parts)
+        return parts
 
-    def predict(self, rows: Array, centroids: Array, residuals: Array, out: Array) -> None:
-        """Write the predictions of these rows to `out`, which may stop short of the last axis."""
+    def coarse_parts(self, headers: Array, entries: Array) -> Parts:
+        """With the residuals and the predictions still zero."""
+        centroids = self.centroids[self.header.clusters[headers]]
+        parts = Parts(centroids, *(np.zeros_like(centroids) for _ in range(3)))
+        add_entries(self.codebooks, entries, self.header.gains[headers], parts.shared)
+        return parts
+
+    def predict(self, rows: Array, parts: Parts, reach: int | None = None) -> None:
+        """Fill in the predictions of these rows from their heads, up to axis `reach`."""
         if self.predictor is not None:
-            q = self.predictor.q
-            out[rows, q:] = self.predictor(
-                centroids[rows, :q] + residuals[rows, :q], out.shape[1] - q
-            )
+            q, out = self.predictor.q, parts.predictions[:, :reach]
+            head = parts.centroids[rows, :q] + parts.shared[rows, :q] + parts.residuals[rows, :q]
+            out[rows, q:] = self.predictor(head, out.shape[1] - q)
+
+    def estimate(self, parts: Parts) -> Array:
+        """The rows as search scores them, with their residuals enlarged by the boost."""
+        Y = parts.centroids + parts.shared + parts.predictions
+        Y[:, : self.coded] += parts.residuals[:, : self.coded] * self.tuning.boost
+        return Y
 
     def decode(self, codes: Array) -> Array:
-        Y, residuals, predictions = self.parts(codes)
-        Y += residuals
-        Y += predictions
-        X = self.frame.restore(Y)
+        X = self.frame.restore(self.parts(codes).total())
         X[self.header.read(codes) == self.header.zero] = 0
         return X
 

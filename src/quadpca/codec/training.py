@@ -28,6 +28,7 @@ _SAMPLE_ROWS = (20_000, 200_000)
 _MOST_HELD_OUT = 4000
 _PREDICTED_MODES = 10
 _WORTHWHILE = 0.02
+MOST_CODEBOOKS = 0
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ class Trainer:
         centroids = centroids.astype(np.float16)
         centres = centroids.astype(FLOAT32)[nearest(test, centroids.astype(FLOAT32))]
         bits = 8 * n_bytes - Header.bits_for(len(centroids))
+        books = np.empty((MOST_CODEBOOKS, 64, sizes.axes), np.float16)
+        for book in books:
+            book[:], _, own = fit_clusters(Y - own_centres, len(book))
+            own_centres += own
+            centres += book[nearest(test - centres, book.astype(FLOAT32))]
+            bits -= 6
         spreads, scales = _spreads(test - centres, importance, bits, int(self._shared.any()))
 
         # Code the held-out rows under each plan. A predictor must earn the time that it costs.
@@ -102,6 +109,10 @@ class Trainer:
             )
             if plan is not None:
                 scheme, order = self._assemble(n_bytes, plan, centroids, spreads, scales)
+                if len(books):
+                    weights = np.ones(sizes.axes, FLOAT32)
+                    stored = books.take(order, axis=2)
+                    scheme = replace(scheme, stored_codebooks=stored, beam_weights=weights)
                 rows = np.ascontiguousarray(test[:, order])
                 coded = encode_coordinates(scheme, rows)
                 loss = np.sum(coded.misses(rows) ** 2 @ importance[order]) * (

@@ -1,9 +1,8 @@
 """Trellis-coded quantisation: the Viterbi encoder and the unpacker, sixteen rows at a time.
 
-A code is a string of little-endian 16-bit words, read from the top bit down; an odd last byte is
-the top half of a word. After the header comes one R-bit symbol to an axis. The level's number is
-2·symbol + p, where p is the parity bit of Ungerboeck's 256-state code, driven by each symbol's
-lowest bit. All of it is integer arithmetic.
+A code ends with one R-bit symbol to an axis. The level's number is 2·symbol + p, where p is the
+parity bit of Ungerboeck's 256-state code, driven by each symbol's lowest bit. All of it is integer
+arithmetic.
 """
 
 import numpy as np
@@ -22,6 +21,7 @@ from quadpca._simd.vectors import (
     splat,
     store,
 )
+from quadpca.codec.bits import write_field
 from quadpca.codec.levels import CURVES, LEVELS, MOST_BITS
 
 _STATES = 256
@@ -105,7 +105,7 @@ def quantise(
                 number = nearest[j, 2 * low_bit + parity, lane]
                 values[row, j] = LEVELS[(2 << rates[j]) + number]
                 bit -= rates[j]
-                _write(codes, row, bit, rates[j], number >> 1)
+                write_field(codes, row, bit, rates[j], number >> 1)
                 state = (state << 1) ^ (parity * _H0) ^ (low_bit * _H1)
 
 
@@ -130,14 +130,6 @@ def _advance(old: Array, new: Array, costs: Array, choices: Array, at: int) -> N
             put(choices, at + state, less(b + set_, a + clear))
             store(new, twin * LANES, minimum(a + set_, b + clear))
             put(choices, at + twin, less(a + set_, b + clear))
-
-
-@inline
-def _write(codes: Array, row: int, bit: int, rate: int, symbol: int) -> None:
-    window = np.int64(symbol) << (24 - (bit & 7) - rate)
-    for byte in range(bit >> 3, ((bit + rate - 1) >> 3) + 1):
-        codes[row, min(byte ^ 1, codes.shape[1] - 1)] |= (window >> 16) & 255
-        window <<= 8
 
 
 @inline

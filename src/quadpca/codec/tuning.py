@@ -31,7 +31,7 @@ def tune(
     truth = _neighbours(frame, queries, test, k)
 
     def recalls(frame: Frame, boost: Array) -> Array:
-        estimate = coded.centroids + coded.predictions
+        estimate = coded.centroids + coded.shared + coded.predictions
         estimate[:, : len(boost)] += coded.residuals[:, : len(boost)] * boost
         found = _neighbours(frame, queries, estimate, k)
         return np.sum(found[:, None] == truth[..., None], axis=(1, 2)) / k
@@ -58,7 +58,7 @@ def _boosts(rows: Array, coded: Coded, personal: Array) -> list[Array]:
     The least-squares decoder shrinks what is particular to a row towards what its cluster and the
     predictor expect. That lowers the error, but the particular part is what tells neighbours apart.
     """
-    wanted = rows - coded.centroids - coded.predictions
+    wanted = rows - coded.centroids - coded.shared - coded.predictions
     kept = np.sum(wanted * coded.residuals, dtype=float) / (squared_norms(wanted).sum() + 1e-30)
     return [1 + (np.clip(kept, 0.5, 1) ** -power - 1) * personal for power in _BOOST_POWERS]
 

@@ -2,14 +2,17 @@
 
 import csv
 import gzip
+import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+
+from quadpca.index.scan.exact import exact_neighbours
 
 CACHE = Path(os.environ.get("QUADPCA_BENCHMARK_CACHE", Path.home() / ".cache/quadpca-benchmarks"))
 WORDNET = Path("/usr/share/wordnet")  # Debian: wordnet-base
@@ -17,6 +20,23 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian: dataset-fashion-m
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = "intfloat/e5-base-v2"
 N_QUERIES = 2000
+
+# Debian: mate-backgrounds, plasma-workspace-wallpapers, gnome-backgrounds and ukui-wallpapers.
+# These patterns match each detailed picture in one size only.
+PICTURES = Path("/usr/share")
+SIFT_QUERY_PICTURES = ("backgrounds/mate/nature/*.jpg",)
+SIFT_PICTURES = (
+    "wallpapers/*/contents/images/2560x1600.jpg",
+    "wallpapers/MilkyWay/contents/images/5120x2880.png",
+    "wallpapers/Patak/contents/images/5120x2880.png",
+    "wallpapers/SafeLanding/contents/images/5120x2880.jpg",
+    "wallpapers/Volna/contents/images/5120x2880.jpg",
+    "backgrounds/*.jpg",
+    "backgrounds/gnome/licorice-l.webp",
+    "backgrounds/gnome/pixels-l.webp",
+    "backgrounds/gnome/wood-l.webp",
+)
+SIFT_PAINTING = "backgrounds/mate/abstract/Elephants_5640x3172.jpg"
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,15 @@ class Dataset:
     queries: np.ndarray
     metric: str
     relevant: np.ndarray | None = None  # for each query, its one relevant row of `base`
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """Each query's ten nearest rows of `base`."""
+        return exact_neighbours(self.base, self.queries, self.metric, 10)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.train, self.base, self.queries)
 
 
 def wordnet_minilm() -> Dataset:
@@ -47,11 +76,35 @@ def fashion_mnist() -> Dataset:
     return Dataset("Fashion-MNIST", train, test[N_QUERIES:], test[:N_QUERIES], "l2")
 
 
+def sift() -> Dataset:
+    X, queries = sift_million()
+    return Dataset("SIFT", X[:60_000].copy(), X[60_000:120_000].copy(), queries, "l2")
+
+
+def sift_million() -> tuple[np.ndarray, np.ndarray]:
+    """A million shuffled SIFT descriptors, and queries from pictures that give none of them."""
+    rng = np.random.default_rng
+
+    def rows() -> np.ndarray:
+        found = _descriptors(SIFT_PICTURES)
+        # The painting alone has 670,000, so it gives only what the other pictures leave.
+        rest = rng(0).choice(_descriptors([SIFT_PAINTING]), 1_000_000 - len(found), replace=False)
+        return rng(1).permutation(np.vstack([found, rest]))
+
+    def queries() -> np.ndarray:
+        return rng(2).choice(_descriptors(SIFT_QUERY_PICTURES), N_QUERIES, replace=False)
+
+    return (
+        cached("sift-rows", rows).astype(np.float32),
+        cached("sift-queries", queries).astype(np.float32),
+    )
+
+
 def banking77_minilm(data: Path) -> np.ndarray:
     """Customer questions (PolyAI, CC BY 4.0): unfamiliar to a model fitted on WordNet."""
     with open(data / "banking77/train.csv", newline="", encoding="utf-8") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
-    return _cached("banking77-minilm", lambda: _embed(MINILM, texts))
+    return cached("banking77-minilm", lambda: _embed(MINILM, texts))
 
 
 def _wordnet(
@@ -64,7 +117,7 @@ def _wordnet(
 
     def embed(part, prefix, texts):
         key = f"wordnet-{model.split('/')[1]}-{part}"
-        return _cached(key, lambda: _embed(model, [prefix + text for text in texts]))
+        return cached(key, lambda: _embed(model, [prefix + text for text in texts]))
 
     return Dataset(
         name,
@@ -113,12 +166,39 @@ def _embed(model_name: str, texts: list[str]) -> np.ndarray:
     return out
 
 
+def _descriptors(patterns: Sequence[str]) -> np.ndarray:
+    """The distinct SIFT descriptors of the pictures that match."""
+    found = []
+    for pattern in patterns:
+        paths = sorted(PICTURES.glob(pattern))
+        if not paths:
+            raise FileNotFoundError(f"{PICTURES / pattern} is missing. See docs/benchmarks.")
+        found.extend(map(_describe, paths))
+    return np.unique(np.vstack(found), axis=0)
+
+
+def _describe(picture: Path) -> np.ndarray:
+    import cv2
+
+    grey = cv2.imread(str(picture), cv2.IMREAD_GRAYSCALE)
+    _, descriptors = cv2.SIFT_create(contrastThreshold=0.01).detectAndCompute(grey, None)
+    return descriptors.astype(np.uint8)  # they are whole numbers up to 255
+
+
 def _idx_images(path: Path) -> np.ndarray:
     pixels = np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16)
     return pixels.reshape(-1, 784).astype(np.float32) / 255
 
 
-def _cached(key: str, build: Callable[[], np.ndarray]) -> np.ndarray:
+def digest(*arrays: np.ndarray) -> str:
+    """A short name for the arrays' contents, for the keys of what is computed from them."""
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(np.ascontiguousarray(array))
+    return state.hexdigest()[:12]
+
+
+def cached(key: str, build: Callable[[], np.ndarray]) -> np.ndarray:
     path = CACHE / f"{key}.npy"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

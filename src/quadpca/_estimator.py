@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from quadpca._data.inputs import as_rows, column_names, from_torch, is_lazy
+from quadpca._data.containers import unwrapped
+from quadpca._data.inputs import as_rows, column_names, is_lazy
 from quadpca._data.rows import Rows
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
@@ -91,7 +92,7 @@ class Model(BaseEstimator, ABC):
             if names := column_names(X):
                 self.feature_names_in_ = np.array(names, object)
         else:
-            rows = Rows(validate_data(self, from_torch(X), **_SHAPE_ONLY), allow_nan=True)
+            rows = Rows(validate_data(self, unwrapped(X), **_SHAPE_ONLY), allow_nan=True)
         if rows.n < 2:
             raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
         self.n_samples_ = rows.n
@@ -106,7 +107,7 @@ class Model(BaseEstimator, ABC):
             rows = as_rows(X, self.n_features_in_, columns=self._names)
             return replace(rows, allow_nan=True)
         try:
-            X = validate_data(self, from_torch(X), reset=False, **_SHAPE_ONLY)
+            X = validate_data(self, unwrapped(X), reset=False, **_SHAPE_ONLY)
         except ValueError as error:
             if "features as input" not in str(error):
                 raise
@@ -121,7 +122,7 @@ class Model(BaseEstimator, ABC):
         self._require_fit()
         q = self.n_components_
         checked = _is_plain(T, q) or is_lazy(T)
-        rows = as_rows(T if checked else check_array(from_torch(T), **_SHAPE_ONLY), name="T")
+        rows = as_rows(T if checked else check_array(unwrapped(T, "T"), **_SHAPE_ONLY), name="T")
         if rows.d != q:
             raise ValueError(
                 f"T has {rows.d} columns, but this model has {q} components. "

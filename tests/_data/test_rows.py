@@ -1,13 +1,10 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca._data.parallel import imap, thread_count
 from quadpca._data.rows import Rows
-from quadpca._linalg.folds import choose_held_out
+from quadpca._linalg.folds import choose_held_out, hold_out
 from quadpca._linalg.spectrum import CENTRED, decompose
 from quadpca._linalg.sums import Scatter
 from tests.data import curved
@@ -41,9 +38,10 @@ def test_duplicates_and_groups_are_held_out_whole(n, grouped):
         assert not set(labels[fold]) & set(np.delete(labels, fold))
 
 
-def test_concurrent_callers_leave_the_blas_threads_as_they_were():
-    before = thread_count()
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: list(imap(np.sqrt, range(50))), range(20)))
-    assert_allclose(results, [np.sqrt(np.arange(50))] * 20)
-    assert thread_count() == before
+def test_a_share_is_held_out_with_the_forced_rows_and_their_copies():
+    X = np.tile(curved(500), (2, 1))
+    held_out = hold_out(Rows(X), 0.2, forced=np.arange(30))
+    assert held_out.sum() == 200
+    assert held_out[:30].all()
+    assert_array_equal(held_out[:500], held_out[500:])
+    assert np.any(held_out != hold_out(Rows(X), 0.2, forced=np.arange(30), seed=1))

@@ -1,17 +1,16 @@
 """Passes over a Dask array. Each chunk goes through the local code, on a worker."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from quadpca._data.progress import track
 from quadpca._data.types import Array
 
-if TYPE_CHECKING:
-    from quadpca._data.rows import Rows
+# Takes a chunk, the number of its first row, and which of its own rows are left out.
+Job: TypeAlias = Callable[[Array, int, Array], Any]
 
 _WAVE_CHUNKS = 256  # whose results the client holds at once
 
@@ -20,49 +19,41 @@ def is_dask(source: object) -> bool:
     return type(source).__module__.startswith("dask.array")
 
 
-def over_chunks(
-    rows: "Rows", job: Callable[["Rows", int], Any], label: str | None
-) -> Iterator[Any]:
-    """Yield `job(chunk's rows, its first row)` for each chunk, in order."""
+def over_chunks(array: Any, excluded: Array, job: Job, label: str | None) -> Iterator[Any]:
+    """Yield the result of `job` for each chunk, in order."""
     import dask
 
-    tasks = _tasks(rows, job)
-    for start in track(range(0, len(tasks), _WAVE_CHUNKS), label, -(-len(tasks) // _WAVE_CHUNKS)):
+    tasks = _tasks(array, excluded, job)
+    starts = range(0, len(tasks), _WAVE_CHUNKS)
+    for start in track(starts, label, len(starts)):
         yield from dask.compute(*tasks[start : start + _WAVE_CHUNKS])
 
 
-def sum_chunks(rows: "Rows", job: Callable[["Rows", int], Any]) -> Any:
+def sum_chunks(array: Any, excluded: Array, job: Job) -> Any:
     """The same results, added in pairs among the workers. Only the total comes back."""
     import dask
 
-    tasks = _tasks(rows, job)
+    tasks = _tasks(array, excluded, job)
     while len(tasks) > 1:
         pairs = map(dask.delayed(add), tasks[::2], tasks[1::2])
-        tasks = [*pairs, *tasks[len(tasks) - len(tasks) % 2 :]]
+        odd_one = tasks[-1:] if len(tasks) % 2 else []
+        tasks = [*pairs, *odd_one]
     return tasks[0].compute()
 
 
-def _tasks(rows: "Rows", job: Callable[["Rows", int], Any]) -> list[Any]:
+def _tasks(array: Any, excluded: Array, job: Job) -> list[Any]:
     import dask
 
-    source: Any = rows.source
-    source = source.rechunk({1: -1})
-    starts = np.cumsum([0, *source.chunks[0]]).tolist()
-    blank = replace(rows, source=np.empty((0, 0)), excluded=rows.excluded[:0])
-
-    def run(chunk: Array, start: int, excluded: Array) -> Any:
-        return job(
-            replace(blank, source=chunk, first=blank.first + start, excluded=excluded), start
-        )
-
-    shared = dask.delayed([run], traverse=False)  # as data, it travels once and not in every task
+    array = array.rechunk({1: -1})
+    starts = np.cumsum([0, *array.chunks[0]]).tolist()
+    shared = dask.delayed([job], traverse=False)  # as data, it travels once and not in every task
     tasks = []
-    for chunk, start, stop in zip(source.to_delayed().ravel(), starts, starts[1:], strict=False):
-        excluded = rows.excluded[slice(*np.searchsorted(rows.excluded, (start, stop)))] - start
-        if len(excluded) < stop - start:
-            tasks.append(dask.delayed(_call)(shared, chunk, start, excluded))
+    for chunk, start, stop in zip(array.to_delayed().ravel(), starts, starts[1:], strict=False):
+        first, last = np.searchsorted(excluded, (start, stop))
+        if last - first < stop - start:
+            tasks.append(dask.delayed(_call)(shared, chunk, start, excluded[first:last] - start))
     return tasks
 
 
-def _call(shared: list[Callable[..., Any]], *arguments: Any) -> Any:
+def _call(shared: list[Job], *arguments: Any) -> Any:
     return shared[0](*arguments)

@@ -5,6 +5,7 @@ NumPy itself, and costs nothing.
 """
 
 import dataclasses
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,16 +22,25 @@ def namespace(array: Any) -> Any:
     return require("array_api_compat", "gpu").array_namespace(array)
 
 
-def check_device(device: object) -> None:
-    if device is not None:
-        torch = require("torch", "gpu")
-        try:
-            torch.empty(1, device=device)
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise ValueError(
-                f"device={device!r} cannot be used ({error}). "
-                'Give None for NumPy, or a torch device that this machine has, such as "cuda".'
-            ) from None
+def resolve_device(device: object) -> str | None:
+    """The device's full name. A bare "cuda" would mean another card in each worker thread."""
+    if device is None:
+        return None
+    torch = require("torch", "gpu")
+    try:
+        return str(torch.empty(1, dtype=torch.float64, device=device).device)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(
+            f"device={device!r} cannot be used ({error}). Give None for NumPy, or a torch device "
+            'that this machine has and that has float64, such as "cuda". Apple\'s "mps" has not.'
+        ) from None
+
+
+def full_precision(device: str | None) -> AbstractContextManager[object]:
+    """Suspend any `torch.autocast` of the caller's, which would round products to 16 bits."""
+    if device is None:
+        return nullcontext()
+    return require("torch", "gpu").autocast(device.partition(":")[0], enabled=False)
 
 
 def to_device(array: Array, device: Any, dtype: DType | None = None) -> Any:

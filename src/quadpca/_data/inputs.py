@@ -1,12 +1,12 @@
 """Users' arrays, tensors and data frames on the way in, and frames again on the way out."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from quadpca._data.containers import holds_lists, library_of, unwrapped
 from quadpca._data.dask_arrays import is_dask
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array, Matrix
@@ -21,18 +21,17 @@ def as_rows(
     if isinstance(X, Rows):
         return X
     source = X
-    if type(X) is not np.ndarray:
+    if type(X) is not np.ndarray or X.dtype == object:
         if columns and (given := column_names(X)) and given != columns:
             raise ValueError(
                 f"The columns of {name} are not those of the fit, in the same order. "
                 "Select the model's feature_names_in_."
             )
-        name = X.name if isinstance(getattr(X, "name", None), str) and is_lazy(X) else name
-        source = X if is_lazy(X) else np.asarray(from_torch(X))
-        if getattr(X, "distributed", None) is not None and is_lazy(X):
-            source = X.distributed
-        if is_dask(source) and np.isnan(source.shape[0]):
-            source = source.compute_chunk_sizes()
+        if is_lazy(X):
+            source = _lazy_source(X)
+            name = X.name if isinstance(getattr(X, "name", None), str) and not is_dask(X) else name
+        else:
+            source = np.asarray(unwrapped(X, name))
     if len(source.shape) == 1:
         source = source[None]
     if len(source.shape) != 2 or source.dtype.kind not in "fiub":
@@ -49,12 +48,14 @@ def as_rows(
 
 
 def is_vector(X: Any) -> bool:
-    return (getattr(X, "ndim", None) or np.ndim(X)) == 1
+    if type(X) is np.ndarray and X.dtype != object:
+        return X.ndim == 1
+    return not holds_lists(X) and (getattr(X, "ndim", None) or np.ndim(X)) == 1
 
 
 def is_lazy(X: Any) -> bool:
-    """Whether X is a matrix that is read as it is sliced, as are `Vectors` and HDF5 data sets."""
-    return (
+    """Whether X is a matrix that is read a part at a time, as are `Vectors` and HDF5 data sets."""
+    return _is_dask_frame(X) or (
         not isinstance(X, np.ndarray)
         and isinstance(getattr(X, "dtype", None), np.dtype)
         and len(getattr(X, "shape", ())) == 2
@@ -62,36 +63,55 @@ def is_lazy(X: Any) -> bool:
     )
 
 
-def from_torch(X: Any) -> Any:
-    """A tensor as an array; anything else as it is."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(X, torch.Tensor):
-        return X
-    return (X.float() if X.dtype == torch.bfloat16 else X).numpy(force=True)
-
-
 def column_names(X: Any) -> list[str] | None:
-    """Those of a data frame, if they are all text."""
-    names = getattr(X, "columns", None)
-    names = [] if names is None else list(names)
-    return names if names and all(isinstance(name, str) for name in names) else None
+    """Those of a table with a number to a cell, if they are all text."""
+    names = getattr(X, "column_names" if library_of(X) == "pyarrow" else "columns", None)
+    if names is None or holds_lists(X):
+        return None
+    return list(names) if len(names) and all(isinstance(name, str) for name in names) else None
 
 
 def row_labels(X: Any) -> Array | None:
     """The ids of `Vectors`, or the index of a pandas frame."""
-    return np.asarray(X.index) if _library(X) == "pandas" else getattr(X, "ids", None)
+    return np.asarray(X.index) if _frame_library(X) == "pandas" else getattr(X, "ids", None)
 
 
 def like(X: Any, values: Array, columns: Sequence[str] | Callable[[], Any] | None = None) -> Any:
     """`values` with the row labels of X, if that is a data frame. The columns default to X's."""
-    library = _library(X)
+    library = _frame_library(X)
     if library not in ("pandas", "polars"):
         return values
-    names = list(X.columns if columns is None else columns() if callable(columns) else columns)
+    if columns is None:
+        columns = () if holds_lists(X) else X.columns
+    names = list(columns() if callable(columns) else columns) or None
     if library == "polars":
-        return type(X)(values, schema=names or None, orient="row")
-    return type(X)(values, index=X.index, columns=names or None, copy=False)
+        return type(X)(values, schema=names, orient="row")
+    return type(X)(values, index=X.index, columns=names, copy=False)
 
 
-def _library(X: Any) -> str | None:
-    return type(X).__module__.partition(".")[0] if hasattr(X, "columns") else None
+def _frame_library(X: Any) -> str | None:
+    return library_of(X) if hasattr(X, "columns") else None
+
+
+def _is_dask_frame(X: Any) -> bool:
+    return library_of(X) in ("dask", "dask_expr") and hasattr(X, "columns")
+
+
+def _lazy_source(X: Any) -> Matrix:
+    if _is_dask_frame(X):
+        return _partitions(X)
+    distributed = getattr(X, "distributed", None)
+    source = X if distributed is None else distributed
+    return source.compute_chunk_sizes() if is_dask(source) and np.isnan(source.shape[0]) else source
+
+
+def _partitions(frame: Any) -> Matrix:
+    """A Dask frame as a Dask array, each of whose chunks a worker converts."""
+    import dask
+    import dask.array as da
+
+    first = as_rows(frame.head(1, npartitions=-1))
+    convert = dask.delayed(lambda part: as_rows(part).source.astype(first.dtype))
+    parts = zip(frame.to_delayed(), frame.map_partitions(len).compute(), strict=True)
+    chunks = [da.from_delayed(convert(part), (n, first.d), first.dtype) for part, n in parts if n]
+    return da.concatenate(chunks)

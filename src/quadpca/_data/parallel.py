@@ -5,27 +5,64 @@ thread beats a threaded BLAS that waits between products.
 """
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKING_BYTES = 2**31
-_cores = threading.Lock()
+_WORKING_BYTES = 2**31  # of all the workers together
+_WORKER_NAME = "quadpca-worker"
+
+
+class _Process:
+    """What all callers share: the pools, which outlive a call, and BLAS's thread count."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.pools: dict[int, ThreadPoolExecutor] = {}  # by their size
+        self.callers = 0
+        self.lowered: dict[Any, int] = {}  # each library that is held to one thread: its count
+
+    @contextmanager
+    def pool(self, size: int) -> Iterator[ThreadPoolExecutor]:
+        with self.lock:
+            if size not in self.pools:
+                self.pools[size] = ThreadPoolExecutor(size, _WORKER_NAME)
+            self.callers += 1
+        try:
+            yield self.pools[size]
+        finally:
+            with self.lock:
+                self.callers -= 1
+
+    def restore_blas(self) -> None:
+        for library, count in self.lowered.items():
+            library.set_num_threads(count)
+        self.lowered = {}
+
+
+_process = _Process()
 
 
 def thread_count() -> int:
     """As many as BLAS may use, so that OMP_NUM_THREADS, threadpoolctl and joblib govern us too."""
-    counts = (library.num_threads for library in _blas().lib_controllers)
-    return min(counts, default=os.cpu_count() or 1)
+    if _is_worker(threading.current_thread()):
+        return 1
+    lowered = _process.lowered
+    counts = [lowered.get(library) or library.num_threads for library in _blas_libraries()]
+    if counts:
+        return min(counts)
+    asked = os.environ.get("OMP_NUM_THREADS", "")  # threadpoolctl cannot see Apple's Accelerate
+    return max(int(asked), 1) if asked.isdigit() else os.cpu_count() or 1
 
 
 def imap(
@@ -41,33 +78,84 @@ def imap(
     if 2 * workers <= threads or workers == 1:
         yield from map(function, items)
         return
-    with serial_blas() as ours:
-        if not ours:
-            yield from map(function, items)
-            return
-        with ThreadPoolExecutor(workers) as pool:
-            pending: deque[Future[Result]] = deque()
+    pending: deque[tuple[Future[Result], Item]] = deque()
+
+    def run(item: Item) -> Result:
+        for library in lowered:  # MKL and OpenMP keep a count for each thread
+            library.set_num_threads(1)
+        return function(item)
+
+    def oldest() -> Result:
+        future, item = pending.popleft()
+        # The pool may be full of another caller's work, and that work may be waiting for ours.
+        return function(item) if _process.callers > 1 and future.cancel() else future.result()
+
+    with serial_blas() as lowered, _process.pool(threads) as pool:
+        try:
             for item in items:
-                pending.append(pool.submit(function, item))
-                if len(pending) > workers:
-                    yield pending.popleft().result()
+                pending.append((pool.submit(run, item), item))
+                if len(pending) >= workers + (workers == threads):
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
+        finally:
+            wait([future for future, _ in pending if not future.cancel()])
 
 
 @contextmanager
-def serial_blas() -> Iterator[bool]:
-    """Hold BLAS to one thread. The limit is global, so this yields False if another caller has."""
-    if not _cores.acquire(blocking=False):
-        yield False
-        return
-    try:
-        with _blas().limit(limits=1):
-            yield True
-    finally:
-        _cores.release()
+def serial_blas() -> Iterator[list[Any]]:
+    """Hold BLAS to one thread, and yield the libraries that this call lowered.
+
+    The count belongs to the whole process. threadpoolctl in another thread, as scikit-learn uses
+    it, would take our 1 for the count to restore, and leave it for good. So in a program that runs
+    threads of its own, BLAS is left alone.
+    """
+    with ExitStack() as stack:
+        libraries = []
+        if not _process.lowered and _runs_alone():
+            counts = {library: library.num_threads for library in _blas_libraries()}
+            _process.lowered = {library: count for library, count in counts.items() if count > 1}
+            libraries = list(_process.lowered)
+        if libraries:
+            stack.callback(_process.restore_blas)
+        for library in libraries:
+            library.set_num_threads(1)
+        yield libraries
+
+
+def _runs_alone() -> bool:
+    """Whether this is the main thread, and the others are ours or daemons, as a notebook's are."""
+    main = threading.main_thread()
+    others = (thread for thread in threading.enumerate() if thread is not main)
+    return threading.current_thread() is main and all(t.daemon or _is_worker(t) for t in others)
+
+
+def _is_worker(thread: threading.Thread) -> bool:
+    return thread.name.startswith(_WORKER_NAME)
+
+
+def _blas_libraries() -> list[Any]:
+    return _find_blas("scipy.linalg" in sys.modules)  # which brings a second BLAS
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _find_blas(_with_scipy: bool) -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _before_fork() -> None:
+    """End idle workers, since Python warns of a fork beside other threads."""
+    with _process.lock:
+        while _process.pools and not _process.callers:
+            _process.pools.popitem()[1].shutdown()
+
+
+def _after_fork_in_child() -> None:
+    """The child has none of the parent's threads."""
+    global _process
+    _process.restore_blas()
+    _process = _Process()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)

@@ -9,15 +9,15 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from quadpca._data.dask_arrays import is_dask, over_chunks, sum_chunks
+from quadpca._data.dask_arrays import Job, is_dask, over_chunks, sum_chunks
 from quadpca._data.parallel import imap
 from quadpca._data.progress import track
-from quadpca._data.sources import Mapped, Picked
+from quadpca._data.sources import Computed, Picked
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType, Matrix
 
 Result = TypeVar("Result")
 
-_SMALL_VALUES = 2**25
+_SMALL_VALUES = 2**25  # 256 MB at most: cheaper to keep than to compute again in each pass
 _NONE = np.empty(0, np.intp)
 BLOCK_VALUES = 2**19  # a few arrays of this size stay in cache
 
@@ -39,6 +39,15 @@ def float_type(dtype: DType) -> DType:
 
 def has_gaps(X: Array) -> bool:
     return bool(X.size and np.isnan(X.min()))
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN in its masked cells; anything else as it is."""
+    if type(values) is np.ndarray or not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    return values.astype(float_type(values.dtype), copy=False).filled(np.nan)
 
 
 class GapError(ValueError):
@@ -83,15 +92,20 @@ class Rows:
 
     def through(self, function: Callable[[Array], Array]) -> "Rows":
         """These rows as `function` turns them into others of the same shape."""
-        if self.n * self.d <= _SMALL_VALUES:  # do it once, and not in every pass
+        if self.n * self.d <= _SMALL_VALUES:
             return Rows(np.vstack(list(self.map(function))), name=self.name)
         if is_dask(self.source):
             array: Any = self.source
             convert = lambda X: function(Rows(X, allow_nan=True).read())  # noqa: E731
-            return Rows(
-                array.rechunk({1: -1}).map_blocks(convert, meta=np.empty((0, 0), self.dtype))
-            )
-        return Rows(Mapped(self, function), name=self.name)
+            source = array.rechunk({1: -1}).map_blocks(convert, meta=np.empty((0, 0), self.dtype))
+        else:
+            whole = replace(self, excluded=_NONE)
+
+            def read(key: slice | Array) -> Array:
+                return function(whole.read(key) if isinstance(key, slice) else whole.take(key))
+
+            source = Computed(read, (whole.n, self.d), self.dtype, block_rows(self.d))
+        return Rows(source, name=self.name, excluded=self.excluded)
 
     def read(self, span: slice = slice(0, None)) -> Array:
         block = self._checked(self.source[span], range(self.source.shape[0])[span])
@@ -140,8 +154,8 @@ class Rows:
     ) -> Iterator[Result]:
         """Yield `function(block)` for each block of at most `size` rows, in order."""
         if is_dask(self.source):
-            on_worker = lambda rows, _: list(rows.map(function, size, None, block_bytes))  # noqa: E731
-            yield from chain.from_iterable(over_chunks(self, on_worker, label))
+            job = self._job(lambda rows, _: list(rows.map(function, size, None, block_bytes)))
+            yield from chain.from_iterable(over_chunks(self.source, self.excluded, job, label))
             return
 
         def apply(span: slice) -> list[Result]:
@@ -161,7 +175,8 @@ class Rows:
     ) -> Any:
         """The total of what `map` would yield. The first result is added to in place."""
         if is_dask(self.source):
-            return sum_chunks(self, lambda rows, _: rows.sum(function, size, None, block_bytes))
+            job = self._job(lambda rows, _: rows.sum(function, size, None, block_bytes))
+            return sum_chunks(self.source, self.excluded, job)
         return reduce(iadd, self.map(function, size, label, block_bytes))
 
     def fill(
@@ -172,7 +187,6 @@ class Rows:
         label: str | None = None,
     ) -> None:
         """Write what `function(block, span)` returns for each block into `outputs[i][span]`."""
-
         size = size or block_rows(self.d)
 
         def store(span: slice, results: tuple[Array, ...]) -> None:
@@ -184,7 +198,8 @@ class Rows:
             return [(there, function(rows.read(here), there)) for here, there in moved]
 
         if is_dask(self.source):
-            for span, results in chain.from_iterable(over_chunks(self, on_worker, label)):
+            chunks = over_chunks(self.source, self.excluded, self._job(on_worker), label)
+            for span, results in chain.from_iterable(chunks):
                 store(span, results)
         elif 0 < self.n <= size:
             store(slice(0, self.n), function(self.read(), slice(0, self.n)))
@@ -194,8 +209,15 @@ class Rows:
             for _ in track(done, label, len(parts)):
                 pass
 
+    def _job(self, function: Callable[["Rows", int], Any]) -> Job:
+        """`function(a chunk's rows, its first row)`, to send to workers without the source."""
+        allow_nan, name, first = self.allow_nan, self.name, self.first
+        return lambda chunk, start, excluded: function(
+            Rows(chunk, allow_nan, name, first + start, excluded), start
+        )
+
     def _checked(self, values: Array, numbers: range | Array, first_column: int = 0) -> Array:
-        block = np.asarray(values, self.dtype)
+        block = np.asarray(unmasked(values), self.dtype)
         if np.isfinite(block).all():
             return block
         bad = np.isinf(block) if self.allow_nan else ~np.isfinite(block)

@@ -1,38 +1,45 @@
 """Sources that stand for a change to another source, and do the work only when sliced."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from quadpca._data.types import Array, Matrix
-
-if TYPE_CHECKING:
-    from quadpca._data.rows import Rows
+from quadpca._data.types import Array, DType, Matrix
 
 
-class Mapped:
-    """A source whose rows pass through `function` as they are read."""
+class Computed:
+    """A source whose rows come from `read`, which takes a slice or sorted row numbers."""
 
-    def __init__(self, rows: "Rows", function: Callable[[Array], Array]) -> None:
-        self._rows, self._function = rows, function
-        self.shape, self.dtype = (rows.n, rows.d), rows.dtype
+    def __init__(
+        self, read: Callable[[Any], Array], shape: tuple[int, int], dtype: DType, block: int
+    ) -> None:
+        self._read = read
+        self._block = block  # rows at a time, where some columns of all the rows are wanted
+        self.shape = shape
+        self.dtype = dtype
 
     def __getitem__(self, key: Any) -> Array:
-        if isinstance(key, tuple):  # all rows, some columns
-            return np.vstack(list(self._rows.map(lambda X: self._function(X)[key].copy())))
-        return self._function(
-            self._rows.read(key) if isinstance(key, slice) else self._rows.take(key)
-        )
+        if not isinstance(key, tuple):
+            return self._read(key)
+        starts = range(0, self.shape[0], self._block)
+        return np.vstack([self._read(slice(i, i + self._block))[key].copy() for i in starts])
 
 
 class Picked:
     """Some rows of a source, which would be read from disk if they were picked now."""
 
     def __init__(self, source: Matrix, rows: range | Array) -> None:
-        self._source, self._rows = source, rows
-        self.shape, self.dtype = (len(rows), source.shape[1]), source.dtype
+        self._source = source
+        self._rows = rows
+        self.shape = (len(rows), source.shape[1])
+        self.dtype = source.dtype
 
     def __getitem__(self, key: Any) -> Array:
-        rows = self._rows[key]
-        return self._source[slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
+        which, columns = key if isinstance(key, tuple) else (key, slice(None))
+        rows = self._rows
+        if isinstance(rows, np.ndarray):
+            return self._source[rows[which]][:, columns]
+        if isinstance(which, slice):
+            return self._source[rows[which].start : rows[which].stop][:, columns]
+        return self._source[rows.start + which][:, columns]

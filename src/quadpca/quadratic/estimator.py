@@ -15,7 +15,7 @@ from quadpca._data.checks import (
     count_components,
     is_count,
 )
-from quadpca._data.devices import check_device
+from quadpca._data.devices import resolve_device
 from quadpca._data.inputs import like
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
@@ -259,7 +259,6 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             check_count("pool", self.pool)
         if self.max_rows not in ("auto", None):
             check_count("max_rows", self.max_rows)
-        check_device(self.device)
         pool = (self.pool or 0) if self.basis == "greedy" else None
         return Settings(
             alpha,
@@ -267,7 +266,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             self.n_squares,
             max_rows=self.max_rows,
             pool=pool,
-            device=self.device,
+            device=resolve_device(self.device),
         )
 
     def _standard(self, d: int) -> Standard:

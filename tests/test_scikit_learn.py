@@ -1,9 +1,9 @@
 import pytest
 from sklearn.utils import estimator_checks as checks
 
-from quadpca import Monitor, ProbabilisticPCA, QuadraticPCA
+from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA
 
-ESTIMATORS = [QuadraticPCA(), QuadraticPCA(scale=True, alpha=1.0), ProbabilisticPCA()]
+ESTIMATORS = [QuadraticPCA(), QuadraticPCA(scale=True, alpha=1.0), ProbabilisticPCA(), MixturePCA()]
 
 
 @checks.parametrize_with_checks([*ESTIMATORS, Monitor()])

@@ -7,24 +7,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from quadpca._linalg.calibration import Calibration
     from quadpca._load import load
     from quadpca.codec.codec import Codec
     from quadpca.files.reading import read_vectors
+    from quadpca.files.vectors import Vectors
+    from quadpca.gaussian.mixture_pca import MixturePCA
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.index.index import Index
     from quadpca.monitor.monitor import Monitor
     from quadpca.quadratic.estimator import QuadraticPCA
-    from quadpca.quadratic.validation import cross_validate
-    from quadpca.report.drift import check
-    from quadpca.report.evaluation import evaluate
+    from quadpca.quadratic.polynomial import Polynomial
+    from quadpca.quadratic.validation import CrossValidation, cross_validate
+    from quadpca.report.drift import Drift, StrangeRow, check
+    from quadpca.report.evaluation import Evaluation, evaluate
 
 __version__ = "0.1.0"
 __all__ = [
+    "Calibration",
     "Codec",
+    "CrossValidation",
+    "Drift",
+    "Evaluation",
     "Index",
+    "MixturePCA",
     "Monitor",
+    "Polynomial",
     "ProbabilisticPCA",
     "QuadraticPCA",
+    "StrangeRow",
+    "Vectors",
     "check",
     "cross_validate",
     "evaluate",
@@ -33,11 +45,19 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Calibration": "_linalg.calibration",
     "Codec": "codec.codec",
+    "CrossValidation": "quadratic.validation",
+    "Drift": "report.drift",
+    "Evaluation": "report.evaluation",
     "Index": "index.index",
+    "MixturePCA": "gaussian.mixture_pca",
+    "Monitor": "monitor.monitor",
+    "Polynomial": "quadratic.polynomial",
     "ProbabilisticPCA": "gaussian.probabilistic",
     "QuadraticPCA": "quadratic.estimator",
-    "Monitor": "monitor.monitor",
+    "StrangeRow": "report.drift",
+    "Vectors": "files.vectors",
     "check": "report.drift",
     "cross_validate": "quadratic.validation",
     "evaluate": "report.evaluation",

@@ -7,7 +7,7 @@ import quadpca
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import read_model
 
-_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "Codec", "Monitor")
+_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "MixturePCA", "Codec", "Monitor")
 
 
 def load(path: PathLike) -> Any:

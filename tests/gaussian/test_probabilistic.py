@@ -12,6 +12,7 @@ from quadpca import ProbabilisticPCA
 from quadpca._data.rows import Rows
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.em import em_steps
+from quadpca.gaussian.mixture import Mixture
 from tests.data import low_rank, with_gaps
 
 X = low_rank(300, d=6, q=2)
@@ -107,7 +108,7 @@ def test_samples_have_the_models_moments():
 def test_em_never_lowers_the_likelihood(n, d, share):
     rows = Rows(with_gaps(low_rank(n, d), share), allow_nan=True)
     start = Gaussian(np.zeros(d), np.random.default_rng(0).standard_normal((d, 3)), 1.0)
-    history = [value for _, value in islice(em_steps(rows, start), 40)]
+    history = [value for _, value in islice(em_steps(rows, Mixture.of(start)), 40)]
     assert np.diff(history).min() > -1e-10
     assert history[-1] > history[0] + 1
 

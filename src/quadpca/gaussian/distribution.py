@@ -10,7 +10,33 @@ from quadpca._data.rows import block_rows, has_gaps
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.spectrum import Spectrum
-from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca._linalg.subspace import Subspace, orient, squared_norms
+from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A block of rows, with its gaps found once for all the Gaussians that will read it."""
+
+    values: Array  # 0 in a gap
+    observed: Array | None  # 0 in a gap and 1 elsewhere; None if there is no gap
+
+    @classmethod
+    def of(cls, X: Array) -> Self:
+        if not has_gaps(X):
+            return cls(X, None)
+        gaps = np.isnan(X)
+        return cls(np.where(gaps, 0, X), (~gaps).astype(FLOAT64))
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(self.values[rows], None if self.observed is None else self.observed[rows])
+
+    def minus(self, expected: Array) -> Array:
+        """x − expected in float64, and 0 in a gap."""
+        difference = np.subtract(self.values, expected, dtype=FLOAT64)
+        if self.observed is not None:
+            difference *= self.observed
+        return difference
 
 
 @dataclass(frozen=True)
@@ -18,8 +44,13 @@ class Posterior:
     """z given the observed cells of each row of a block."""
 
     means: Array  # (n, q)
-    covariances: Array  # (n, q, q)
+    triangles: Array  # of each row's covariance, or of the one that rows without gaps share
     log_likelihoods: Array  # (n,) of the observed cells
+
+    @property
+    def covariances(self) -> Array:
+        n, q = self.means.shape
+        return np.broadcast_to(full_matrices(self.triangles), (n, q, q))
 
 
 @dataclass(frozen=True)
@@ -34,9 +65,10 @@ class Gaussian:
     def most_likely(cls, spectrum: Spectrum, subspace: Subspace) -> Self:
         """W = U (Λ − σ²I)^½, with σ² the mean of all d − q discarded eigenvalues."""
         n, d, q = spectrum.rows.n, subspace.d, subspace.q
-        eigenvalues = spectrum.variances * (n - 1) / n
-        noise = max(eigenvalues[q:].sum() / max(d - q, 1), least_noise(eigenvalues[0]))
-        lengths = np.sqrt(np.maximum(eigenvalues[:q] - noise, 0))
+        eigenvalues = subspace.variances * (n - 1) / n
+        discarded = spectrum.variances[q:].sum() * (n - 1) / n
+        noise = max(discarded / max(d - q, 1), least_noise(eigenvalues[0]))
+        lengths = np.sqrt(np.maximum(eigenvalues - noise, 0))
         return cls(spectrum.mean, subspace.components.T * lengths, float(noise))
 
     @classmethod
@@ -47,9 +79,14 @@ class Gaussian:
         noise = (
             (subspace.total_variance - variances.sum()) / (d - q) if q < d else variances[-1] / 2
         )
+        # That subtraction has lost the digits that the usual floor counts on.
         noise = max(noise, 1e4 * least_noise(variances[0]))
         W = subspace.components.T * np.sqrt(np.maximum(variances - noise, 0))
         return cls(np.zeros(d), W, float(noise))
+
+    @property
+    def d(self) -> int:
+        return len(self.W)
 
     @property
     def q(self) -> int:
@@ -57,87 +94,100 @@ class Gaussian:
 
     @property
     def block_rows(self) -> int:
-        return block_rows(len(self.W) + self.q**2, least=64)
+        return block_rows(self.d + self.q**2, least=64)
 
-    def posterior(self, X: Array) -> Posterior:
+    @property
+    def total_variance(self) -> float:
+        return float(np.vdot(self.W, self.W) + self.d * self.noise_variance)
+
+    @cached_property
+    def subspace(self) -> Subspace:
+        """The principal axes, and the variance along each."""
+        axes, lengths, _ = np.linalg.svd(self.W, full_matrices=False)
+        variances = lengths**2 + self.noise_variance
+        whitening = variances**-0.5
+        return Subspace(self.mean, None, orient(axes.T), variances, whitening, self.total_variance)
+
+    def leading(self, q: int) -> Self:
+        """W along its first q principal axes, as the closed form has it. The rest joins σ²."""
+        excess = self.subspace.variances - self.noise_variance
+        W = self.subspace.components[:q].T * np.sqrt(excess[:q])
+        noise = self.noise_variance + excess[q:].sum() / max(self.d - q, 1)
+        return type(self)(self.mean, W, float(noise))
+
+    def posterior(self, X: Array | Cells) -> Posterior:
         """z | x ~ N(M⁻¹Wᵀ(x − μ), σ²M⁻¹), where M = WᵀW + σ²I over the observed columns."""
-        centred = np.subtract(X, self.mean, dtype=FLOAT64)
-        gaps = np.isnan(centred)
-        if gaps.any():
-            np.putmask(centred, gaps, 0)
-            observed = (~gaps).astype(FLOAT64)
-            count = observed.sum(axis=1)
-            covariances, log_det = self._invert(unpack(observed @ self._outer_products, self.q))
-            means = np.matvec(covariances, centred @ self.W) / self.noise_variance
-            centred -= (means @ self.W.T) * observed
+        cells = X if isinstance(X, Cells) else Cells.of(X)
+        errors = cells.minus(self.mean)
+        if cells.observed is None:
+            count = self.d
+            encoder, triangles, log_determinants = self._without_gaps
+            means = errors @ encoder
+            errors -= means @ self.W.T
         else:
-            count = len(self.W)
-            covariance, log_det = self._complete
-            covariances = np.broadcast_to(covariance, (len(X), self.q, self.q))
-            means = centred @ self._encoder
-            centred -= means @ self.W.T
+            count = cells.observed.sum(axis=1)
+            information = cells.observed @ self._information
+            means, triangles, log_determinants = solve(information, errors @ self._pulls)
+            errors -= (means @ self.W.T) * cells.observed
         # This form of the Mahalanobis distance is a sum of squares, so nothing cancels as σ² → 0.
-        distances = squared_norms(centred) / self.noise_variance + squared_norms(means)
-        normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_det
-        return Posterior(means, covariances, -0.5 * (normaliser + distances))
+        distances = squared_norms(errors) / self.noise_variance + squared_norms(means)
+        normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_determinants
+        return Posterior(means, triangles, -0.5 * (normaliser + distances))
 
     def latent_means(self, X: Array) -> Array:
         """`posterior(X).means`, in one product of the block's own type if it has no gap."""
         if has_gaps(X) or np.abs(self.mean).max() > 100 * np.sqrt(self.noise_variance):
             return self.posterior(X).means
-        return (X - self.mean.astype(X.dtype)) @ self._encoder.astype(X.dtype)
+        return (X - self.mean.astype(X.dtype)) @ self._without_gaps[0].astype(X.dtype)
 
     def impute(self, X: Array, posterior: Posterior) -> Array:
-        return np.where(np.isnan(X), posterior.means @ self.W.T + self.mean, X)
+        return np.where(np.isnan(X), self.cell_means(posterior), X)
 
-    def deviations(self, X: Array, posterior: Posterior) -> Array:
-        """The standard deviation of each gap given the rest of its row; 0 where observed."""
-        first, second = np.triu_indices(self.q)
-        packed = posterior.covariances[:, first, second] * np.where(first == second, 1, 2)
-        variances = np.maximum(packed @ self._outer_products.T, 0) + self.noise_variance
-        return np.where(np.isnan(X), np.sqrt(variances), 0)
+    def cell_means(self, posterior: Posterior) -> Array:
+        """The mean that each cell has if it is a gap, given the rest of its row."""
+        return posterior.means @ self.W.T + self.mean
+
+    def cell_variances(self, posterior: Posterior) -> Array:
+        """The variance likewise: wᵀ Cov[z] w + σ², with w the column's row of W."""
+        first, second = upper(self.q)
+        both_halves = posterior.triangles * np.where(first == second, 1, 2)
+        return (np.maximum(both_halves @ self._information.T, 0) + 1) * self.noise_variance
 
     def draw_gaps(self, X: Array, rng: np.random.Generator) -> Array:
-        """Fill the gaps with one draw from their distribution, so that rows keep their spread."""
-        posterior = self.posterior(X)
-        values, vectors = np.linalg.eigh(posterior.covariances)
-        spread = np.sqrt(np.maximum(values, 0)) * rng.standard_normal(values.shape)
-        drawn = self.observe(posterior.means + np.matvec(vectors, spread), rng)
-        return np.where(np.isnan(X), drawn, X)
+        """Fill the gaps with one draw from their distribution, so that rows keep their spread.
 
-    def observe(self, Z: Array, rng: np.random.Generator) -> Array:
-        """A draw of x for each z."""
-        noise = rng.standard_normal((len(Z), len(self.W))) * np.sqrt(self.noise_variance)
-        return Z @ self.W.T + self.mean + noise
+        By Matheron's rule: draw a whole row, and correct it by its miss on the observed cells.
+        """
+        drawn = self.sample(len(X), rng)
+        correction = self.posterior(X - drawn + self.mean).means @ self.W.T
+        return np.where(np.isnan(X), drawn + correction, X)
 
-    @cached_property
-    def _outer_products(self) -> Array:
-        """The upper triangle of wwᵀ, for each row w of W."""
-        first, second = np.triu_indices(self.q)
-        return self.W[:, first] * self.W[:, second]
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        signal = rng.standard_normal((n, self.q)) @ self.W.T + self.mean
+        return signal + rng.standard_normal((n, self.d)) * np.sqrt(self.noise_variance)
 
-    @cached_property
-    def _encoder(self) -> Array:
-        return self.W @ self._complete[0] / self.noise_variance
+    def covariance(self) -> Array:
+        return self.W @ self.W.T + self.noise_variance * np.eye(self.d)
+
+    def precision(self) -> Array:
+        return (np.eye(self.d) - self._without_gaps[0] @ self.W.T) / self.noise_variance
 
     @cached_property
-    def _complete(self) -> tuple[Array, Array]:
-        return self._invert(self.W.T @ self.W)
+    def _pulls(self) -> Array:
+        """What each column's value adds to z's mean, before weighing by z's covariance."""
+        return self.W / self.noise_variance
 
-    def _invert(self, products: Array) -> tuple[Array, Array]:
-        """From WᵀW, the posterior covariance and the log-determinant of its inverse."""
-        precision = products / self.noise_variance + np.eye(self.q)
-        diagonal = np.diagonal(np.linalg.cholesky(precision), axis1=-2, axis2=-1)
-        return np.linalg.inv(precision), 2 * np.log(diagonal).sum(axis=-1)
+    @cached_property
+    def _information(self) -> Array:
+        """What observing each column adds to z's precision: the triangle of wwᵀ / σ²."""
+        return outer_products(self.W / np.sqrt(self.noise_variance))
+
+    @cached_property
+    def _without_gaps(self) -> tuple[Array, Array, Array]:
+        """The encoder WM⁻¹, the triangle of z's covariance, and ln |M / σ²|."""
+        return solve((self.W.T @ self._pulls)[upper(self.q)][None], self._pulls)
 
 
 def least_noise(largest_eigenvalue: float) -> float:
-    """A floor for σ², which keeps the density finite on noiseless data."""
+    """A floor for σ², well above rounding, which keeps the density finite on noiseless data."""
     return 1e-13 * float(largest_eigenvalue) or 1e-30
-
-
-def unpack(triangles: Array, size: int) -> Array:
-    """Symmetric matrices from rows that hold their upper triangles."""
-    places = np.zeros((size, size), np.intp)
-    places[np.triu_indices(size)] = np.arange(triangles.shape[1])
-    return np.take(triangles, np.maximum(places, places.T), axis=1)

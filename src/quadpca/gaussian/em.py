@@ -1,74 +1,160 @@
-"""Maximum likelihood for probabilistic PCA on rows with gaps."""
+"""Maximum likelihood by EM, for a mixture or one Gaussian, on rows that may have gaps."""
 
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from operator import add
 from typing import Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from quadpca._data.memory import require_memory
+from quadpca._data.progress import track
 from quadpca._data.rows import Rows
-from quadpca._data.types import FLOAT64, Array
-from quadpca.gaussian.distribution import Gaussian, least_noise, unpack
+from quadpca._data.types import Array
+from quadpca._linalg.spectrum import Spectrum
+from quadpca.gaussian.distribution import Cells, Gaussian, Posterior, least_noise
+from quadpca.gaussian.mixture import Mixture
+from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
+
+_NEGLIGIBLE = 1e-12  # a row with less responsibility than this is left out of a Gaussian's sums
+# In rows. A column that a Gaussian's rows never observe keeps its values, and others don't notice.
+_INERTIA = 1e-8
+
+
+@dataclass(frozen=True)
+class Stopping:
+    max_iter: int
+    tol: float  # the least gain in the mean log-likelihood that is worth another iteration
+
+    def warn_if_cut_short(self, log_likelihoods: Array) -> None:
+        if len(log_likelihoods) == self.max_iter:
+            warnings.warn(
+                f"EM had not converged to tol={self.tol} after max_iter={self.max_iter} "
+                "iterations. Raise max_iter, or lower n_components.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
 
 @dataclass(frozen=True)
 class Expectations:
-    """Sums over rows under the posterior, with y = (1, z) and c = x − μ."""
+    """One Gaussian's sums over rows, weighted by responsibility. y = (1, z) and c = x − μ."""
 
-    moments: Array  # (d + 1, ·) packed E[yyᵀ] over rows that have column j; last, over all rows
-    cross: Array  # (d, 1 + q) cⱼ E[y]
+    overall: Array  # the triangle of E[yyᵀ]
+    by_column: Array  # the same over the rows that observe each column; one row if all are alike
+    cross: Array  # (d, 1 + q): cⱼ E[y]
     squares: float  # c² of every observed cell
-    log_likelihood: float
 
     @classmethod
-    def of(cls, model: Gaussian, X: Array) -> Self:
-        posterior = model.posterior(X)
-        observed = np.ones((len(X), X.shape[1] + 1))
-        observed[:, :-1] = ~np.isnan(X)
-        centred = np.subtract(X, model.mean, dtype=FLOAT64)
-        np.putmask(centred, np.isnan(X), 0)
-        Y = np.insert(posterior.means, 0, 1, axis=1)
-        first, second = np.triu_indices(model.q)
-        means = posterior.means
-        products = posterior.covariances[:, first, second] + means[:, first] * means[:, second]
-        return cls(
-            observed.T @ np.hstack([Y, products]),
-            centred.T @ Y,
-            float(np.vdot(centred, centred)),
-            float(posterior.log_likelihoods.sum()),
-        )
+    def of(cls, gaussian: Gaussian, cells: Cells, posterior: Posterior, weights: Array) -> Self:
+        counted = weights > _NEGLIGIBLE
+        rows = slice(None) if counted.all() else np.flatnonzero(counted)
+        cells, weights = cells[rows], weights[rows]
+        centred = cells.minus(gaussian.mean)
+        Y = np.column_stack([np.ones(len(weights)), posterior.means[rows]])
+        weighted = Y * weights[:, None]
+        latent = slice(gaussian.q + 1, None)  # the part of y's triangle that is z's
+        if cells.observed is None:
+            overall = (weighted.T @ Y)[upper(gaussian.q + 1)]
+            overall[latent] += weights.sum() * posterior.triangles[0]
+            by_column = overall[None]
+        else:
+            moments = outer_products(Y)
+            moments[:, latent] += posterior.triangles[rows]
+            overall = weights @ moments
+            by_column = (cells.observed.T * weights) @ moments
+        return cls(overall, by_column, centred.T @ weighted, weights @ np.vecdot(centred, centred))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(add, vars(self).values(), vars(other).values()))
 
 
-def em_steps(rows: Rows, model: Gaussian) -> Iterator[tuple[Gaussian, float]]:
-    """Yield ever more likely models, each with its mean log-likelihood, from `model` on."""
+@dataclass(frozen=True)
+class Totals:
+    """What one pass over some rows gives."""
+
+    expectations: list[Expectations]
+    log_likelihood: float
+
+    @classmethod
+    def of(cls, mixture: Mixture, X: Array) -> Self:
+        cells = Cells.of(X)
+        inference = mixture.infer(cells)
+        each = zip(
+            mixture.gaussians, inference.posteriors, inference.responsibilities.T, strict=True
+        )
+        expectations = [Expectations.of(g, cells, z, weights) for g, z, weights in each]
+        return cls(expectations, float(inference.log_likelihoods.sum()))
+
+    def __add__(self, other: Self) -> Self:
+        expectations = list(map(add, self.expectations, other.expectations))
+        return type(self)(expectations, self.log_likelihood + other.log_likelihood)
+
+
+def starting_point(spectrum: Spectrum, q: int) -> Gaussian:
+    """The closed form, kept off σ² = 0, where EM cannot move."""
+    gaussian = Gaussian.most_likely(spectrum, spectrum.subspace(q))
+    least = 1e-3 * gaussian.total_variance / gaussian.d
+    return replace(gaussian, noise_variance=max(gaussian.noise_variance, least))
+
+
+def converge(
+    rows: Rows, mixture: Mixture, stopping: Stopping, noise_floor: float = 0.0
+) -> tuple[Mixture, Array]:
+    """The mixture that EM reaches from this one, and the mean log-likelihood at each iteration."""
+    steps = islice(em_steps(rows, mixture, noise_floor), stopping.max_iter)
+    history: list[float] = []
+    for latest, log_likelihood in track(steps, "EM", stopping.max_iter):
+        gain = log_likelihood - history[-1] if history else np.inf
+        if gain >= 0:  # only rounding, on noiseless data, can make it otherwise
+            mixture = latest
+            history.append(log_likelihood)
+        if gain < stopping.tol:
+            break
+    return mixture, np.array(history)
+
+
+def em_steps(
+    rows: Rows, mixture: Mixture, noise_floor: float = 0.0
+) -> Iterator[tuple[Mixture, float]]:
+    """Yield ever more likely mixtures, each with its mean log-likelihood, from this one on."""
+    sum_bytes = 4 * len(mixture) * rows.d * (mixture.q + 2) ** 2
     require_memory(
-        40 * rows.d * model.q**2,
-        f"EM with {model.q} components and {rows.d:,} columns",
+        10 * sum_bytes,
+        f"EM with {mixture.q} components and {rows.d:,} columns",
         "Lower n_components.",
     )
     while True:
-        sums = rows.sum(partial(Expectations.of, model), model.block_rows, None, 8 * model.W.size)
-        yield model, sums.log_likelihood / rows.n
-        model = _maximise(model, sums)
+        totals = rows.sum(partial(Totals.of, mixture), mixture.block_rows, None, sum_bytes)
+        yield mixture, totals.log_likelihood / rows.n
+        counts = np.array([sums.overall[0] for sums in totals.expectations]) + _INERTIA
+        maximise = partial(_maximise, noise_floor=noise_floor)
+        gaussians = tuple(map(maximise, mixture.gaussians, totals.expectations))
+        mixture = Mixture(counts / counts.sum(), gaussians)
 
 
-def _maximise(model: Gaussian, sums: Expectations) -> Gaussian:
+def _maximise(gaussian: Gaussian, sums: Expectations, noise_floor: float) -> Gaussian:
     """Regress each column on (1, z), then fold z's own fitted mean and covariance into μ and W.
 
     The second part is parameter expansion (Liu, Rubin and Wu). It keeps EM's guarantee, and
     removes its crawl in the scale of W when the noise is small.
     """
-    moments = unpack(sums.moments, model.q + 1)
-    by_column, overall = moments[:-1], moments[-1] / moments[-1, 0, 0]
-    fitted = np.linalg.solve(by_column, sums.cross[..., None])[..., 0]
-    noise = (sums.squares - np.vdot(fitted, sums.cross)) / by_column[:, 0, 0].sum()
-    centre = overall[0, 1:]
-    W = fitted[:, 1:] @ np.linalg.cholesky(overall[1:, 1:] - np.outer(centre, centre))
-    mean = model.mean + fitted[:, 0] + fitted[:, 1:] @ centre
-    return Gaussian(mean, W, max(float(noise), least_noise(float(np.vdot(W, W)))))
+    n_cells = gaussian.d * sums.by_column[:, 0].mean()
+    if n_cells < 1:
+        return gaussian
+    present = np.column_stack([np.zeros(gaussian.d), gaussian.W])
+    fitted, _, _ = solve(sums.by_column / _INERTIA, sums.cross / _INERTIA + present)
+    explained = np.vdot(fitted, sums.cross + _INERTIA * (fitted - present))
+    noise = (sums.squares - explained) / n_cells
+
+    moments = full_matrices(sums.overall / sums.overall[0])
+    centre = moments[0, 1:]
+    # The last term outweighs rounding, which could make a spread of nothing negative.
+    spread = moments[1:, 1:] - np.outer(centre, centre) + 1e-13 * np.diag(moments.diagonal()[1:])
+    W = fitted[:, 1:] @ np.linalg.cholesky(spread)
+    mean = gaussian.mean + fitted @ moments[0]
+    return Gaussian(mean, W, max(float(noise), noise_floor, least_noise(float(np.vdot(W, W)))))

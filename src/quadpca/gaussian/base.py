@@ -1,0 +1,163 @@
+"""The methods that `ProbabilisticPCA` and `MixturePCA` share."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from quadpca._data.checks import check_count, check_n_components
+from quadpca._data.inputs import like
+from quadpca._data.memory import require_memory
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._estimator import Model
+from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.folds import check_groups
+from quadpca._linalg.subspace import Subspace
+from quadpca.gaussian.distribution import Gaussian
+from quadpca.gaussian.mixture import Mixture
+
+
+class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """An estimator whose fit is a mixture of probabilistic PCAs, perhaps of one."""
+
+    n_components: float | None
+    max_iter: int
+    tol: float
+    _mixture: Mixture
+
+    def transform(self, X: ArrayLike) -> Array:
+        """The scores: the mean of z given each row, under the row's likeliest Gaussian.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+            NaN is a missing value, here and in every other method.
+
+        Returns
+        -------
+        Z : array of shape (n, q)
+        """
+        return self._under_likeliest(X, Gaussian.latent_means)
+
+    def posterior_covariance(self, X: ArrayLike) -> Array:
+        """How unsure each row's scores are: the covariance of z, which gaps enlarge.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+
+        Returns
+        -------
+        covariances : array of shape (n, q, q)
+        """
+        return self._under_likeliest(X, lambda gaussian, rows: gaussian.posterior(rows).covariances)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log-likelihood of each row's observed cells.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+
+        Returns
+        -------
+        log_likelihoods : array of shape (n,)
+        """
+        rows = self._rows(X)
+        return self._mixture.over(rows, Mixture.log_likelihoods)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        log_likelihood : float
+        """
+        return float(self.score_samples(X).mean())
+
+    def impute(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Replace each gap with its mean given the rest of the row.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+        return_std : bool
+            Whether to say how sure each fill is.
+
+        Returns
+        -------
+        filled : array or data frame, as X is
+            Observed cells are unchanged.
+        deviations : array or data frame, as X is
+            Only with `return_std`: each fill's standard deviation, and 0 for an observed cell.
+        """
+        filled = like(X, self._in_own_type(X, Mixture.impute))
+        return (filled, like(X, self._in_own_type(X, Mixture.deviations))) if return_std else filled
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draw new rows from the model.
+
+        Parameters
+        ----------
+        n_samples : int
+        random_state : int, NumPy generator or None
+
+        Returns
+        -------
+        X : array of shape (n_samples, d)
+        """
+        self._require_fit()
+        check_count("n_samples", n_samples)
+        return self._mixture.sample(n_samples, np.random.default_rng(random_state))
+
+    @abstractmethod
+    def _planes(self) -> list[tuple[Subspace, Calibration]]:
+        """For a monitor: each Gaussian's axes and its held-out rows, the commonest first."""
+
+    def _checked(self, X: ArrayLike, groups: ArrayLike | None) -> tuple[Rows, Array | None]:
+        """The training rows and their groups, once they and the settings are known to be good."""
+        check_count("max_iter", self.max_iter)
+        if not (isinstance(self.tol, Real) and self.tol >= 0):
+            raise ValueError(f"tol={self.tol!r} is not valid. Give a number from 0.")
+        rows = self._training_rows(X)
+        check_n_components(self.n_components, rows)
+        return rows, check_groups(groups, rows.n)
+
+    def _rebuilt(self, scores: ArrayLike, Z: Array, labels: Array) -> Array:
+        """μ + W(WᵀW)⁻¹M z, under each row's Gaussian, as a frame if `scores` is one."""
+
+        def rebuild(gaussian: Gaussian, Z: Array) -> Array:
+            lengths = np.sum(gaussian.W**2, axis=0)
+            stretch = (lengths + gaussian.noise_variance) / np.where(lengths > 0, lengths, np.inf)
+            return (Z * stretch) @ gaussian.W.T + gaussian.mean
+
+        rows = self._mixture.by_label(rebuild, Z, labels)
+        return like(scores, rows.astype(Z.dtype), self._names or ())
+
+    def _square_matrices(self, matrix: Callable[[Gaussian], Array]) -> Array:
+        self._require_fit()
+        d, count = self.n_features_in_, len(self._mixture)
+        need = 8 * (2 * count + 1) * d**2
+        require_memory(need, f"A {d:,} × {d:,} matrix", "Use weights_ and noise_variance_.")
+        return np.array([matrix(gaussian) for gaussian in self._mixture.gaussians])
+
+    def _under_likeliest(self, X: ArrayLike, answer: Callable[[Gaussian, Array], Array]) -> Array:
+        return self._in_own_type(
+            X, lambda mixture, block: mixture.by_label(answer, block, mixture.labels(block))
+        )
+
+    def _in_own_type(self, X: ArrayLike, method: Callable[[Mixture, Array], Array]) -> Array:
+        rows = self._rows(X)
+        return self._mixture.over(
+            rows, lambda mixture, block: method(mixture, block).astype(rows.dtype, copy=False)
+        )

@@ -1,180 +1,174 @@
-"""How much search quality survives at each size, on the user's own vectors."""
+"""What `compress` and a default search will deliver at each size, on the user's own vectors."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from quadpca._data.inputs import as_rows, row_labels
-from quadpca._data.rows import Rows
-from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.spectrum import eigenpairs
-from quadpca._linalg.subspace import squared_norms, unit_rows
-from quadpca._linalg.sums import Scatter
+from quadpca._data.checks import check_choice
+from quadpca._data.inputs import Input, as_rows
+from quadpca._data.progress import track
 from quadpca.codec.codec import LEAST_BYTES, LEAST_ROWS, Codec
+from quadpca.codec.frame import METRICS
 from quadpca.index.index import Index
-from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.sampling import split_in_two
+from quadpca.report.baselines import Baseline, baselines
+from quadpca.report.questions import Judgements, choose_questions
+from quadpca.report.trial import K, Trial, ndcg, recall
 
-K = 10
-_SAMPLE_VALUES = 2**26
-_MOST_QUERIES = 2000
-_LEAST_ROWS = 250
+__all__ = ["Evaluation", "Result", "evaluate", "ndcg", "recall"]
 
 
 @dataclass(frozen=True)
 class Result:
+    """One method at one size.
+
+    Attributes
+    ----------
+    method : str
+        "exact", "quadpca", "PCA", "truncation", "binary", "8-bit scalar" or "float16".
+    n_bytes : int
+        The size of one vector's code.
+    model_bytes : int
+        What is stored once, for all rows.
+    error : float
+        The squared error of the stored rows, as a share of their variance.
+    recall : float
+        The share of a query's ten nearest rows that are among its ten hits.
+    ndcg : float
+        NDCG@10: by the judgements if there are any, or else by the exact ranking.
+    total_bytes : int
+        For quadpca, the index's folder, ids included. For the others, the codes and the model.
+    """
+
     method: str
     n_bytes: int
     model_bytes: int
-    error: float  # squared, as a share of the rows' variance
+    error: float
     recall: float
     ndcg: float
+    total_bytes: int
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` measured.
+
+    Attributes
+    ----------
+    results : list of Result
+    training_rows : int
+        The rows that the codecs were given to fit on: all of X.
+    searched_rows : int
+        The rows that were indexed: all of X, or of a large X those near the queries.
+    queries : int
+    judged : bool
+        Whether NDCG is by judgements, and not by the exact ranking.
+    metric : str
+    """
+
     results: list[Result]
     training_rows: int
     searched_rows: int
     queries: int
-    judged: bool  # whether NDCG is by judgements, and not by the exact ranking
+    judged: bool
+    metric: str
 
     def smallest_size(self, recall: float) -> int | None:
-        """The fewest bytes at which quadpca reached this recall@10."""
+        """The fewest bytes at which quadpca reached this recall@10, or None."""
         ours = (r for r in self.results if r.method == "quadpca" and r.recall >= recall)
         return min((result.n_bytes for result in ours), default=None)
 
 
 def evaluate(
-    X: ArrayLike,
+    X: Input,
     sizes: Sequence[int] | None = None,
     *,
-    metric: Literal["cosine", "dot", "l2"] = "cosine",
-    queries: ArrayLike | None = None,
-    judgements: Mapping[Any, Mapping[Any, float]] | None = None,
+    metric: Literal["cosine", "dot", "l2"] | None = None,
+    queries: Input | None = None,
+    judgements: Judgements | None = None,
 ) -> Evaluation:
-    """Fit on half of X, and measure on the other half, beside PCA and truncation at 8 bits a value.
+    """Build the index that `compress` would at each size, and measure a default search of it.
 
-    Without `queries`, further held-out rows serve. `judgements` maps a query's id to the grades of
-    documents' ids; ids are those of a file or a frame's index, or else row numbers.
+    Beside it stand binary, 8-bit scalar and float16 vectors, and PCA and truncation at 8 bits a
+    value, each searched exhaustively.
+
+    Parameters
+    ----------
+    X : array, frame or Vectors
+        The corpus, of at least 100 rows.
+    sizes : sequence of int, optional
+        Bytes to a code. For d columns, the default is d/16, d/8, d/4 and d/2.
+    metric : "cosine", "dot" or "l2", optional
+        The default is the one that X's file names, or else cosine.
+    queries : array, frame or Vectors, optional
+        Up to 2,000 are asked. Without them, rows of X are, and each is left out of its own hits.
+    judgements : mapping, optional
+        For each query's id, the grades of documents' ids. Ids are those of a file or a frame's
+        index, or else row numbers. A document with the query's own id is left out of its hits,
+        unless it is judged relevant.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> found = evaluate(load_digits().data, sizes=[8, 32], metric="l2")
+    >>> found.smallest_size(recall=0.95)
+    32
     """
     rows = as_rows(X)
-    if rows.n < _LEAST_ROWS:
-        raise ValueError(f"X has {rows.n} rows, and an evaluation needs {_LEAST_ROWS}. Give more.")
-    if judgements is not None and queries is None:
-        raise ValueError("Judgements need their queries. Give queries too.")
-    Q = None
-    grades: list[dict[int, float]] = []
-    if queries is not None:
-        Q, grades = _queries(as_rows(queries, rows.d, "queries"), queries, judgements, X, rows.n)
-    judged = np.array(sorted({row for graded in grades for row in graded}), np.intp)
-    numbers, data, held_out = _sample(rows, judged, metric)
-    train, base, numbers = data[~held_out], data[held_out], numbers[held_out]
-    if Q is None:
-        Q, base = np.split(base, [min(_MOST_QUERIES, len(base) // 4)])
-    truth = exact_neighbours(base, Q, metric, K)
-    if grades:
-        places = {number: place for place, number in enumerate(numbers.tolist())}
-        grades = [{places[row]: grade for row, grade in graded.items()} for graded in grades]
-    wanted = grades or [dict(zip(hits.tolist(), range(K, 0, -1), strict=True)) for hits in truth]
-    variance = squared_norms(base - base.mean(axis=0, dtype=FLOAT64)).sum() or 1.0
+    chosen: Any = metric or getattr(X, "metric", None) or "cosine"
+    check_choice("metric", chosen, METRICS)
+    if rows.n < LEAST_ROWS:
+        raise ValueError(f"X has {rows.n} rows, and an evaluation needs {LEAST_ROWS}. Give more.")
+    if sizes is None or not len(sizes):
+        sizes = [max(rows.d // part, LEAST_BYTES) for part in (16, 8, 4, 2)]
+    sizes = sorted(set(sizes))
 
-    def result(method: str, size: int, model_bytes: int, rebuilt: Array, found: Array) -> Result:
-        error = float(squared_norms(base - rebuilt).sum() / variance)
-        return Result(method, size, model_bytes, error, recall(found, truth), ndcg(found, wanted))
-
-    results = [result("exact", base[0].nbytes, 0, base, truth)]
-    scatter = Scatter.over(Rows(train), FLOAT64)
-    bases = {"PCA": eigenpairs(scatter.matrix)[1], "truncation": np.eye(rows.d)}
-    for size in sorted(set(sizes or _default_sizes(rows.d))):
-        codec = Codec(size, metric=metric).fit(train)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            index = Index.create(folder, codec)
-            rebuilt, found = index.get(index.add(base)), index.search(Q, K, effort=1)[1]
-        results.append(result("quadpca", size, codec.model_bytes_, rebuilt, found))
-        for method, axes in bases.items():
-            rebuilt = _eight_bits(train, base, scatter.mean, axes[:size])
-            model_bytes = 4 * (rows.d + 2 * size + (method == "PCA") * axes[:size].size)
-            results.append(
-                result(method, size, model_bytes, rebuilt, exact_neighbours(rebuilt, Q, metric, K))
-            )
-    return Evaluation(results, len(train), len(base), len(Q), bool(grades))
+    questions = choose_questions(X, rows, queries, judgements)
+    codecs = [
+        Codec(size, metric=chosen).fit(X, corpus_size=rows.n)
+        for size in track(sizes, "fitting", len(sizes))
+    ]
+    trial = Trial(rows, questions, chosen)
+    results = list(_results(trial, codecs, rows.n, getattr(X, "ids", None)))
+    n_queries = len(questions.vectors)
+    return Evaluation(results, rows.n, len(trial.base), n_queries, bool(questions.grades), chosen)
 
 
-def recall(found: Array, truth: Array) -> float:
-    return float((found[:, :, None] == truth[:, None]).any(axis=2).mean())
+def _results(trial: Trial, codecs: list[Codec], n: int, ids: Any) -> Iterator[Result]:
+    yield _try_baseline(Baseline("exact", trial.base[0].nbytes, 0, trial.base), trial, n)
+    for codec in track(codecs, "searching", len(codecs)):
+        yield _try_index(codec, trial, n, None if ids is None else ids[trial.numbers])
+    for baseline in baselines(trial.base, [codec.n_bytes for codec in codecs]):
+        yield _try_baseline(baseline, trial, n)
 
 
-def ndcg(found: Array, grades: Sequence[Mapping[int, float]]) -> float:
-    """With the grade as the gain, as trec_eval has it."""
-    discounts, total = 1 / np.log2(np.arange(found.shape[1]) + 2), np.zeros(())
-    for hits, graded in zip(found.tolist(), grades, strict=True):
-        ideal = sorted(graded.values(), reverse=True)[: len(hits)]
-        total += (
-            discounts @ [graded.get(hit, 0) for hit in hits] / (discounts[: len(ideal)] @ ideal)
-        )
-    return float(total / len(found))
+def _try_baseline(baseline: Baseline, trial: Trial, n: int) -> Result:
+    error = trial.error(baseline.rebuilt[trial.sample])
+    quality = trial.quality(trial.rank(baseline.rebuilt))
+    total = baseline.model_bytes + n * baseline.n_bytes
+    return Result(baseline.method, baseline.n_bytes, baseline.model_bytes, error, *quality, total)
 
 
-def _default_sizes(d: int) -> list[int]:
-    return [max(d // part, LEAST_BYTES) for part in (16, 8, 4, 2)]
+def _try_index(codec: Codec, trial: Trial, n: int, ids: Any) -> Result:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        index = Index.create(folder, codec)
+        empty = _folder_bytes(folder)
+        ids = index.add(trial.vectors, ids)
+        index.compact()
+        row_bytes = (_folder_bytes(folder) - empty) / len(ids)
+        error = trial.error(index.get(ids[trial.sample]))
+        hits = index.search(trial.questions.vectors, K + 1)[1]
+
+    by_id = ids.argsort()
+    quality = trial.quality(by_id[ids.searchsorted(hits, sorter=by_id)])
+    total = empty + round(n * row_bytes)
+    return Result("quadpca", codec.n_bytes, codec.model_bytes_, error, *quality, total)
 
 
-def _queries(
-    rows: Rows, queries: Any, judgements: Mapping[Any, Mapping[Any, float]] | None, X: Any, n: int
-) -> tuple[Array, list[dict[int, float]]]:
-    """The queries to ask and, with judgements, each one's grades by row of X."""
-    if judgements is None:
-        return rows.sample(_MOST_QUERIES), []
-    by_query = {str(query): graded for query, graded in judgements.items()}
-    named = {str(document) for graded in by_query.values() for document in graded}
-    documents = {name: row for row, name in enumerate(_names(X, n)) if name in named}
-    asked, grades = [], []
-    for row, name in enumerate(_names(queries, rows.n)):
-        graded = by_query.get(name, {}).items()
-        if found := {documents[str(d)]: g for d, g in graded if g > 0 and str(d) in documents}:
-            asked.append(row)
-            grades.append(found)
-    if not asked:
-        raise ValueError(
-            "No judgement names both a query and a document of these files. "
-            "Check their ids; without an id column, ids are row numbers from 0."
-        )
-    step = len(asked) // _MOST_QUERIES + (len(asked) % _MOST_QUERIES > 0)
-    return rows.take(np.array(asked[::step])), grades[::step]
-
-
-def _names(X: Any, n: int) -> Iterator[str]:
-    labels = row_labels(X)
-    return map(str, range(n) if labels is None else labels)
-
-
-def _sample(rows: Rows, judged: Array, metric: str) -> tuple[Array, Array, Array]:
-    """Shuffled row numbers, the rows, and which are held out: half, and all that are judged."""
-    rng = np.random.default_rng(0)
-    count = min(rows.n, max(_SAMPLE_VALUES // rows.d, 20_000), 200_000)
-    numbers = np.union1d(rng.choice(rows.n, count, replace=False), judged)
-    order = rng.permutation(len(numbers))
-    numbers, data = numbers[order], rows.take(numbers)[order]
-    data = unit_rows(data)[0] if metric == "cosine" else data
-    held_out = split_in_two(data, 0.5, np.isin(numbers, judged))
-    if min(np.sum(~held_out), 5 * np.sum(held_out)) < LEAST_ROWS:
-        raise ValueError(
-            f"X leaves {np.sum(~held_out)} rows to fit on and {np.sum(held_out)} to search, once "
-            "duplicates and judged documents are set aside. Give more distinct rows."
-        )
-    return numbers, data, held_out
-
-
-def _eight_bits(train: Array, X: Array, mean: Array, axes: Array) -> Array:
-    """X rebuilt from its coordinates on `axes`, each in 256 steps over its training range."""
-    mean, axes = mean.astype(X.dtype), axes.astype(X.dtype)
-    seen = (train - mean) @ axes.T
-    low, step = seen.min(axis=0), np.ptp(seen, axis=0) / 255 + np.finfo(X.dtype).tiny
-    return (
-        np.rint(np.clip((X - mean) @ axes.T - low, 0, 255 * step) / step) * step + low
-    ) @ axes + mean
+def _folder_bytes(folder: str) -> int:
+    return sum(file.stat().st_size for file in Path(folder).iterdir())

@@ -18,6 +18,7 @@ _KEYS_OF_FORMAT_1 = {
     "misses": "coded_spreads",
     "tuning": "search",
 }
+_MONITOR_OF_FORMAT_1 = {"n_modes": 1, "robust": False}  # so that a refit is of the same kind
 
 
 def from_format_1(state: Record) -> tuple[str, Record]:
@@ -28,7 +29,8 @@ def from_format_1(state: Record) -> tuple[str, Record]:
         kind = "ProbabilisticPCA"
     else:
         kind = "Monitor" if "textbook" in state else "QuadraticPCA"
-    return kind, _renamed(state) | {"parameters": state["parameters"]}
+    parameters = state["parameters"] | (_MONITOR_OF_FORMAT_1 if kind == "Monitor" else {})
+    return kind, _renamed(state) | {"parameters": parameters}
 
 
 def _renamed(node: Any) -> Any:

@@ -38,6 +38,15 @@ def model_facts(path: str) -> dict[str, Any]:
             "components": gaussian["weights"].shape[1],
             "noise_variance": gaussian["noise_variance"],
         }
+    if file.kind == "MixturePCA":
+        mixture = load(path)
+        return facts | {
+            "mixtures": mixture.n_mixtures_,
+            "shares": mixture.shares_.round(3).tolist(),
+            "components": mixture.n_components_,
+        }
+    if file.kind == "Monitor":
+        return facts | _monitor_facts(load(path))
     manifold = from_record(Manifold, state["surface"])
     pca_error, error = manifold.calibration.mean_errors()
     return facts | {
@@ -47,4 +56,21 @@ def model_facts(path: str) -> dict[str, Any]:
         "held_out_pca_error": pca_error,
         "held_out_error": error,
         "error_ratio": error / pca_error if pca_error else 1.0,
+    }
+
+
+def _monitor_facts(monitor: Any) -> dict[str, Any]:
+    return {
+        "rows_set_aside": len(monitor.set_aside_),
+        "modes": monitor.n_modes_,
+        "mode_shares": monitor.mode_shares_.round(3).tolist(),
+        "components": monitor.n_components_,
+        "scaled": monitor.scale_ is not None,
+        "residual": monitor.residual_,
+        "lags": monitor.lags,
+        "smoothing": monitor.smoothing,
+        "false_alarm_rate": monitor.false_alarm_rate,
+        "limits": monitor.limits,
+        "t2_limit": monitor.t2_limit_,
+        "spe_limit": monitor.spe_limit_,
     }

@@ -1,39 +1,66 @@
 """Rows that follow one another in time."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from quadpca._data.rows import Rows
+from quadpca._data.dask_arrays import is_dask
+from quadpca._data.rows import Rows, block_rows, has_gaps
+from quadpca._data.sources import Computed, Picked
 from quadpca._data.types import Array
 from quadpca._linalg.folds import time_blocks
 
+_FEW_VALUES = 2**25  # are copied once, and not gathered again in every pass of a fit
 
-class Lagged:
-    """Each row from `first` on, beside the `lags` rows before it. Before row 0 there is NaN."""
 
-    def __init__(self, rows: Rows, lags: int, first: int = 0) -> None:
-        self._rows, self._lags, self._first = rows, lags, first
-        self.shape, self.dtype = (rows.n - first, rows.d * (lags + 1)), rows.dtype
+def lagged(rows: Rows, lags: int) -> Rows:
+    """Every row beside the `lags` rows before it, newest first. Before row 0 there is NaN."""
+    if not lags:
+        return rows
+    width = rows.d * (lags + 1)
 
-    def __getitem__(self, key: Any) -> Array:
-        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
-        numbers = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        sources = numbers[:, None] + self._first - np.arange(self._lags + 1)
+    def read(key: slice | Array) -> Array:
+        numbers = np.arange(*key.indices(rows.n)) if isinstance(key, slice) else key
+        sources = numbers[:, None] - np.arange(lags + 1)
         needed, places = np.unique(np.maximum(sources, 0), return_inverse=True)
-        values = self._rows.take(needed)[places]
+        values = rows.take(needed)[places]
         values[sources < 0] = np.nan
-        return values.reshape(len(numbers), self.shape[1])[:, columns]
+        return values.reshape(len(numbers), width)
+
+    return Rows(Computed(read, (rows.n, width), rows.dtype, block_rows(width)), allow_nan=True)
 
 
-def smooth(values: Array, memory: float, start: float) -> Array:
-    """The moving average sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ."""
+def picked(rows: Rows, numbers: Array) -> Rows:
+    """The rows at the sorted `numbers`."""
+    if len(numbers) == rows.n:
+        return rows
+    if is_dask(rows.source):
+        return replace(rows, source=rows.source[numbers])
+    few = len(numbers) * rows.d <= _FEW_VALUES
+    return replace(rows, source=rows.take(numbers) if few else Picked(rows.source, numbers))
+
+
+def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:
+    """The moving averages sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ of T² and SPE, and the last.
+
+    `values` is (2, rows). A row that is NaN stays so, and leaves the averages as they were.
+    """
     if not memory:
-        return values
-    from scipy.signal import lfilter
+        return values, start
+    if has_gaps(values):
+        judged = ~np.isnan(values[0])
+        averages = values.copy()
+        if judged.any():
+            averages[:, judged], start = smooth(values[:, judged], memory, start)
+        return averages, start
+    finite = np.minimum(values, 1e300)  # or the average would never come down again
+    if values.shape[1] == 1:  # calling the filter takes longer than judging the row
+        averages = (1 - memory) * finite + memory * start[:, None]
+    else:
+        from scipy.signal import lfilter
 
-    finite = np.minimum(values, 1e300)
-    return lfilter([1 - memory], [1, -memory], finite, zi=[memory * start])[0]
+        averages, _ = lfilter([1 - memory], [1, -memory], finite, zi=memory * start[:, None])
+    return averages, averages[:, -1].copy()
 
 
 def memory_span(X: Array) -> float:

@@ -1,37 +1,49 @@
 """Any fitted model as reports and plots see it. Nothing above this module reads private parts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca.monitor.detector import Detector
 from quadpca.monitor.monitor import Monitor
+from quadpca.monitor.series import picked
 from quadpca.quadratic.manifold import Manifold
-from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
+from quadpca.quadratic.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
 class View:
     """A model's surface, the rows as that surface takes them, and its alarms."""
 
+    model: Any  # of an index, its codec
     monitor: Monitor  # the model itself, or a monitor over it
 
     @classmethod
-    def of(cls, model: Any) -> Self:
-        """From any fitted estimator, codec or index."""
-        return cls(model if isinstance(model, Monitor) else Monitor.from_model(model))
+    def of(cls, model: Any, false_alarm_rate: float | None = None) -> Self:
+        """From any fitted estimator, codec or index. The rate defaults to a monitor's own."""
+        model = getattr(model, "codec", model)
+        if false_alarm_rate is not None:
+            return cls(model, Monitor.from_model(model, false_alarm_rate))
+        return cls(model, model if isinstance(model, Monitor) else Monitor.from_model(model))
+
+    @property
+    def detector(self) -> Detector:
+        """Every mode's surface and limits."""
+        self.monitor._require_fit()
+        return self.monitor._detector
 
     @property
     def manifold(self) -> Manifold:
         """The surface, which takes what `rows` gives. Of several modes, the commonest one's."""
-        self.monitor._require_fit()
-        return replace(self.monitor._manifold, preprocessing=NO_PREPROCESSING)
+        return self.detector.modes[0].manifold
 
     @property
     def preprocessing(self) -> Preprocessing:
         """The steps that `rows` applies."""
-        return self.monitor._manifold.preprocessing
+        return self.detector.preprocessing
 
     @property
     def columns(self) -> list[str] | None:
@@ -39,12 +51,37 @@ class View:
         names = self.monitor._names
         if names is None:
             return None
-        lags = range(1, self.monitor.lags + 1)
+        lags = range(1, self.detector.lags + 1)
         return names + [f"{name} (lag {lag})" for lag in lags for name in names]
 
     def rows(self, X: Any) -> Rows:
         """X, checked, preprocessed and lagged. Gaps are still NaN."""
-        return self.monitor._seen(self.monitor._rows(X))[0]
+        return self.monitor._windows(X)
+
+    def missing_share(self, X: Any) -> float:
+        """The share of the cells of X that are gaps."""
+        rows = self.monitor._rows(X)
+        return int(rows.sum(lambda block: np.isnan(block).sum())) / (rows.n * rows.d)
+
+    def gains(self, X: Any, mode: int, numbers: Array, count: int) -> tuple[Array, Array]:
+        """The share of a row's error that a mode's quadratic removes, if it has one.
+
+        First for at most `count` of the rows of X at `numbers`, then for the fit's held-out rows.
+        """
+        manifold = self.detector.modes[mode].manifold
+        numbers = numbers[:: len(numbers) // count + 1]
+        none = np.empty(0), np.empty(0)
+        if len(numbers) and hasattr(self.model, "_prediction_errors"):  # a codec has its own
+            sample = self.monitor._rows(X).take(numbers)
+            errors = self.model._prediction_errors(Rows(sample[~np.isnan(sample).any(axis=1)]), count)
+            held_out = self.model.calibration_
+        elif len(numbers) and manifold.decoder is not None:
+            found = manifold.errors(picked(self.rows(X), numbers))
+            errors = found.pca, found.unguarded
+            held_out = manifold.calibration
+        else:
+            return none
+        return _gains(*errors or none), _gains(held_out.spe, held_out.decoded_spe)
 
     def dominant_column(self) -> str | None:
         """A sentence that names the column with most of the variance, if one has."""
@@ -59,3 +96,8 @@ class View:
             f"Column {name} holds {shares[column]:.0%} of the variance, "
             "so the model sees little of the others."
         )
+
+
+def _gains(before: Array, after: Array) -> Array:
+    """At least 0: where the quadratic would do harm, the guard turns it off."""
+    return 1 - np.divide(after, before, out=np.ones(len(after)), where=after < before)

@@ -10,120 +10,183 @@ from scipy.special import bdtrc
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._linalg.subspace import squared_norms
-from quadpca.monitor.monitor import Monitor
+from quadpca.monitor.view import View
 
-_SAMPLE_ROWS = 10_000
+_SAMPLE_ROWS = 10_000  # on which the quadratic's gain is measured
 _TOLERATED_ALARMS = 3  # times the stated rate: the limits are estimates themselves
 _TOLERATED_ERROR = 1.25
 _LEAST_GAIN_KEPT = 0.5
+# "Beyond chance" is one batch in a thousand, or three standard errors.
+_CHANCE = 0.001
+_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
 class StrangeRow:
+    """One of the rows that `check` found least familiar.
+
+    Attributes
+    ----------
+    row : int
+        Its position, from 0.
+    id
+        Its label in the frame or file, or else its position.
+    excess : float
+        The larger of T² and SPE over its limit.
+    column : str or int
+        The column that contributes most to it.
+    """
+
     row: int
     id: Any
-    excess: float  # the larger statistic over its limit
-    column: str | int  # that contributes most to it
+    excess: float
+    column: str | int
 
 
 @dataclass(frozen=True)
 class Drift:
-    """`reasons` says why to refit, and is empty for a familiar batch."""
+    """What `check` found.
+
+    Attributes
+    ----------
+    rows : int
+    alarm_rate, expected_alarm_rate : float
+    error_ratio : float or None
+        The batch's mean SPE over that of held-out rows.
+    gain_kept : float or None
+        The share of the quadratic's held-out gain that it has on the batch.
+    strangest : list of StrangeRow
+    reasons : list of str
+        Why the batch is not familiar; empty if it is.
+    unread_rows : int
+        The rows with too few readings to judge. Each counts as an alarm.
+    missing_share : float
+        The share of the cells that are gaps.
+    """
 
     rows: int
     alarm_rate: float
     expected_alarm_rate: float
-    error_ratio: float | None  # the batch's SPE over that of held-out rows
-    gain_kept: float | None  # the share of the quadratic's held-out gain that it has on the batch
+    error_ratio: float | None
+    gain_kept: float | None
     strangest: list[StrangeRow]
     reasons: list[str]
+    unread_rows: int = 0
+    missing_share: float = 0.0
 
     @property
     def familiar(self) -> bool:
+        """Whether there is no reason against the batch."""
         return not self.reasons
 
 
 def check(
     model: Any, X: ArrayLike, false_alarm_rate: float | None = None, n_strangest: int = 5
 ) -> Drift:
-    """Judge a batch by any fitted model or index.
+    """Judge a batch as a whole.
 
-    A refit is advised when, beyond chance, rows alarm at over three times the expected rate, their
+    It is not familiar when, beyond chance, rows alarm at over three times the expected rate, their
     error is over 1.25 times the usual, or the quadratic keeps under half of its gain.
+
+    Parameters
+    ----------
+    model : any fitted or loaded quadpca model, or an index
+    X : array or data frame of shape (n, d)
+    false_alarm_rate : float, optional
+        Without it, a monitor's own rate, and 0.01 for other models.
+    n_strangest : int
+        How many rows to describe.
+
+    Returns
+    -------
+    drift : Drift
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from quadpca import Monitor, check
+    >>> wines = load_wine(as_frame=True).data
+    >>> monitor = Monitor().fit(wines[::2])
+    >>> check(monitor, wines[1::2]).familiar
+    True
+    >>> drift = check(monitor, wines[1::2].assign(ash=9.0))
+    >>> drift.familiar, drift.strangest[0].column
+    (False, 'ash')
     """
-    model = getattr(model, "codec", model)
-    rate = (
-        getattr(model, "false_alarm_rate", 0.01) if false_alarm_rate is None else false_alarm_rate
+    view = View.of(model, false_alarm_rate)
+    rate = view.detector.false_alarm_rate
+    windows = view.rows(X)
+    modes, values = view.detector.judge_blocks(windows)
+    excess = view.detector.excess(view.detector.smoothed(values))
+    unread = modes < 0
+
+    # Errors are comparable only within a mode, so the batch's commonest stands for it.
+    mode = int(np.bincount(modes[~unread], minlength=1).argmax())
+    in_mode = np.flatnonzero(modes == mode)
+    error_ratio, error_reason = _error_growth(view, mode, values[1, in_mode])
+    gain_kept, gain_reason = _gain_kept(*view.gains(X, mode, in_mode, _SAMPLE_ROWS))
+    reasons = (_alarm_reason(excess > 1, unread, rate), error_reason, gain_reason)
+
+    return Drift(
+        rows=windows.n,
+        alarm_rate=float(np.mean(excess > 1)),
+        expected_alarm_rate=rate,
+        error_ratio=error_ratio,
+        gain_kept=gain_kept,
+        strangest=_strangest(view, X, windows, np.where(unread, np.nan, excess), n_strangest),
+        reasons=[reason for reason in reasons if reason],
+        unread_rows=int(unread.sum()),
+        missing_share=view.missing_share(X),
     )
-    monitor = Monitor.from_model(model, rate)
-    t2, spe = monitor.statistics(X)
-    excess, n, reasons = np.maximum(t2 / monitor.t2_limit_, spe / monitor.spe_limit_), len(t2), []
-
-    alarms = int(np.sum(excess > 1))
-    if (
-        alarms and bdtrc(alarms - 1, n, min(_TOLERATED_ALARMS * rate, (1 + rate) / 2)) < 0.001
-    ) or alarms == n:
-        reasons.append(f"{alarms / n:.1%} of the rows raise an alarm, where {rate:.1%} would")
-
-    usual, error_ratio = monitor.calibration_.decoded_spe, None
-    if len(usual) and np.isfinite(monitor.spe_limit_) and usual.mean() > 1e-3 * monitor.spe_limit_:
-        # Capped, so that one wild row is an alarm and not a drift.
-        now, before = (np.minimum(errors, monitor.spe_limit_) for errors in (spe, usual))
-        error_ratio = float(min(spe.mean() / usual.mean(), 1e300))
-        doubt = 3 * before.std() * np.sqrt(1 / n + 1 / len(before))
-        if now.mean() - doubt > _TOLERATED_ERROR * before.mean():
-            reasons.append(f"their error is {error_ratio:.3g} times that of familiar rows")
-
-    gain_kept = None
-    if (ratios := _error_ratios(model, monitor, X)) is not None:
-        gains, usual_gains = (
-            1 - ratios,
-            1 - _ratios(model.calibration_.decoded_spe, model.calibration_.spe),
-        )
-        if usual_gains.mean() > 0:
-            gain_kept = max(float(gains.mean() / usual_gains.mean()), 0)
-            doubt = 3 * usual_gains.std() * np.sqrt(1 / len(gains) + 1 / len(usual_gains))
-            if gains.mean() + doubt < _LEAST_GAIN_KEPT * usual_gains.mean():
-                reasons.append(f"the quadratic keeps {gain_kept:.0%} of its gain")
-
-    worst = np.argsort(-excess, kind="stable")[:n_strangest].tolist()
-    strangest = [_describe(monitor, X, row, float(excess[row])) for row in worst]
-    return Drift(n, alarms / n, rate, error_ratio, gain_kept, strangest, reasons)
 
 
-def _error_ratios(model: Any, monitor: Monitor, X: ArrayLike) -> Array | None:
-    """For a sample of the rows, the squared error with the quadratic over that without."""
-    if hasattr(type(model), "scheme"):
-        scheme = model.scheme
-        if scheme.predictor is None:
-            return None
-        rows, size = Rows(model.rows(X).sample(_SAMPLE_ROWS)), scheme.block_rows
-
-        def errors(block: Array) -> tuple[Array, Array]:
-            return scheme.tail_errors(scheme.frame.project(block))
-    else:
-        seen, manifold = monitor._seen(monitor._rows(X))
-        if manifold.decoder is None:
-            return None
-        rows, size = Rows(seen.sample(_SAMPLE_ROWS), allow_nan=True), manifold.block_rows
-
-        def errors(block: Array) -> tuple[Array, Array]:
-            T, E = manifold.subspace.split(manifold.ready(block))
-            return squared_norms(E), squared_norms(E - manifold.residuals(T))
-
-    before, after = np.hstack(list(rows.map(errors, size)))
-    return _ratios(after, before)
+def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
+    n, count = len(alarms), int(alarms.sum())
+    tolerated = min(_TOLERATED_ALARMS * rate, (1 + rate) / 2)
+    if count < n and (not count or bdtrc(count - 1, n, tolerated) >= _CHANCE):
+        return None
+    reason = f"{count / n:.1%} of the rows raise an alarm, where {rate:.1%} would"
+    return f"{reason} ({unread.mean():.1%} have too few readings)" if unread.any() else reason
 
 
-def _ratios(after: Array, before: Array) -> Array:
-    """At most 1: where the quadratic would do harm, the guard turns it off."""
-    return np.divide(after, before, out=np.ones(len(after)), where=after < before)
+def _error_growth(view: View, mode: int, spe: Array) -> tuple[float | None, str | None]:
+    """The mean SPE over that of held-out rows, and a reason if it has grown."""
+    unit, limit = view.detector.units[mode, 1], view.detector.modes[mode].limits.spe
+    usual = view.detector.modes[mode].manifold.calibration.decoded_spe
+    # Far below its limit, the usual SPE is only rounding.
+    if not (len(spe) and len(usual) and usual.mean() > 1e-3 * limit):
+        return None, None
+    ratio = float(min(unit * spe.mean() / usual.mean(), 1e300))
+    # Capped, so that one wild row is an alarm and not a drift.
+    now, before = np.minimum(unit * spe, limit), np.minimum(usual, limit)
+    grown = now.mean() - _doubt(now, before) > _TOLERATED_ERROR * before.mean()
+    return ratio, f"their error is {ratio:.3g} times that of familiar rows" if grown else None
 
 
-def _describe(monitor: Monitor, X: Any, row: int, excess: float) -> StrangeRow:
-    history = monitor._rows(X).window(slice(max(row - monitor.lags, 0), row + 1))
-    column = int(monitor._contributions(history, "alarm")[-1].argmax())
-    labels, names = row_labels(X), monitor._names or column_names(X)
-    label = row if labels is None else np.asarray(labels[row]).item()
-    return StrangeRow(row, label, excess, names[column] if names else column)
+def _gain_kept(now: Array, before: Array) -> tuple[float | None, str | None]:
+    """The quadratic's mean gain over that on held-out rows, and a reason if it has shrunk."""
+    if not len(now) or before.mean() <= 0:
+        return None, None
+    kept = float(now.mean() / before.mean())
+    shrunk = now.mean() + _doubt(now, before) < _LEAST_GAIN_KEPT * before.mean()
+    return kept, f"the quadratic keeps {kept:.0%} of its gain" if shrunk else None
+
+
+def _doubt(now: Array, before: Array) -> float:
+    """How far the two means may differ by chance."""
+    return float(_STANDARD_ERRORS * before.std() * np.sqrt(1 / len(now) + 1 / len(before)))
+
+
+def _strangest(view: View, X: Any, windows: Rows, excess: Array, count: int) -> list[StrangeRow]:
+    """Rows whose `excess` is NaN are left out."""
+    worst = np.argsort(-excess, kind="stable")[: min(count, np.sum(~np.isnan(excess)))]
+    labels = row_labels(X)
+    names = view.columns or column_names(X)
+
+    def describe(row: int) -> StrangeRow:
+        window = Rows(windows.take(np.array([row])), allow_nan=True)
+        column = int(view.detector.explain_blocks(window, "alarm").argmax())
+        label = row if labels is None else np.asarray(labels[row]).item()
+        return StrangeRow(row, label, float(excess[row]), names[column] if names else column)
+
+    return list(map(describe, worst.tolist()))

@@ -1,0 +1,141 @@
+"""Judge rows as they arrive, with the memory that lags and smoothing need."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from quadpca._data.checks import check_choice
+from quadpca._data.inputs import is_vector, like
+from quadpca._data.rows import Rows
+from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca.monitor.detector import STATISTICS, Detector
+from quadpca.monitor.series import smooth
+
+
+@dataclass(frozen=True)
+class Status:
+    """What `Stream.update` found: plain values for one row, and arrays for a batch.
+
+    Attributes
+    ----------
+    t2, spe : float
+        As `Monitor.statistics` gives them; NaN for a row with too few readings.
+    mode : int
+        As `Monitor.modes` gives it.
+    excess : float
+        The larger of the two statistics over its limit.
+    alarm : bool
+        Whether `excess` is above 1.
+    """
+
+    t2: Any
+    spe: Any
+    mode: Any
+    excess: Any
+    alarm: Any
+    _explain: Callable[[str], Any] = field(repr=False, compare=False)
+
+    def contributions(self, statistic: str = "alarm") -> Any:
+        """Each column's part in the statistic, as `Monitor.contributions` gives it.
+
+        Returns
+        -------
+        An array (d,) for one row, and an array or frame (n, d) for a batch.
+        """
+        check_choice("statistic", statistic, STATISTICS)
+        return self._explain(statistic)
+
+
+class Stream:
+    """One series of rows under watch. `Monitor.stream` starts one.
+
+    However the rows are cut into updates, the results are those of one call on all of them, up to
+    rounding. A stream keeps the monitor as it was at the start, and serves one thread at a time.
+    """
+
+    def __init__(
+        self, detector: Detector, names: list[str] | None, as_rows: Callable[[Any], Rows]
+    ) -> None:
+        self._detector = detector
+        self._names = names
+        self._as_rows = as_rows
+        self._d = detector.modes[0].manifold.subspace.d // (detector.lags + 1)
+        self._history = np.full((detector.lags, self._d), np.nan)  # preprocessed, oldest first
+        self._averages = detector.usual
+
+    def update(self, X: Any) -> Status:
+        """Judge the next row, or the next batch of rows. An update that raises changes nothing.
+
+        Parameters
+        ----------
+        X : array (d,), Series or dict; or array or frame (n, d)
+            A Series or dict is matched to the fit's columns by name, and its other entries are
+            ignored. NaN or None is a missing reading.
+
+        Returns
+        -------
+        Status
+        """
+        one_row = isinstance(X, Mapping) or is_vector(X)
+        detector = self._detector
+        block = detector.preprocess(self._one_row(X) if one_row else self._as_rows(X).read())
+        windows = self._advance(block)
+        if one_row:
+            modes, values = detector.judge(windows)
+        else:
+            modes, values = detector.judge_blocks(Rows(windows, allow_nan=True))
+        values, self._averages = smooth(values, detector.smoothing, self._averages)
+        excess = detector.excess(values)
+
+        def explain(statistic: str) -> Any:
+            parts = detector.explain_blocks(Rows(windows, allow_nan=True), statistic)
+            return parts[0] if one_row else like(X, parts)
+
+        found = (values[0], values[1], modes, excess, excess > 1)
+        return Status(*([each.item() for each in found] if one_row else found), explain)
+
+    def _advance(self, block: Array) -> Array:
+        """The windows that end in these rows, in memory of their own. The history moves on."""
+        series = np.concatenate([self._history, block], dtype=block.dtype)
+        lags, n = self._detector.lags, len(block)
+        if not lags:
+            return series
+        self._history = series[n:].copy()
+        return np.concatenate([series[lags - lag :][:n] for lag in range(lags + 1)], axis=1)
+
+    def _one_row(self, row: Any) -> Array:
+        is_series = hasattr(row, "to_dict") and hasattr(row, "index")
+        if isinstance(row, Mapping):
+            row = self._in_order(row)
+        elif is_series and self._names:
+            row = self._in_order(dict(zip(row.index.tolist(), row.tolist(), strict=True)))
+        try:
+            values = np.asarray(row)
+            values = values if values.dtype == FLOAT32 else values.astype(FLOAT64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"X has a value that is not a number ({error}). "
+                "Give None or NaN for a missing reading."
+            ) from None
+        if values.shape != (self._d,):
+            raise ValueError(
+                f"X has {values.size} values, but the monitor was fitted on {self._d} columns. "
+                "Give the columns that it was fitted on."
+            )
+        return Rows(values[None], allow_nan=True).read()
+
+    def _in_order(self, row: Mapping[str, Any]) -> list[Any]:
+        if self._names is None:
+            raise ValueError(
+                "X is a dict, but the monitor was fitted without column names. "
+                "Give an array, or fit on a data frame."
+            )
+        try:
+            return [row[name] for name in self._names]
+        except KeyError as error:
+            raise ValueError(
+                f"X has no entry {error}. Give every column of the fit, "
+                "with None or NaN for a missing reading."
+            ) from None

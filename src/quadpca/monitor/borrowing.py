@@ -43,7 +43,7 @@ def detector_over(model: Any, rate: float) -> tuple[Detector, dict[str, Any]]:
 
 
 def detector_of_format_1(state: Record) -> Detector:
-    """Format 1 had one mode, no guard and no invariants, and stored only what its limits rest on."""
+    """Format 1 had one mode, no guard and no invariants, and stored what its limits rest on."""
     settings = state["parameters"]
     rate, lags, smoothing = (settings[name] for name in ("false_alarm_rate", "lags", "smoothing"))
     textbook = None

@@ -56,7 +56,9 @@ def fit_detector(rows: Rows, groups: Array | None, recipe: Recipe) -> tuple[Dete
         own_groups = None if groups is None else groups[numbers]
         mode = _fit_mode(picked(windows, numbers), own_groups, recipe)
         modes.append(replace(mode, share=len(numbers) / whole.sum()))
-    detector = Detector(tuple(modes), recipe.preprocessing, recipe.rate, recipe.lags, recipe.smoothing, least)
+    detector = Detector(
+        tuple(modes), recipe.preprocessing, recipe.rate, recipe.lags, recipe.smoothing, least
+    )
     return detector, np.flatnonzero(labels < 0)
 
 

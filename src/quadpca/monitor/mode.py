@@ -88,7 +88,7 @@ class Mode:
         if (predicted := self.manifold.residuals(T)) is not None:
             misses -= self._guarded(predicted, t2)
         if has_gaps(X):
-            # Only observed cells can miss. Scaling by the degrees of freedom keeps one limit for all.
+            # Only observed cells can miss. Scaled by the degrees of freedom, all share a limit.
             seen = ~np.isnan(X)
             free = np.maximum(seen.sum(axis=1, keepdims=True) - subspace.q, 1)
             misses = misses * seen * np.sqrt(max(subspace.d - subspace.q, 1) / free)
@@ -112,4 +112,3 @@ class Mode:
             return centred @ self.invariants.T
         suspended = np.isnan(X) @ np.abs(self.invariants.T) > 0
         return np.where(suspended, 0, np.nan_to_num(centred) @ self.invariants.T)
-

@@ -110,7 +110,7 @@ def _starts(sketch: Sketch) -> Array:
 
 
 def _parting_directions(Z: Array, directions: Array, least_share: float) -> Array:
-    """From each start, in turn: cut as two-means would, and take Fisher's direction for that cut."""
+    """From each start, again and again: cut as two-means would, and take Fisher's direction."""
     n = len(Z)
     Z = Z - Z.mean(axis=0)
     regression = np.linalg.pinv(Z.T @ Z, hermitian=True) @ Z.T

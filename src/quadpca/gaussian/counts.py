@@ -50,7 +50,7 @@ def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, s
         return 1
     train = Rows(np.delete(X, held_out[0], axis=0), allow_nan=True)
     test = X[held_out[0][:LEAST_HELD_OUT]]
-    limit = max(min(train.n - 2, train.d - 1), 1)
+    limit = max(min(train.n - 2, _most_with_gaps(X)), 1)
     most = min(_FIRST_TRY, limit)
     while True:
         fitted, _ = converge(train, Mixture.of(starting_point(start, most)), ROUGHLY)
@@ -58,6 +58,20 @@ def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, s
         if best < _ROOM * most or most == limit:
             return best
         most = min(2 * most, limit)
+
+
+def _most_with_gaps(X: Array) -> int:
+    """The most components that rows with these gaps can pin down.
+
+    With more, EM gains likelihood by inventing laws over many columns, which only complete rows
+    could refute. On digits with 20% of cells missing, q = 48 fills worse than the column means.
+    """
+    d = X.shape[1]
+    n_gaps = np.isnan(X).sum(axis=1)
+    if np.sum(n_gaps == 0) >= 2 * d:
+        return d - 1
+    usual = n_gaps.mean()
+    return int(max(d - 3 * usual, (d - usual) / 2))
 
 
 def likeliest_truncation(fits: list[Mixture], tests: list[Array]) -> tuple[int, Array]:

@@ -66,8 +66,8 @@ def _closed_form(
 def _by_em(
     rows: Rows, n_components: float | None, groups: Array | None, stopping: Stopping, seed: int
 ) -> Density:
-    means, _ = column_means(rows)
     sample, groups = sample_with_groups(rows, groups, seed)
+    means = np.nanmean(sample, axis=0, dtype=FLOAT64)
     start = decompose(Rows(np.where(np.isnan(sample), means, sample)), CENTRED, lambda _: 1)
     if n_components is None:
         q = likeliest_count_with_gaps(sample, start, groups, seed)
@@ -92,8 +92,19 @@ def calibrate_gaussian(
 
 def sample_with_groups(rows: Rows, groups: Array | None, seed: int) -> tuple[Array, Array | None]:
     """As many rows as choices are made on, and their groups."""
-    chosen = rows.sample_numbers(min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.d, 1000)), seed)
-    return rows.take(chosen), None if groups is None else groups[chosen]
+    count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.d, 1000))
+    chosen, sample = sample_every_column(rows, count, seed)
+    return sample, None if groups is None else groups[chosen]
+
+
+def sample_every_column(rows: Rows, count: int, seed: int = 0) -> tuple[Array, Array]:
+    """Row numbers, and those rows. A rare column that they all miss gets its mean, once."""
+    chosen = rows.sample_numbers(count, seed)
+    sample = np.array(rows.take(chosen))
+    missed = np.isnan(sample).all(axis=0)
+    if missed.any():
+        sample[0, missed] = column_means(rows)[0][missed]
+    return chosen, sample
 
 
 def column_means(rows: Rows) -> tuple[Array, bool]:

@@ -15,7 +15,6 @@ from quadpca.gaussian.counts import ROUGHLY, held_out_losses, likeliest_truncati
 from quadpca.gaussian.em import Stopping
 from quadpca.gaussian.fitting import (
     calibrate_gaussian,
-    column_means,
     fit_density,
     sample_with_groups,
 )
@@ -58,10 +57,7 @@ def fit_mixture(
     """A count of None is chosen on held-out rows, with at `most` so many Gaussians."""
     seed = random_state
     stopping = Stopping(max_iter, tol)
-    means, _ = column_means(rows)
     X, groups = sample_with_groups(rows, groups, seed)
-    X = X.copy()
-    X[0] = np.where(np.isnan(X).all(axis=0), means, X[0])  # a sample may miss a rare column
     single = fit_density(Rows(X, allow_nan=True), n_components, groups, 1000, 1e-2, seed).gaussian
     sample = Sample.of(X, single, seed)
     # With d − 1 components a Gaussian can have any covariance, and it still has noise to measure.
@@ -96,7 +92,7 @@ def _choose_size(
     # A group may be unlike all others, so every one of them takes its turn.
     least = _HELD_OUT if groups is None else sample.rows.n
     held_out = choose_held_out(sample.rows, None, groups, least, sample.seed)
-    trains = [sample.without(fold) for fold in held_out]
+    trains = [sample.take(np.delete(np.arange(sample.rows.n), fold)) for fold in held_out]
     n_distinct = min((len(train.distinct) for train in trains), default=0)
     if n_distinct < q + 2:
         return None

@@ -21,11 +21,12 @@ from quadpca.gaussian.mixture import Mixture
 
 SPARE_ROWS = 10  # q + 1 rows lie exactly on a plane, so a Gaussian needs more to measure its noise
 # Starts are compared in a sketch of the rows: their leading axes, with few components and steps.
+_SKETCH_ROWS = 4000
 _SKETCH_AXES = 32
 _SKETCH_COMPONENTS = 8
-_TRIAL = Stopping(max_iter=5, tol=1e-3)
+_TRIAL = Stopping(max_iter=12, tol=1e-3)  # on iris, the best start is still behind after 5
 _LLOYD_STEPS = 8
-_DRAWS = 2
+_DRAWS = 2  # of k-means, in each of two spaces
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,9 @@ class Sample:
         floor = max(1e-6 * single.noise_variance, least_noise(single.total_variance))
         return cls(rows, filled, sketch, floor, seed)
 
-    def without(self, numbers: Array) -> Self:
-        kept = np.delete(np.arange(self.rows.n), numbers)
-        rows = Rows(self.rows.take(kept), allow_nan=True)
-        return replace(self, rows=rows, filled=self.filled[kept], sketch=self.sketch[kept])
+    def take(self, numbers: Array) -> Self:
+        rows = Rows(self.rows.take(numbers), allow_nan=True)
+        return replace(self, rows=rows, filled=self.filled[numbers], sketch=self.sketch[numbers])
 
     def labels(self, mixture: Mixture) -> Array:
         return mixture.over(self.rows, Mixture.labels)
@@ -62,8 +62,11 @@ class Sample:
 
         An `earlier` mixture of like rows, with as many Gaussians or fewer, gives one more to try.
         """
-        labels = self._best_labels(count, q, earlier) if count > 1 else np.zeros(self.rows.n, int)
-        return self._from_labels(labels, q)
+        if count == 1:
+            return self._from_labels(np.zeros(self.rows.n, int), q)
+        few = self.take(self.rows.sample_numbers(_SKETCH_ROWS, self.seed))
+        sketched = few._best_in_sketch(count, q, earlier)
+        return self._from_labels(sketched.over(Rows(self.sketch), Mixture.labels), q)
 
     def settle(self, rows: Rows, mixture: Mixture, stopping: Stopping) -> tuple[Mixture, Array]:
         """EM on `rows`, and again without each Gaussian that collapses."""
@@ -95,18 +98,18 @@ class Sample:
         sizes = np.array([len(part) for part in parts])
         return Mixture(sizes / sizes.sum(), tuple(starting_point(each, q) for each in spectra))
 
-    def _best_labels(self, count: int, q: int, earlier: Mixture | None) -> Array:
+    def _best_in_sketch(self, count: int, q: int, earlier: Mixture | None) -> Mixture:
         """Try each start for a few steps in the sketch."""
         small = replace(self, rows=Rows(self.sketch), filled=self.sketch)
         q = max(min(q, _SKETCH_COMPONENTS, small.rows.d - 1), 1)
         starts = self._partitions(count)
         if earlier is not None:
             starts.append(self._one_more(earlier) if len(earlier) < count else self.labels(earlier))
-        trials = [
-            small.settle(small.rows, small._from_labels(start, q), _TRIAL) for start in starts
-        ]
+        by_sizes = {tuple(np.sort(np.bincount(labels))): labels for labels in starts}  # no repeats
+        mixtures = (small._from_labels(labels, q) for labels in by_sizes.values())
+        trials = [small.settle(small.rows, mixture, _TRIAL) for mixture in mixtures]
         best, _ = max(trials, key=lambda trial: (len(trial[0]), trial[1][-1]))
-        return small.labels(best)
+        return best
 
     def _partitions(self, count: int) -> list[Array]:
         """By k-means, in the rows' own units and whitened, which finds groups along weak axes."""

@@ -1,67 +1,183 @@
-"""Pick the model that fills a table's gaps best."""
+"""Pick the model that fills a table's gaps best, and measure how far off its fills are."""
 
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from quadpca._data.inputs import as_rows
 from quadpca._data.rows import Rows
-from quadpca._data.types import Array
-from quadpca.gaussian.fitting import column_means
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.choosing import first_near_best
+from quadpca.gaussian.base import GaussianModel
+from quadpca.gaussian.distribution import Gaussian
+from quadpca.gaussian.fitting import sample_every_column
+from quadpca.gaussian.mixture import Mixture
+from quadpca.gaussian.mixture_pca import MixturePCA
 from quadpca.gaussian.probabilistic import ProbabilisticPCA
 from quadpca.quadratic.estimator import QuadraticPCA
 
-_SAMPLE_VALUES = 2**22
+Filler: TypeAlias = ProbabilisticPCA | MixturePCA | QuadraticPCA
+
+_SAMPLE_VALUES = 2**22  # that the models are fitted on
 _HIDDEN_SHARE = 0.1
+_TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
+# Past these, a curve or a mixture takes many times as long as the rest of the command.
 _MOST_CURVED = 24
+_MOST_MIXED = 12
+_LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
 
 
 @dataclass(frozen=True)
 class Imputer:
-    fill: Callable[[Array], Any]
-    method: str
-    components: int
+    """A fitted model at work on batches, whose observed cells it never changes."""
+
+    model: Filler
+    units: Array | float = 1.0  # the model sees X / units
+    corrections: Array | float = 1.0  # for each column, true errors over those the model expects
+
+    @property
+    def method(self) -> str:
+        return type(self.model).__name__
+
+    @property
+    def components(self) -> int:
+        return self.model.n_components_
+
+    @property
+    def mixtures(self) -> int:
+        return getattr(self.model, "n_mixtures_", 1)
+
+    def fill(self, batch: Array) -> Array:
+        X = Rows(batch, allow_nan=True).read()
+        filled = np.asarray(self.model.impute(X / self.units)) * self.units
+        return np.where(np.isnan(X), filled, X).astype(X.dtype)
+
+    def deviations(self, batch: Array) -> Array:
+        """The standard deviation of each fill's error, and 0 for an observed cell."""
+        X = Rows(batch, allow_nan=True).read()
+        expected = _expected_deviations(self.model, X / self.units) * self.units
+        return (expected * self.corrections).astype(X.dtype)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A sample of the table, and the same with some more cells hidden, on which to test fills."""
+
+    sample: Array
+    gappy: Array
+    spreads: Array  # of the columns
+
+    @classmethod
+    def of(cls, sample: Array) -> "Trial":
+        sample = sample.astype(FLOAT64)
+        observed = ~np.isnan(sample)
+        hidden = np.random.default_rng(0).random(sample.shape) < _HIDDEN_SHARE
+        hidden[observed.argmax(axis=0), np.arange(sample.shape[1])] = False  # empty no column
+        columns = np.ma.masked_invalid(sample)
+        varies = (columns.max(axis=0) > columns.min(axis=0)).filled(False)
+        spreads = np.where(varies, columns.std(axis=0).filled(1), 1)
+        return cls(sample, np.where(hidden, np.nan, sample), spreads)
+
+    def fitted(self, model: Filler, units: Array | float) -> Imputer:
+        return Imputer(model.fit(self.gappy / units), units)
+
+    def best(self, imputers: list[Imputer]) -> Imputer:
+        """The first that no other clearly beats.
+
+        Errors are in each column's own spread, so that all columns count, and are not squared, so
+        that a few wild cells do not decide.
+        """
+        errors = (np.abs(each.fill(self.gappy) - self.sample) / self.spreads for each in imputers)
+        return imputers[first_near_best([np.nansum(each, axis=1) for each in errors])]
+
+    def corrected(self, imputer: Imputer) -> Imputer:
+        """With deviations that match its errors here. A column with few cells follows the rest."""
+        expected = imputer.deviations(self.gappy)
+        tested = (expected > 0) & ~np.isnan(self.sample)
+        if tested.sum() < _LEAST_CELLS:
+            return imputer
+        errors = imputer.fill(self.gappy) - self.sample
+        squares = np.divide(errors, expected, out=np.zeros(errors.shape), where=tested) ** 2
+        counts = tested.sum(axis=0)
+        usual = squares.sum() / counts.sum()
+        ratios = (squares.sum(axis=0) + _LEAST_CELLS * usual) / (counts + _LEAST_CELLS)
+        return replace(imputer, corrections=np.sqrt(ratios))
+
+
+def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Imputer:
+    """Probabilistic PCA, or a mixture or a curve if that fills cells hidden from all fits better.
+
+    With `scale` None, the same test decides whether to give each column unit variance.
+    """
+    rows = replace(as_rows(X), allow_nan=True)
+    trial = Trial.of(sample_every_column(rows, _sample_size(rows))[1])
+    scalings = {None: [1.0, trial.spreads], False: [1.0], True: [trial.spreads]}[scale]
+    plane = trial.best(
+        [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
+    )
+    rivals = _rivals(n_components, plane.components, rows.d)
+    fitted = [trial.fitted(model, plane.units) for model in rivals]
+    others = [imputer for imputer in fitted if not _is_plane_in_disguise(imputer.model)]
+    best = trial.corrected(trial.best([plane, *others]))
+
+    best.model.set_params(n_components=best.components)
+    if isinstance(best.model, MixturePCA):
+        best.model.set_params(n_mixtures=best.mixtures)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only .* of n_mixtures")  # the user asked for no count
+        best.model.fit(trial.sample / best.units)
+    return best
 
 
 def saved_imputer(model: Any, X: Any) -> Imputer:
-    if not isinstance(model, QuadraticPCA | ProbabilisticPCA):
+    """A loaded model, with its deviations corrected on X."""
+    if not isinstance(model, Filler):
         raise ValueError(f"A {type(model).__name__} cannot impute. Use `quadpca fit --components`.")
-    as_rows(X, model.n_features_in_)
-    model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
-    return Imputer(model.impute, type(model).__name__, model.n_components_)
-
-
-def choose_imputer(X: Any, n_components: int | None, scale: bool) -> Imputer:
-    """Probabilistic PCA, or a quadratic model if that predicts cells hidden from both fits better.
-
-    A curve needs fewer components than the plane that holds it, so smaller counts are tried too.
-    """
-    rows = replace(as_rows(X), allow_nan=True)
-    means, _ = column_means(rows)
-    data = rows.sample(max(_SAMPLE_VALUES // rows.d, 2000)).astype(float)
-    data[0] = np.where(np.isnan(data).all(axis=0), means, data[0])
-    spread = np.nanstd(data, axis=0)
-    unit = np.where(spread > 0, spread, 1) if scale else 1
-    data /= unit
-    hidden = np.random.default_rng(0).random(data.shape) < _HIDDEN_SHARE
-    hidden[np.argmax(~np.isnan(data), axis=0), np.arange(rows.d)] = False  # empty no column
-    fewer = np.where(hidden, np.nan, data)
-
-    best: Any = ProbabilisticPCA(n_components, tol=1e-3).fit(fewer)
-    counts = {n_components or max(best.n_components_ // part, 1) for part in (1, 2, 4)}
-    rivals = [
-        QuadraticPCA(q).fit(fewer) for q in sorted(counts) if q <= _MOST_CURVED and q < rows.d
-    ]
-    candidates = [best, *(rival for rival in rivals if rival.curve_fills_gaps_)]
-    best = min(candidates, key=lambda model: np.nansum((model.impute(fewer) - data) ** 2))
-    best.set_params(n_components=best.n_components_).fit(data)
-
-    def fill(batch: Array) -> Array:
-        block = Rows(batch, allow_nan=True).read()
-        return np.where(np.isnan(block), best.impute(block / unit) * unit, block).astype(
-            block.dtype
+    if isinstance(model, QuadraticPCA) and model._as_manifold().preprocessing:
+        raise ValueError(
+            "This model was fitted on preprocessed rows (SNV or Savitzky–Golay), so it cannot fill "
+            "raw ones. Use a model without preprocessing, or none."
         )
+    rows = replace(as_rows(X, model.n_features_in_), allow_nan=True)
+    model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
+    return Trial.of(rows.sample(_sample_size(rows))).corrected(Imputer(model))
 
-    return Imputer(fill, type(best).__name__, best.n_components_)
+
+def _sample_size(rows: Rows) -> int:
+    return max(_SAMPLE_VALUES // rows.d, 2000)
+
+
+def _rivals(given: int | None, q: int, d: int) -> list[Filler]:
+    """Models to try after the likeliest plane, which has q components. All may need fewer."""
+    counts = sorted({given or max(q // part, 1) for part in (1, 2, 4)})
+    rivals: list[Filler] = [ProbabilisticPCA(count, tol=_TOLERANCE) for count in counts[:-1]]
+    rivals += [QuadraticPCA(count) for count in counts if count <= _MOST_CURVED and count < d]
+    if q <= _MOST_MIXED:
+        rivals.append(MixturePCA(given))
+    elif given is None:
+        rivals.append(MixturePCA(_MOST_MIXED))
+    return rivals
+
+
+def _is_plane_in_disguise(model: Filler) -> bool:
+    if isinstance(model, QuadraticPCA):
+        return not model.curve_fills_gaps_
+    return isinstance(model, MixturePCA) and model.n_mixtures_ == 1
+
+
+def _expected_deviations(model: Filler, X: Array) -> Array:
+    """A curve has no density, so it borrows that of its plane, with its own error as the noise."""
+    if isinstance(model, GaussianModel):
+        return model._mixture.over(Rows(X, allow_nan=True), Mixture.deviations)
+    manifold = model._as_manifold()
+    subspace = manifold.subspace
+    gaussian = Gaussian.around(subspace)
+    plane_error, curve_error = manifold.calibration.mean_errors()
+    if manifold.curve_fills_gaps and 0 < curve_error < plane_error:
+        noise = gaussian.noise_variance * curve_error / plane_error
+        gaussian = replace(gaussian, noise_variance=noise)
+    standardised = Rows(subspace.standardise(X), allow_nan=True)
+    deviations = Mixture.of(gaussian).over(standardised, Mixture.deviations)
+    return deviations if subspace.scale is None else deviations * subspace.scale

@@ -53,9 +53,9 @@ def test_any_sequence_of_writes_acts_like_a_dict(tmp_path, monkeypatch, name):
 def test_default_ids_count_on_and_segments_stay_few(index):
     index.delete([99])
     assert [index.add(row)[0] for row in X[:40]] == list(range(100, 140))
-    assert len(list(index.path.glob("*.codes.npy"))) <= 5
+    assert len(list(index.path.glob("*.segment"))) <= 5
     index.compact()
-    assert len(list(index.path.glob("*.codes.npy"))) == 1
+    assert len(list(index.path.glob("*.segment"))) == 1
     assert len(pickle.loads(pickle.dumps(index))) == 139
 
 
@@ -111,7 +111,7 @@ def test_a_full_disk_at_any_step_loses_nothing(index, monkeypatch):
             index.upsert(X[90:200], range(90, 200))
         assert_array_equal(Index.open(index.path).search(X[:100], k=1)[1][:, 0], range(100))
         failures += 1
-    assert failures > 10
+    assert failures >= 4
 
 
 KILLED_WRITER = """
@@ -125,7 +125,7 @@ index.add(rows)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-@pytest.mark.parametrize("step", [0, 7, 18])
+@pytest.mark.parametrize("step", [0, 2])
 def test_a_killed_writer_loses_nothing_acknowledged(index, tmp_path, step):
     np.save(tmp_path / "rows.npy", X[100:400])
     command = [sys.executable, "-c", KILLED_WRITER, index.path, tmp_path / "rows.npy", str(step)]
@@ -134,7 +134,7 @@ def test_a_killed_writer_loses_nothing_acknowledged(index, tmp_path, step):
     assert list(map(int, writer.stdout.split())) == list(range(100, 150))
     assert_array_equal(index.search(X[:150], k=1)[1][:, 0], index.ids)
     index.compact()  # the lock is free, and the remains are swept up
-    assert len(contents(index).keys() - {"write.lock"}) == 8
+    assert len(contents(index).keys() - {"write.lock"}) == 3
 
 
 def test_readers_work_while_writers_take_turns(index):
@@ -154,13 +154,11 @@ def test_readers_work_while_writers_take_turns(index):
 
 
 def test_a_writer_that_cannot_wait_is_refused(index):
-    with index._store.writing(1), pytest.raises(TimeoutError, match="Another writer"):
+    with index.batch(), pytest.raises(TimeoutError, match="Another writer"):
         Index.open(index.path, timeout=0).add(X[:1])
 
 
-@pytest.mark.parametrize(
-    "pattern", ["manifest.json", "*.codes.npy", "*.starts.npy", "*.safetensors"]
-)
+@pytest.mark.parametrize("pattern", ["manifest.json", "*.segment", "*.codec"])
 def test_damage_is_reported(index, pattern):
     path = next(index.path.glob(pattern))
     whole = path.read_bytes()

@@ -1,13 +1,20 @@
-"""Write a file so that it appears whole or not at all."""
+"""Write a file or a folder so that it appears whole or not at all."""
 
 import os
+import re
 import secrets
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, TypeVar
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+PARTIAL_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+_PATIENCE = 10.0 if os.name == "nt" else 0.0  # seconds
 
 
 @contextmanager
@@ -18,7 +25,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
     if target.exists() and not target.is_file():
         raise FileExistsError(f"Cannot write {path}: it is not a regular file. Name a file.")
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    partial = _partial(target)
     try:
         with open(partial, "x+b") as file:
             if target.exists():  # a private file stays private
@@ -26,10 +33,49 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        patiently(lambda: partial.replace(target))
     finally:
         partial.unlink(missing_ok=True)
     sync_folder(target.parent)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Give a place for a folder that moves to `path` once the block ends without an error."""
+    refuse_to_replace(path)
+    partial = _partial(path.resolve())
+    try:
+        yield partial
+        move_folder(partial, path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def move_folder(folder: Path, path: Path) -> None:
+    """Durably, to where there is nothing or an empty folder."""
+    target = path.resolve()
+    refuse_to_replace(target)
+    if target.exists():  # Windows does not rename over even an empty folder
+        target.rmdir()
+    patiently(lambda: folder.replace(target))
+    sync_folder(target.parent)
+
+
+def refuse_to_replace(path: Path, remedy: str = "choose another path") -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise FileExistsError(f"{path} exists already. Remove it, or {remedy}.")
+
+
+def patiently(action: Callable[[], Result]) -> Result:
+    """Windows refuses to replace a file while it is read, or to read it while it is replaced."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.001)
 
 
 def sync_folder(folder: Path) -> None:
@@ -40,3 +86,7 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _partial(target: Path) -> Path:
+    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import metric_option
+from quadpca.cli._modelling import chosen_metric, metric_option
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 from quadpca.cli.info import describe
@@ -17,19 +17,24 @@ from quadpca.cli.info import describe
 @click.option("--max-model-bytes", type=int, help="[default: what is best for the total size]")
 @click.option("--predict/--no-predict", default=True, help="Without it, search is faster.")
 @click.option("--row-numbers", is_flag=True, help="Use these as ids, even if DATA has its own.")
+@click.option("--keep-originals", is_flag=True, help="Also store the rows whole, to rerank from.")
 @reads_data
-def run(data: str, output: Path, row_numbers: bool, read: Reader, **settings: Any) -> Answer:
+def run(
+    data: str, output: Path, row_numbers: bool, keep_originals: bool, read: Reader, **settings: Any
+) -> Answer:
     """Fit a codec to DATA and store every row in a new index.
 
     If it is interrupted, the same command carries on where it stopped.
     """
+    from quadpca._format.atomic import refuse_to_replace
     from quadpca.codec.codec import Codec
     from quadpca.files.reading import signature
-    from quadpca.index.building import build_index, refuse_to_replace
+    from quadpca.index.building import build_index
 
     protect_inputs(output, data)
-    refuse_to_replace(output)
+    refuse_to_replace(output, "choose another --output")
     vectors = read(data)
-    job = repr((signature(data), read, settings, row_numbers))
-    build_index(output, vectors, None if row_numbers else vectors.ids, Codec(**settings), job)
+    settings["metric"] = chosen_metric(settings["metric"], vectors)
+    job = repr((signature(data), read, settings, row_numbers, keep_originals))
+    build_index(output, vectors, Codec(**settings), job, row_numbers, keep_originals)
     return Answer(describe(str(output)))

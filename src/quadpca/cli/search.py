@@ -26,16 +26,14 @@ def run(
     """Find the nearest rows of INDEX to each row of QUERIES."""
     import numpy as np
 
-    from quadpca import Index, read_vectors
+    from quadpca import Index
     from quadpca.files.writing import write_table
-    from quadpca.index.originals import by_id
 
     if output is not None:
         protect_inputs(output, index, queries, originals)
     opened = Index.open(index)
     Q = read(queries, names_of(opened), usual_key="test")
-    exact = None if originals is None else by_id(read_vectors(originals, expected=names_of(opened)))
-    scores, ids = opened.search(Q, k, effort=effort, originals=exact)
+    scores, ids = opened.search(Q, k, effort=effort, originals=originals)
     asked, (n, k) = np.arange(len(Q)) if Q.ids is None else Q.ids, ids.shape
     hits = [
         ("query", np.repeat(asked, k)),

@@ -3,36 +3,39 @@
 import hashlib
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from quadpca._data.inputs import as_rows
 from quadpca._data.progress import track
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
-from quadpca._format.atomic import sync_folder
+from quadpca._format.atomic import move_folder
 from quadpca.codec.codec import Codec
-from quadpca.index.ids import check_distinct, to_stored
+from quadpca.files.vectors import Vectors
+from quadpca.index.fitting import fit_for_corpus
+from quadpca.index.folder import Folder, local_folder
+from quadpca.index.ids import as_ids, check_distinct, pack_ids
 from quadpca.index.index import Index
-from quadpca.index.store import MANIFEST
+from quadpca.index.manifest import MANIFEST
+from quadpca.index.originals import reading_of
+from quadpca.index.snapshot import Snapshot
 
 CHECKPOINT_ROWS = 500_000
 
 
-def refuse_to_replace(path: Path) -> None:
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise FileExistsError(f"{path} exists already. Remove it, or choose another --output.")
-
-
-def build_index(path: Path, X: Any, ids: Array | None, codec: Codec, job: str) -> None:
-    """Fit `codec` to X and store X. `job` describes the inputs: only the same job is resumed."""
-    n, path = X.shape[0], path.resolve()
-    if ids is not None:
-        try:
-            check_distinct(to_stored(ids, None), n)
-        except ValueError as error:
-            raise ValueError(f"{error} Or choose --id-column, or use --row-numbers.") from None
+def build_index(
+    path: Path, vectors: Vectors, codec: Codec, job: str, row_numbers: bool, keep_originals: bool
+) -> None:
+    """Fit `codec` and store `vectors`. `job` describes the inputs: only the same job is resumed."""
+    path = local_folder(path).resolve()
+    try:
+        ids = as_ids(np.arange(len(vectors)) if row_numbers or vectors.ids is None else vectors.ids)
+        check_distinct(ids, len(vectors))
+        pack_ids(ids)
+    except ValueError as error:
+        raise ValueError(f"{error} Or choose --id-column, or use --row-numbers.") from None
     workshop = path.with_name(f".{path.name}.partial")
     draft = workshop / hashlib.sha256(job.encode()).hexdigest()[:16]
     workshop.mkdir(exist_ok=True)
@@ -41,9 +44,12 @@ def build_index(path: Path, X: Any, ids: Array | None, codec: Codec, job: str) -
             for other in workshop.iterdir():
                 if other.is_dir() and other != draft:
                     shutil.rmtree(other)
-            _build(draft, X, ids, codec)
-            refuse_to_replace(path)
-            draft.replace(path)
+            if not (draft / MANIFEST).exists():
+                fitted, reading = fit_for_corpus(codec, vectors), reading_of(vectors, ids)
+                empty = Snapshot(fitted, keep_originals=keep_originals, reading=reading)
+                Folder(draft).start(empty, timeout=0)
+            _add_the_rest(draft, vectors, ids)
+            move_folder(draft, path)
     except Timeout:
         raise TimeoutError(f"Another command is building {path}. Wait for it.") from None
     except BaseException:
@@ -51,17 +57,12 @@ def build_index(path: Path, X: Any, ids: Array | None, codec: Codec, job: str) -
             shutil.rmtree(workshop, ignore_errors=True)
         raise
     shutil.rmtree(workshop, ignore_errors=True)
-    sync_folder(path.parent)
 
 
-def _build(draft: Path, X: Any, ids: Array | None, codec: Codec) -> None:
-    n = X.shape[0]
-    if (draft / MANIFEST).exists():
-        index = Index.open(draft)
-    else:
-        index = Index.create(draft, codec.fit(X, corpus_size=None if codec.max_model_bytes else n))
-    rows, done = index.codec.rows(X), len(index)
-    parts = [span for span in spans(n, CHECKPOINT_ROWS) if span.start >= done]
-    for span in track(parts, "compress", len(parts)):
-        index.add(rows.window(span), np.arange(span.start, span.stop) if ids is None else ids[span])
-    index.compact()
+def _add_the_rest(draft: Path, vectors: Vectors, ids: Array) -> None:
+    with Index.open(draft) as index:  # Windows cannot move a folder while its files are mapped
+        rows = as_rows(vectors)
+        parts = [span for span in spans(rows.n, CHECKPOINT_ROWS) if span.start >= len(index)]
+        for span in track(parts, "compress", len(parts)):
+            index.add(rows.window(span), ids[span])
+        index.compact()

@@ -1,61 +1,164 @@
-"""Users' ids, stored as int64 or as UTF-8 bytes."""
+"""Users' ids: int64 or Python strings in arrays, and packed small in a segment."""
 
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from quadpca._data.rows import spans
 from quadpca._data.types import Array
 
 MOST_ID_BYTES = 1024
+_TABLE_ENTRIES = 4  # of 4 bytes, for each id: a direct table is then no larger than sorted ids
+_DECODED_AT_ONCE = 2**16
 
 
-def to_stored(ids: Any, kind: str | None) -> Array:
-    """`kind` is that of the ids already stored: "integer", "string" or None."""
-    if isinstance(ids, set | frozenset):
+def as_ids(ids: Any, kind: str | None = None) -> Array:
+    """A flat array of int64 or of `str` objects, from one id or any iterable of them.
+
+    `kind` is that of the ids already stored: "integer", "string" or None.
+    """
+    is_array = hasattr(ids, "dtype")
+    if not is_array and isinstance(ids, Iterable) and not isinstance(ids, str | bytes):
         ids = list(ids)
-    values = np.atleast_1d(np.asarray(ids, None if hasattr(ids, "dtype") else object))
+    values = np.atleast_1d(np.asarray(ids, None if is_array else object))
     if values.ndim != 1:
         raise ValueError(f"ids has shape {values.shape}. Give a flat list of integers or strings.")
     if not len(values):
-        return np.empty(0, "S1" if kind == "string" else np.int64)
+        return np.empty(0, object if kind == "string" else np.int64)
     types = set(map(type, values)) if values.dtype.kind in "OT" else {values.dtype.type}
     if all(issubclass(one, str) for one in types):
-        stored = _text(values.tolist())
+        values = values.astype(object)
     elif all(issubclass(one, int | np.integer) and one is not bool for one in types):
-        if not -(2**63) <= int(values.min()) <= int(values.max()) < 2**63:
+        if values.dtype.kind != "i" and not -(2**63) <= values.min() <= values.max() < 2**63:
             raise ValueError("An id does not fit in a signed 64-bit integer. Use strings.")
-        stored = values.astype(np.int64)
+        values = values.astype(np.int64)
     else:
         names = ", ".join(sorted(one.__name__ for one in types))
         raise ValueError(f"ids holds {names}. Give all integers or all strings.")
-    if kind not in (None, kind_of(stored)):
-        raise ValueError(f"This index has {kind} ids, not {kind_of(stored)} ones. Give {kind}s.")
-    return stored
+    if kind not in (None, kind_of_ids(values)):
+        raise ValueError(f"This index has {kind} ids, not {kind_of_ids(values)}s. Give {kind}s.")
+    return values
 
 
-def from_stored(ids: Array) -> Array:
-    return np.strings.decode(ids, "utf-8") if ids.dtype.kind == "S" else ids
-
-
-def kind_of(stored: Array) -> str:
-    return "string" if stored.dtype.kind == "S" else "integer"
+def kind_of_ids(ids: Array) -> str:
+    return "string" if ids.dtype == object else "integer"
 
 
 def check_distinct(ids: Array, n: int) -> None:
     if len(ids) != n:
         raise ValueError(f"There are {len(ids):,} ids for {n:,} rows. Give one id to each row.")
+    if ids.dtype == object and len(set(ids)) == n:  # far quicker than sorting them
+        return
     ordered = np.sort(ids)
-    repeated = from_stored(ordered[1:][ordered[1:] == ordered[:-1]][:1]).tolist()
-    if repeated:
+    if repeated := ordered[1:][ordered[1:] == ordered[:-1]][:1].tolist():
         raise ValueError(f"The id {repeated[0]!r} is given more than once. Make the ids distinct.")
 
 
-def _text(ids: list[str]) -> Array:
+@dataclass(frozen=True, eq=False)
+class IntegerIds:
+    """Four bytes each, unless they lie more than 2³² apart."""
+
+    id_range: Array  # the least and the greatest
+    id_offsets: Array  # from the least: uint32, or int64 that may wrap around
+
+    def __len__(self) -> int:
+        return len(self.id_offsets)
+
+    def at(self, rows: Array) -> Array:
+        return self.id_offsets[rows] + self.id_range[0]
+
+    def rows_of(self, ids: Array) -> Array:
+        """The row of each id, or −1."""
+        offsets = (ids - self.id_range[0]).view(np.uint64)  # those below the range wrap above it
+        if not (offsets <= self._span).any():
+            return np.full(len(ids), -1)
+        if self._span < _TABLE_ENTRIES * len(self):
+            return self._table[np.minimum(offsets, self._span + 1)]
+        ordered, order = self._sorted
+        places = np.minimum(np.searchsorted(ordered, offsets), len(order) - 1)
+        return np.where(ordered[places] == offsets, order[places], -1)
+
+    @cached_property
+    def _span(self) -> int:
+        return int(self.id_range[1]) - int(self.id_range[0])
+
+    @cached_property
+    def _table(self) -> Array:
+        table = np.full(self._span + 2, -1, np.min_scalar_type(-len(self)))
+        table[self.id_offsets] = np.arange(len(self))
+        return table
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        return _with_order(self.id_offsets.astype(np.uint64))
+
+
+@dataclass(frozen=True, eq=False)
+class StringIds:
+    """UTF-8, end to end."""
+
+    id_text: Array
+    id_bounds: Array  # where each id begins, and then where the last ends
+
+    def __len__(self) -> int:
+        return len(self.id_bounds) - 1
+
+    def at(self, rows: Array) -> Array:
+        text, flat = self.id_text.data, rows.ravel()
+        starts, stops = self.id_bounds[:-1][flat].tolist(), self.id_bounds[1:][flat].tolist()
+        ids = [str(text[start:stop], "utf-8") for start, stop in zip(starts, stops, strict=True)]
+        return np.array(ids, object).reshape(rows.shape)
+
+    def rows_of(self, ids: Array) -> Array:
+        """The row of each id, or −1. A dict would do, in ten times the memory."""
+        ordered, order = self._by_hash
+        hashes = _hashes(ids)
+        places = np.searchsorted(ordered, hashes)
+        rows = np.full(len(ids), -1)
+        sought = np.arange(len(ids))
+        while len(sought):  # a second round is for ids that share a hash
+            sought = sought[places[sought] < len(order)]
+            sought = sought[ordered[places[sought]] == hashes[sought]]
+            candidates = order[places[sought]]
+            same = self.at(candidates) == ids[sought]
+            rows[sought[same]] = candidates[same]
+            sought = sought[~same]
+            places += 1
+        return rows
+
+    @cached_property
+    def _by_hash(self) -> tuple[Array, Array]:
+        runs = (np.arange(span.start, span.stop) for span in spans(len(self), _DECODED_AT_ONCE))
+        return _with_order(np.concatenate([_hashes(self.at(rows)) for rows in runs]))
+
+
+PackedIds: TypeAlias = IntegerIds | StringIds
+
+
+def pack_ids(ids: Array) -> PackedIds:
+    """From at least one id."""
+    if ids.dtype != object:
+        least, greatest = int(ids.min()), int(ids.max())
+        offsets = (ids - least).astype(np.uint32 if greatest - least < 2**32 else np.int64)
+        return IntegerIds(np.array([least, greatest]), offsets)
     encoded = [text.encode() for text in ids]
-    for one in encoded:
-        if len(one) > MOST_ID_BYTES or b"\0" in one:
-            raise ValueError(
-                f"The id {one[:40]!r}… has {len(one):,} bytes or a NUL character; the limit is "
-                f"{MOST_ID_BYTES:,} bytes, without NUL. Use shorter ids, such as hashes."
-            )
-    return np.array(encoded)
+    if len(longest := max(encoded, key=len)) > MOST_ID_BYTES:
+        raise ValueError(
+            f"The id {longest[:40]!r}… has {len(longest):,} bytes, and the limit is "
+            f"{MOST_ID_BYTES:,}. Use shorter ids, such as hashes."
+        )
+    bounds = np.cumsum([0, *map(len, encoded)])
+    text = np.frombuffer(b"".join(encoded), np.uint8)
+    return StringIds(text, bounds.astype(np.min_scalar_type(len(text))))
+
+
+def _hashes(ids: Array) -> Array:
+    return np.fromiter(map(hash, ids), np.int64, len(ids))
+
+
+def _with_order(keys: Array) -> tuple[Array, Array]:
+    order = np.argsort(keys)
+    return keys[order], order

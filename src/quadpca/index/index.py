@@ -1,149 +1,365 @@
-"""A folder of codes that can be searched and changed."""
+"""Codes with ids, which can be searched and changed."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from quadpca._data.inputs import Input
+from quadpca._data.checks import is_count
+from quadpca._data.inputs import Input, as_rows, column_names
+from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._format.atomic import PathLike, sync_folder
-from quadpca.codec.codec import Codec
+from quadpca._format.atomic import PathLike, atomic_folder
+from quadpca.codec.codec import LEAST_ROWS, Codec
 from quadpca.index import writes
-from quadpca.index.ids import check_distinct, from_stored, kind_of, to_stored
+from quadpca.index.fitting import with_suitability
+from quadpca.index.folder import Folder, local_folder
+from quadpca.index.ids import as_ids, check_distinct
+from quadpca.index.originals import matched, opened, own_ids, reading_of
 from quadpca.index.searching import Searchable
-from quadpca.index.store import Snapshot, Store
+from quadpca.index.snapshot import Snapshot, is_fitted
+from quadpca.index.store import Memory, Store
 
 
 class Index(Searchable):
-    """Memory-mapped codes with ids. Get one from `Index.create` or `Index.open`.
+    """Compressed vectors with ids. Get one from `Index.create` or `Index.open`.
 
     Every write is all or nothing, and is on disk when it returns. Searches, from any thread or
     process, see the latest finished write. Writers take turns, waiting up to `timeout` seconds.
+
+    Attributes
+    ----------
+    path : Path or None
+        The folder, or None for an index in memory.
+    timeout : float
+
+    Examples
+    --------
+    >>> from quadpca import Codec, Index
+    >>> with Index.create("colours.index", Codec(8, metric="l2")) as index:
+    ...     ids = index.add([[255, 0, 0], [0, 0, 255]], ids=["red", "blue"])
+    ...     print(len(index), "red" in index, index.search([200, 30, 30], k=1)[1])
+    2 True ['red']
     """
 
-    def __init__(self, path: PathLike, timeout: float = 60) -> None:
-        self.path, self.timeout = Path(path).absolute(), timeout
-        self._store = Store(self.path)
+    def __init__(self, store: Store, timeout: float) -> None:
+        self.path: Path | None = store.path
+        self.timeout = timeout
+        self._open_store: Store | None = store
 
     @classmethod
-    def create(cls, path: PathLike, codec: Codec, timeout: float = 60) -> Self:
-        """Start an empty index in a new or empty folder, with its own copy of a fitted codec."""
-        index, _ = cls(path, timeout), codec.scheme
-        index.path.mkdir(parents=True, exist_ok=True)
-        index._store.create(Snapshot(codec), timeout)
-        sync_folder(index.path.parent)
-        return index
+    def create(
+        cls,
+        path: PathLike | None,
+        codec: Codec,
+        timeout: float = 60,
+        *,
+        keep_originals: bool | None = None,
+        fit_at: int = 10_000,
+    ) -> Self:
+        """Start an empty index.
+
+        Parameters
+        ----------
+        path : path or None
+            A new or empty folder, or None for an index in memory.
+        codec : Codec
+            The index takes its own copy. If it is not fitted, the first rows are searched exactly,
+            and the write that brings them to `fit_at` fits it and codes them.
+        timeout : float
+            How many seconds a write may wait for another.
+        keep_originals : bool or None
+            Whether to keep the uncompressed rows on disk, to rerank and to rebuild from.
+            By default they are kept if `codec` is not fitted.
+        fit_at : int
+            At least 100. An index that keeps its originals fits again each time that it has grown
+            tenfold, until a fit has had 200,000 rows.
+
+        Returns
+        -------
+        Index
+        """
+        if not is_count(fit_at) or fit_at < LEAST_ROWS:
+            raise ValueError(f"fit_at={fit_at!r} is not valid. Give a count from {LEAST_ROWS}.")
+        fitted = is_fitted(codec)
+        snapshot = Snapshot(
+            copy.copy(codec),
+            keep_originals=not fitted if keep_originals is None else bool(keep_originals),
+            fit_at=None if fitted else int(fit_at),
+        )
+        if path is None:
+            return cls(Memory(snapshot), timeout)
+        folder = Folder(path)
+        folder.start(snapshot, timeout)
+        return cls(folder, timeout)
 
     @classmethod
     def open(cls, path: PathLike, timeout: float = 60) -> Self:
-        index = cls(path, timeout)
-        index._store.snapshot()
-        return index
+        """Open an index on disk. Its files are mapped, not read, so this is quick at any size.
+
+        Parameters
+        ----------
+        path : path
+        timeout : float
+            How many seconds a write may wait for another.
+
+        Returns
+        -------
+        Index
+        """
+        folder = Folder(path)
+        folder.committed()
+        return cls(folder, timeout)
 
     @property
     def codec(self) -> Codec:
-        return self._store.snapshot().codec
+        """A copy of the codec. Only `rebuild` changes the index's own."""
+        return copy.copy(self._snapshot().codec)
 
     @property
     def ids(self) -> Array:
         """Every id, sorted."""
-        snapshot = self._store.snapshot()
-        ids = [segment.ids[segment.live_rows()] for segment in snapshot.segments]
-        return from_stored(np.sort(np.concatenate([to_stored([], snapshot.id_kind), *ids])))
+        return np.sort(self._snapshot().live_ids())
 
-    def __len__(self) -> int:
-        return sum(map(len, self._store.snapshot().segments))
+    def add(self, X: Input | PathLike, ids: Any = None) -> Array:
+        """Add rows under new ids. Warns if the latest rows no longer suit the codec.
 
-    def __repr__(self) -> str:
-        return f"Index({str(self.path)!r})"
+        Parameters
+        ----------
+        X : array-like, Vectors or path
+            A path is read as the index's first file was.
+        ids : iterable of integers or of strings, optional
+            By default those of X's file. Failing that, rows are numbered from the largest id so
+            far.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).open, (self.path, self.timeout)
-
-    def add(self, X: Input, ids: Any = None) -> Array:
-        """Add rows under new ids, and return those.
-
-        Ids are all integers or all strings. By default they count on from the largest so far.
+        Returns
+        -------
+        ndarray
+            The ids.
         """
         return self._insert(X, ids, replacing=False)
 
-    def upsert(self, X: Input, ids: Any) -> Array:
-        """Add rows, replacing any that have the same ids."""
+    def upsert(self, X: Input | PathLike, ids: Any = None) -> Array:
+        """Add rows, replacing any that have the same ids.
+
+        Parameters
+        ----------
+        X : array-like, Vectors or path
+        ids : iterable of integers or of strings
+            May be left out only if X is a file with ids.
+
+        Returns
+        -------
+        ndarray
+            The ids.
+        """
         return self._insert(X, ids, replacing=True)
 
     def delete(self, ids: Any) -> int:
-        """Remove rows, and return how many there were. `compact` erases their codes."""
-        with self._store.writing(self.timeout):
-            before = self._store.snapshot()
-            kept = writes.without(before.segments, to_stored(ids, before.id_kind))
-            self._store.commit(replace(before, segments=kept))
-        return sum(map(len, before.segments)) - sum(map(len, kept))
+        """Remove rows. Their bytes stay on disk until `compact`.
+
+        Parameters
+        ----------
+        ids : an id, or an iterable of them
+            Those that are not in the index are passed over.
+
+        Returns
+        -------
+        int
+            The number of rows removed.
+        """
+        with self.batch():
+            before = self._snapshot()
+            after = writes.without(before, as_ids(ids, before.id_kind))
+            self._store.stage(after)
+        return len(before) - len(after)
+
+    @contextmanager
+    def batch(self) -> Iterator[Self]:
+        """Make the writes inside a `with` block share one commit: all of them count, or none.
+
+        Until the block ends, only this thread sees them, and other writers wait.
+
+        Examples
+        --------
+        >>> from quadpca import Codec, Index
+        >>> index = Index.create(None, Codec(8))
+        >>> with index.batch():
+        ...     ids = index.add([[1, 0], [0, 1]])
+        ...     removed = index.delete(0)
+        >>> index.ids
+        array([1])
+        """
+        store = self._store
+        with store.transaction(self.timeout) as outermost:
+            yield self
+            if outermost:
+                store.stage(writes.fitted_if_due(store, store.snapshot()))
 
     def compact(self) -> None:
-        """Drop deleted rows and merge what remains, for the least space and the fastest search."""
-        with self._store.writing(self.timeout):
-            before = self._store.snapshot()
-            segments = writes.compacted(self._store, before.codec.scheme, before.segments)
-            self._store.commit(replace(before, segments=segments))
+        """Erase deleted rows and merge what remains, for the least space and the fastest search."""
+        with self.batch():
+            self._store.stage(writes.compacted(self._store, self._snapshot()))
 
-    def rebuild(self, X: Input, codec: Codec, ids: Any = None) -> None:
-        """Code the same ids afresh from their original vectors X, with another fitted codec.
+    def rebuild(
+        self, X: Input | PathLike | None = None, codec: Codec | None = None, ids: Any = None
+    ) -> None:
+        """Code the same ids afresh from their original vectors, with another codec.
 
-        Row i of X has the id `ids[i]`, by default i. Rows whose ids are not in the index are
-        passed over, so deleted rows stay deleted.
+        Parameters
+        ----------
+        X : array-like, Vectors or path, optional
+            The originals; by default, those that the index keeps. Rows whose ids are not in the
+            index are passed over, so deleted rows stay deleted.
+        codec : Codec, optional
+            If it is not fitted, it is fitted to the rows. By default, one with today's settings.
+        ids : iterable of integers or of strings, optional
+            The id of each row of X. By default those of X's file, or the rows' numbers, and then X
+            is refused unless a sample of it matches the present codes.
         """
-        rows = codec.rows(X)
-        with self._store.writing(self.timeout):
-            before = self._store.snapshot()
-            given = to_stored(np.arange(rows.n) if ids is None else ids, before.id_kind)
-            check_distinct(given, rows.n)
-            present = writes.holds(before.segments, given)
-            if missing := sum(map(len, before.segments)) - int(present.sum()):
-                raise ValueError(
-                    f"{missing:,} rows of the index have no original in X. "
-                    "Give every row's original, or delete those rows first."
-                )
-            segments = writes.encoded(self._store, codec.scheme, rows, given, present)
-            self._store.commit(replace(before, codec=codec, segments=segments))
+        with self.batch():
+            store, before = self._store, self._snapshot()
+            codec = writes.unfitted(before.codec) if codec is None else copy.copy(codec)
+            if X is not None:
+                X = opened(before, X)
+                rows = codec.rows(X) if is_fitted(codec) else as_rows(X)
+                if ids is None:
+                    ids = matched(before, X, rows).ids
+                ids = as_ids(np.arange(rows.n) if ids is None else ids, before.id_kind)
+                check_distinct(ids, rows.n)
+                before = replace(before, reading=reading_of(X, ids) or before.reading)
+                store.stage(writes.rebuilt(store, before, codec, rows, ids, column_names(X)))
+            elif before.kept is None or ids is not None:
+                raise ValueError("This index keeps no originals under those ids. Give them as X.")
+            else:
+                store.stage(writes.rebuilt_from_kept(store, before, codec))
 
     def get(self, ids: Any) -> Array:
-        """The decoded vectors of these ids."""
-        snapshot = self._store.snapshot()
-        wanted = to_stored(ids, snapshot.id_kind)
-        if missing := from_stored(wanted[~writes.holds(snapshot.segments, wanted)]).tolist():
+        """The vectors of these ids: their originals if the index keeps those, or else decoded.
+
+        Parameters
+        ----------
+        ids : an id, or an iterable of them
+            One that is not in the index raises KeyError.
+
+        Returns
+        -------
+        ndarray of shape (ids, columns)
+        """
+        snapshot = self._snapshot()
+        wanted = as_ids(ids, snapshot.id_kind)
+        if missing := wanted[~snapshot.holds(wanted)][:1].tolist():
             raise KeyError(f"The id {missing[0]!r} is not in the index.")
-        codes = np.empty((len(wanted), snapshot.codec.n_bytes), np.uint8)
-        for segment in snapshot.segments:
-            here, rows = segment.find(wanted)
-            codes[here] = segment.lists.take(snapshot.codec.scheme, rows)[0]
-        return snapshot.codec.decode(codes)
+        if snapshot.kept is not None:
+            return snapshot.kept.matrix[snapshot.slots_of(wanted)]
+        if snapshot.scheme is None:
+            return np.empty((0, 0), np.float32)
+        return snapshot.codec.decode(snapshot.codes_of(wanted))
+
+    def verify(self) -> list[str]:
+        """Read every file, and compare it with its checksum.
+
+        Returns
+        -------
+        list of str
+            A line for each damaged file, with its name. It is empty if all is well.
+        """
+        return self._store.verify()
+
+    def save(self, path: PathLike) -> None:
+        """Copy the index, as it is at this moment, to a new folder that appears whole.
+
+        Parameters
+        ----------
+        path : path
+        """
+        snapshot = self._snapshot()
+        for part in snapshot.parts:
+            self._store.check(part)
+        with atomic_folder(local_folder(path)) as draft:
+            Folder(draft).start(snapshot, self.timeout)
+
+    def close(self) -> None:
+        """Let go of the files and the memory. Nothing is written: every write has been."""
+        self._open_store = self._searcher = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return len(self._snapshot())
+
+    def __contains__(self, id: object) -> bool:
+        snapshot = self._snapshot()
+        try:
+            wanted = as_ids([id], snapshot.id_kind)
+        except ValueError:  # it could not be an id of this index
+            return False
+        return bool(snapshot.holds(wanted)[0])
+
+    def __repr__(self) -> str:
+        return "Index(in memory)" if self.path is None else f"Index({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            raise TypeError("An index in memory cannot be pickled. Use save, and Index.open.")
+        return type(self).open, (self.path, self.timeout)
+
+    @property
+    def _store(self) -> Store:
+        if self._open_store is None:
+            raise ValueError("This index is closed. Open it again with Index.open.")
+        return self._open_store
 
     def _snapshot(self) -> Snapshot:
         return self._store.snapshot()
 
-    def _insert(self, X: Input, ids: Any, replacing: bool) -> Array:
-        with self._store.writing(self.timeout):
-            before = self._store.snapshot()
-            rows, scheme, segments = before.codec.rows(X), before.codec.scheme, before.segments
-            if ids is None and before.id_kind == "string":
-                raise ValueError("This index has string ids, so it cannot make any up. Give ids.")
-            if ids is None:
-                ids = before.next_id + np.arange(rows.n, dtype=np.uint64)
-            new = to_stored(ids, before.id_kind)
-            check_distinct(new, rows.n)
+    def _insert(self, X: Input | PathLike, ids: Any, replacing: bool) -> Array:
+        with self.batch():
+            before = self._snapshot()
+            X = opened(before, X)
+            rows = before.rows(X)
+            new = _new_ids(before, rows, own_ids(before, X) if ids is None else ids, replacing)
             if not rows.n:
-                return from_stored(new)
+                return new
+            if before.id_kind is None:
+                before = _on_first_rows(before, X, rows, new)
             if replacing:
-                segments = writes.without(segments, new)
-            elif taken := from_stored(new[writes.holds(segments, new)][:1]).tolist():
-                raise ValueError(
-                    f"The id {taken[0]!r} is in the index already. Use upsert to replace its row."
-                )
-            segments = segments + writes.encoded(self._store, scheme, rows, new)
-            segments = writes.tidied(self._store, scheme, segments)
-            largest = int(new.max()) if kind_of(new) == "integer" else -1
-            next_id = max(before.next_id, largest + 1)
-            self._store.commit(Snapshot(before.codec, segments, kind_of(new), next_id))
-        return from_stored(new)
+                before = writes.without(before, new)
+            after = writes.inserted(self._store, before, rows, new)
+            if after.scheme is not None:
+                after = with_suitability(after, rows, new)
+            self._store.stage(after)
+        return new
+
+
+def _new_ids(snapshot: Snapshot, rows: Rows, ids: Any, replacing: bool) -> Array:
+    if ids is None:
+        if replacing:
+            raise ValueError("upsert replaces rows by id, and there are none. Give ids, or add.")
+        if snapshot.id_kind == "string":
+            raise ValueError("This index has string ids, so it cannot make any up. Give ids.")
+        return as_ids(snapshot.next_id + np.arange(rows.n, dtype=np.uint64))
+    new = as_ids(ids, snapshot.id_kind)
+    check_distinct(new, rows.n)
+    if not replacing and (taken := new[snapshot.holds(new)][:1].tolist()):
+        raise ValueError(
+            f"The id {taken[0]!r} is in the index already. Use upsert to replace its row."
+        )
+    return new
+
+
+def _on_first_rows(snapshot: Snapshot, X: Any, rows: Rows, ids: Array) -> Snapshot:
+    """Note how they were read, and refuse now a codec that could not be fitted to them later."""
+    snapshot = replace(snapshot, reading=snapshot.reading or reading_of(X, ids))
+    if snapshot.scheme is not None:
+        return snapshot
+    snapshot.codec._check(Rows(np.broadcast_to(np.float32(0), (LEAST_ROWS, rows.d))))
+    return replace(snapshot, columns=column_names(X))

@@ -1,58 +1,222 @@
 """The uncompressed vectors of an index's rows, found by id."""
 
-from typing import Any
+import os
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
 from quadpca._data.inputs import as_rows
-from quadpca._data.types import FLOAT64, Array
-from quadpca.index.ids import kind_of, to_stored
-from quadpca.index.store import Snapshot
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._format.schema import to_record
+from quadpca.files.reading import read_vectors, signature
+from quadpca.files.vectors import Vectors
+from quadpca.index.fitting import SAMPLE_ROWS, are_originals
+from quadpca.index.ids import PackedIds, as_ids, check_distinct, kind_of_ids, pack_ids
+from quadpca.index.snapshot import Snapshot
 
 
-class Originals:
-    def __init__(self, source: Any, d: int) -> None:
-        self._source, self._d = source, d
-
+class Originals(Protocol):
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        """A C-contiguous matrix, and the row of it that holds each id."""
-        wanted, places = np.unique(ids, return_inverse=True)
-        return _fetch(self._source, wanted, self._d), places
+        """A C-contiguous matrix, and the row of it that holds each id, in the shape of `ids`."""
 
 
 def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
-    if given is None or given is False:
+    """None stands for those that the index keeps, if any, and False for none at all."""
+    if given is None:
+        return None if snapshot.kept is None else _KeptOriginals(snapshot)
+    if given is False or not snapshot.segments:
         return None
-    return Originals(given, snapshot.codec.n_features_in_)
+    if callable(given):
+        return _Fetched(given, snapshot.width)
+    known: _Known | None = snapshot.memo.get("originals")
+    same = known is not None and (known.given is given or known.key == _key(given))
+    if known is None or not same or known.snapshot() is not snapshot:
+        stamp = signature(os.fspath(given)) if _is_path(given) else None
+        if known is not None and same and stamp is not None and stamp == known.stamp:
+            X = known.X
+        else:
+            X = opened(snapshot, given)
+        table = matched(snapshot, X, snapshot.rows(X, "originals"))
+        known = _Known(given, _key(given), stamp, X, table, weakref.ref(snapshot))
+        snapshot.memo["originals"] = known
+    return known.table
 
 
-def by_id(vectors: Any) -> Any:
-    """`originals` for a search, from a file's `Vectors`: rows are found by their ids, if any."""
-    if vectors.ids is None:
-        return vectors
-    known = to_stored(vectors.ids, None)
-    order = np.argsort(known)
-
-    def fetch(ids: Array) -> Array:
-        wanted = to_stored(ids, kind_of(known))
-        rows = order[np.minimum(np.searchsorted(known, wanted, sorter=order), len(known) - 1)]
-        if missing := ids[known[rows] != wanted].tolist():
-            raise ValueError(f"{vectors.name} lacks the id {missing[0]!r}. Give the whole corpus.")
-        return vectors[rows]
-
-    return fetch
+def opened(snapshot: Snapshot, X: Any) -> Any:
+    """A path's vectors, read as the index's first file was. Anything else is left as it is."""
+    if not _is_path(X):
+        return X
+    reading = snapshot.reading
+    options = reading["options"] if reading and reading["ending"] == _ending(X) else {}
+    return read_vectors(X, **{"expected": snapshot.column_names, **options})
 
 
-def _fetch(originals: Any, ids: Array, d: int) -> Array:
-    if callable(originals):
-        X = as_rows(originals(ids), d, "originals").read()
+def reading_of(X: Any, ids: Array) -> dict[str, Any] | None:
+    """How a file was read, and whether its own ids were passed over for its row numbers."""
+    if not isinstance(X, Vectors):
+        return None
+    numbered = ids.dtype != object and np.array_equal(ids, np.arange(len(ids)))
+    passed_over = X.ids is not None and not np.array_equal(X.ids[: len(ids)], ids)
+    return {
+        "ending": _ending(X.name),
+        "options": to_record(X.options),
+        "row_numbers": numbered and passed_over,
+    }
+
+
+def own_ids(snapshot: Snapshot, X: Any) -> Array | None:
+    """The ids of a file's vectors, unless the index passed over those of its first file."""
+    wanted = snapshot.reading is None or not snapshot.reading["row_numbers"]
+    return X.ids if wanted and isinstance(X, Vectors) else None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows with ids, or else with their numbers as ids."""
+
+    rows: Rows
+    ids: Array | None = None
+
+    def find(self, ids: Array) -> Array:
+        """The row of each id, or −1."""
+        if ids.dtype != (np.int64 if self.ids is None else self.ids.dtype):
+            return np.full(len(ids), -1)
+        if self.ids is None:
+            return np.where((ids >= 0) & (ids < self.rows.n), ids, -1)
+        return self._packed.rows_of(ids).astype(np.intp)
+
+    def rows_of(self, ids: Array) -> tuple[Array, Array]:
+        rows = ids if self._numbers_cover(ids) else self._all_of(ids)
+        if self._matrix is not None:
+            return self._matrix, rows
+        return _gathered(self.rows.take, rows)
+
+    def _numbers_cover(self, ids: Array) -> bool:
+        """One pass: a negative id is huge when unsigned."""
+        by_number = self.ids is None and ids.dtype == np.int64
+        return by_number and ids.view(np.uint64).max(initial=0) < self.rows.n
+
+    def _all_of(self, ids: Array) -> Array:
+        rows = self.find(ids.ravel()).reshape(ids.shape)
+        if missing := ids[rows < 0][:1].tolist():
+            raise ValueError(
+                f"{self.rows.name} lacks the id {missing[0]!r}. Give the whole corpus, or a "
+                "function from ids to vectors."
+            )
+        return rows
+
+    @cached_property
+    def _packed(self) -> PackedIds:
+        assert self.ids is not None
+        check_distinct(self.ids, self.rows.n)
+        return pack_ids(self.ids)
+
+    @cached_property
+    def _matrix(self) -> Array | None:
+        source = getattr(self.rows.source, "mapped", self.rows.source)
+        is_plain = isinstance(source, np.ndarray) and source.dtype.isnative
+        return (
+            np.asarray(source)
+            if is_plain and source.flags.c_contiguous and source.flags.aligned
+            else None
+        )
+
+
+def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
+    """X under its own ids or its row numbers: whichever agrees with a sample of the codes."""
+    tables = [Table(rows)]
+    if isinstance(X, Vectors) and X.ids is not None:
+        place = 1 if own_ids(snapshot, X) is None else 0
+        tables.insert(place, Table(rows, as_ids(X.ids)))
+    if snapshot.width != rows.d or not snapshot.segments:
+        return tables[0]  # there is nothing to compare
+    sample = _sampled_ids(snapshot)
+    overlap = False
+    for table in tables:
+        found = table.find(sample)
+        order = np.argsort(found)[np.count_nonzero(found < 0) :]
+        overlap |= bool(len(order))
+        if len(order) and are_originals(snapshot, sample[order], rows.take(found[order])):
+            return table
+    cause = "its rows do not match the codes" if overlap else "it lacks the ids"
+    taken = "its row numbers" if len(tables) == 1 else "its own ids, or its row numbers,"
+    raise ValueError(
+        f"{rows.name} is not what this index stores: with {taken} as ids, {cause} of the index. "
+        f"Give the same rows and columns, under the same {kind_of_ids(sample)} ids."
+    )
+
+
+@dataclass(frozen=True)
+class _KeptOriginals:
+    snapshot: Snapshot
+
+    def rows_of(self, ids: Array) -> tuple[Array, Array]:
+        assert self.snapshot.kept is not None
+        matrix, slots = self.snapshot.kept.matrix, self.snapshot.slots_of(ids.ravel())
+        if slots.view(np.uintp).max(initial=0) >= len(matrix):  # the kernels check no bounds
+            raise ValueError("This index is damaged. Call verify() to learn which file.")
+        return matrix, slots.reshape(ids.shape)
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    function: Callable[[Array], Any]
+    width: int | None
+
+    def rows_of(self, ids: Array) -> tuple[Array, Array]:
+        return _gathered(self._fetch, ids)
+
+    def _fetch(self, ids: Array) -> Array:
+        X = as_rows(self.function(ids), self.width, "originals").read()
         if len(X) != len(ids):
             raise ValueError(f"originals gave {len(X)} rows for {len(ids)} ids. Give one to each.")
-        return X.astype(FLOAT64)
-    rows = as_rows(originals, d, "originals")
-    if ids.dtype.kind != "i" or ids[0] < 0 or ids[-1] >= rows.n:
-        raise ValueError(
-            f"originals has rows 0 to {rows.n - 1:,}, which do not cover this index's ids. "
-            "Give a function from ids to vectors instead."
-        )
-    return rows.take(ids).astype(FLOAT64)
+        return X
+
+
+@dataclass(frozen=True)
+class _Known:
+    """The originals of the last search, opened and checked."""
+
+    given: Any  # held, so that its address is not used again
+    key: object
+    stamp: object
+    X: Any
+    table: Table
+    snapshot: "weakref.ref[Snapshot]"
+
+
+def _key(given: Any) -> object:
+    """Equal for one path, or for views of the same memory."""
+    if isinstance(given, np.ndarray):
+        return given.__array_interface__
+    return os.fspath(given) if _is_path(given) else id(given)
+
+
+def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
+    distinct, places = np.unique(keys, return_inverse=True)
+    return np.ascontiguousarray(fetch(distinct)), places
+
+
+def _sampled_ids(snapshot: Snapshot) -> Array:
+    """From each segment in proportion to its size."""
+    rng, share = np.random.default_rng(0), min(SAMPLE_ROWS / len(snapshot), 1)
+    ids = []
+    for segment in snapshot.segments:
+        count = round(share * len(segment))
+        among = segment.live_rows() if len(segment.dead) else segment.size
+        ids.append(segment.ids_at(rng.choice(among, count, replace=False)))
+    return np.concatenate(ids)
+
+
+def _is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike)
+
+
+def _ending(path: Any) -> str:
+    return Path(path).suffix.lower()

@@ -12,12 +12,12 @@ from quadpca._data.checks import check_count
 from quadpca._data.inputs import Input, is_vector
 from quadpca._data.types import Array
 from quadpca.codec.codec import Codec
-from quadpca.index.ids import from_stored, to_stored
+from quadpca.index.ids import as_ids
 from quadpca.index.originals import open_originals
-from quadpca.index.scan.exact import rerank
+from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.searcher import Searcher
 from quadpca.index.segment import Segment
-from quadpca.index.store import Snapshot
+from quadpca.index.snapshot import Snapshot
 
 _RERANKED = 4  # candidates for each hit, when the originals are at hand
 
@@ -59,23 +59,32 @@ class Searchable(ABC):
             raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
         snapshot = self._snapshot()
         codec, segments = snapshot.codec, snapshot.segments
-        queries = codec.rows(Q, "Q")
+        queries = snapshot.rows(Q, "Q")
         if allowed is not None and segments:
-            wanted = np.unique(to_stored(allowed, snapshot.id_kind))
+            wanted = np.unique(as_ids(allowed, snapshot.id_kind))
             picks = [(segment, segment.find(wanted)[1]) for segment in segments]
-            segments = [Segment.merge(codec.scheme, picks)]
+            found = any(len(rows) for _, rows in picks)
+            segments = [Segment.merge(snapshot.scheme, picks)] if found else []
         exact = open_originals(snapshot, originals)
         n = sum(map(len, segments))
         k, depth = min(int(k), n), min(k if exact is None else _RERANKED * k + 10, n)
         if k and queries.n:
-            searcher = self._searcher_for(codec)
-            effort = effort or searcher.default_effort(n, k)
-            scores, ids = searcher.search(segments, queries, int(depth), effort)
+            if snapshot.scheme is None:
+                X, ids = snapshot.uncoded
+                if allowed is not None:
+                    here = segments[0].find(ids)[0]
+                    X, ids = X[here], ids[here]
+                ids = ids[exact_neighbours(X, queries.read(), codec.metric, int(depth))]
+                exact = open_originals(snapshot, None)
+            else:
+                searcher = self._searcher_for(codec)
+                effort = effort or searcher.default_effort(n, k)
+                scores, ids = searcher.search(segments, queries, int(depth), effort)
             if exact is not None:
                 scores, ids = rerank(queries, ids, exact, codec.metric, k)
         else:
             scores = np.empty((queries.n, k))
-            ids = from_stored(to_stored([], snapshot.id_kind)).reshape(queries.n, k)
+            ids = as_ids([], snapshot.id_kind).reshape(queries.n, k)
         return (scores[0], ids[0]) if is_vector(Q) else (scores, ids)
 
     def _searcher_for(self, codec: Codec) -> Searcher:

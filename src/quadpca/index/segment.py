@@ -1,6 +1,6 @@
 """A run of stored rows that never changes, apart from rows being marked deleted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,81 +8,89 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
-from quadpca.index.ids import from_stored
+from quadpca.index.ids import IntegerIds, PackedIds, StringIds, pack_ids
 from quadpca.index.scan.lists import Lists
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segment:
-    """Rows in order of cluster. The arrays are usually memory maps."""
+    """Rows in the order of their lists. The arrays are usually memory maps."""
 
-    lists: Lists
-    ids: Array  # int64, or UTF-8 bytes
-    by_id: Array  # the rows in order of id
-    deleted: Array  # rows, sorted
+    ids: PackedIds
+    slots: Array | None  # each row's place among the originals, if the index keeps those
+    coded: Lists | None  # None while the index has no fitted codec
+    # a flag for each row, or no flags if no row is deleted
+    dead: Array = field(default_factory=lambda: np.zeros(0, bool))
 
     @classmethod
-    def build(cls, scheme: Scheme, codes: Array, terms: Array, ids: Array) -> Self:
+    def build(
+        cls, scheme: Scheme, codes: Array, terms: Array, ids: Array, slots: Array | None = None
+    ) -> Self:
         lists, order = Lists.build(scheme, codes, terms)
-        ids = ids[order]
-        return cls(lists, ids, np.argsort(ids).astype(np.uint32), np.empty(0, np.uint32))
+        return cls(pack_ids(ids[order]), None if slots is None else slots[order], lists)
 
     @classmethod
-    def merge(cls, scheme: Scheme, picks: list[tuple[Self, Array]]) -> Self:
+    def merge(cls, scheme: Scheme | None, picks: list[tuple[Self, Array]]) -> Self:
         """One segment from the chosen rows of several."""
-        parts = ((*one.lists.take(scheme, rows), one.ids[rows]) for one, rows in picks)
-        return cls.build(scheme, *map(np.concatenate, zip(*parts, strict=True)))
+        ids = np.concatenate([one.ids_at(rows) for one, rows in picks])
+        kept = [one.slots[rows] for one, rows in picks if one.slots is not None]
+        slots = np.concatenate(kept) if kept else None
+        if scheme is None:
+            return cls(pack_ids(ids), slots, None)
+        taken = (one.lists.take(scheme, rows) for one, rows in picks)
+        codes, terms = map(np.concatenate, zip(*taken, strict=True))
+        return cls.build(scheme, codes, terms, ids, slots)
 
     @classmethod
-    def from_arrays(cls, ids: Array, by_id: Array, deleted: Array, **lists: Array) -> Self:
-        return cls(Lists(**lists), ids, by_id, deleted)
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        rest = dict(arrays)
+        packing = StringIds if "id_text" in rest else IntegerIds
+        ids = packing(*(rest.pop(part.name) for part in fields(packing)))
+        slots = rest.pop("slots", None)
+        return cls(ids, slots, Lists(**rest) if rest else None)
 
     def arrays(self) -> dict[str, Array]:
-        return self.lists.arrays() | {"ids": self.ids, "by_id": self.by_id, "deleted": self.deleted}
+        """All but `dead`, which alone can change."""
+        arrays = {} if self.coded is None else dict(self.coded.arrays())
+        arrays |= {part.name: getattr(self.ids, part.name) for part in fields(self.ids)}
+        return arrays if self.slots is None else arrays | {"slots": self.slots}
 
     @property
+    def lists(self) -> Lists:
+        assert self.coded is not None
+        return self.coded
+
+    @cached_property
     def size(self) -> int:
         """The number of rows, deleted ones included."""
         return len(self.ids)
 
-    def ids_at(self, rows: Array) -> Array:
-        return from_stored(self.ids[rows])
+    @cached_property
+    def _length(self) -> int:
+        return self.size - int(np.count_nonzero(self.dead))
 
     def __len__(self) -> int:
-        return len(self.ids) - len(self.deleted)
+        return self._length
 
-    @cached_property
-    def dead(self) -> Array:
-        """A flag for each row, or no flags if no row is deleted."""
-        flags = np.zeros(len(self.ids) if len(self.deleted) else 0, bool)
-        flags[self.deleted] = True
-        return flags
-
-    def is_sound(self, scheme: Scheme) -> bool:
-        n = self.size
-        return (
-            self.lists.is_sound(scheme, n)
-            and self.ids.shape == self.by_id.shape == (n,)
-            and bool(np.all(self.deleted < n))
-        )
+    def ids_at(self, rows: Array) -> Array:
+        return self.ids.at(rows)
 
     def live_rows(self) -> Array:
-        return np.delete(np.arange(len(self.ids)), self.deleted)
+        return np.flatnonzero(~self.dead) if len(self.dead) else np.arange(self.size)
 
     def find(self, ids: Array) -> tuple[Array, Array]:
         """Which of `ids` are here and not deleted, and their rows."""
-        # Bisecting by hand reads only a few pages, where searchsorted would copy the mapped arrays.
-        places, step = np.zeros(len(ids), np.intp), 1 << len(self.ids).bit_length()
-        while step := step >> 1:
-            ahead = np.minimum(places + step, len(self.ids) - 1)
-            places = np.where(self.ids[self.by_id[ahead]] <= ids, ahead, places)
-        rows = self.by_id[places]
-        here = self.ids[rows] == ids
-        if len(self.deleted):
+        rows = self.ids.rows_of(ids)
+        here = rows >= 0
+        if len(self.dead):
             here &= ~self.dead[rows]
-        return here, rows[here]
+        return here, rows[here].astype(np.intp)
 
     def without(self, ids: Array) -> Self:
         """This segment itself if it holds none of `ids`."""
         rows = self.find(ids)[1]
-        return replace(self, deleted=np.union1d(self.deleted, rows)) if len(rows) else self
+        if not len(rows):
+            return self
+        dead = self.dead.copy() if len(self.dead) else np.zeros(self.size, bool)
+        dead[rows] = True
+        return replace(self, dead=dead)

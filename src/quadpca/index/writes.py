@@ -1,68 +1,173 @@
-"""The new list of segments that each kind of write leads to."""
+"""The snapshot that each kind of write leads to."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from quadpca._data.rows import Rows, spans
+from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.sources import Computed, Picked
 from quadpca._data.types import Array
-from quadpca.codec.scheme import Scheme
+from quadpca.codec.codec import Codec
+from quadpca.index.fitting import fit_for_corpus
+from quadpca.index.ids import kind_of_ids, pack_ids
 from quadpca.index.scan.lists import code_rows
 from quadpca.index.segment import Segment
+from quadpca.index.snapshot import Snapshot, is_fitted
 from quadpca.index.store import Store
 
 _SEGMENT_BYTES = 2**27  # of codes: this bounds the memory of every write
+_GROWTH = 10  # between fits, so that all the earlier ones cost a tenth of the last
+_LAST_FIT_ROWS = 200_000  # a fit looks at no more rows than this
 
 
-def segment_rows(scheme: Scheme) -> int:
-    return _SEGMENT_BYTES // max(scheme.n_bytes, 64)
+def inserted(store: Store, before: Snapshot, rows: Rows, ids: Array) -> Snapshot:
+    """With rows under ids that it does not hold."""
+    after, slots = _with_originals(store, before, rows)
+    segments = before.segments + _encoded(store, before, rows, ids, slots)
+    largest = int(ids.max()) if kind_of_ids(ids) == "integer" else -1
+    return replace(
+        after,
+        segments=_tidied(store, before, segments),
+        id_kind=kind_of_ids(ids),
+        next_id=max(before.next_id, largest + 1),
+    )
 
 
-def holds(segments: list[Segment], ids: Array) -> Array:
-    present = np.zeros(len(ids), bool)
+def without(before: Snapshot, ids: Array) -> Snapshot:
+    segments = [rest for segment in before.segments if len(rest := segment.without(ids))]
+    return before if segments == before.segments else replace(before, segments=segments)
+
+
+def compacted(store: Store, before: Snapshot) -> Snapshot:
+    segments, kept = _merged(store, before, before.segments), before.kept
+    if kept is None or len(kept.matrix) == len(before):
+        return replace(before, segments=segments)
+    store.check(kept)
+    fresh, moved = store.keep(None, Rows(kept.matrix[:0])), []
     for segment in segments:
-        present |= segment.find(ids)[0]
-    return present
+        store.check(segment)
+        assert segment.slots is not None
+        slots = len(fresh.matrix) + np.arange(segment.size)
+        fresh = store.keep(fresh, Rows(Picked(kept.matrix, segment.slots)))
+        moved.append(replace(segment, slots=slots))
+    return replace(before, segments=moved, kept=fresh)
 
 
-def without(segments: list[Segment], ids: Array) -> list[Segment]:
-    return [rest for segment in segments if len(rest := segment.without(ids))]
+def rebuilt(
+    store: Store, before: Snapshot, codec: Codec, rows: Rows, ids: Array, columns: list[str] | None
+) -> Snapshot:
+    """The same ids, coded afresh from `rows`. Those of other ids are passed over."""
+    present = np.flatnonzero(before.holds(ids))
+    if missing := len(before) - len(present):
+        raise ValueError(
+            f"{missing:,} rows of the index have no original in X. "
+            "Give every row's original, or delete those rows first."
+        )
+    if len(present) < rows.n:
+        rows = _picked(rows, present)
+    after = _under(replace(before, kept=None), codec, rows, columns)
+    after, slots = _with_originals(store, after, rows)
+    return replace(after, segments=_encoded(store, after, rows, ids[present], slots))
 
 
-def encoded(
-    store: Store, scheme: Scheme, rows: Rows, ids: Array, chosen: Array | None = None
+def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
+    assert before.kept is not None
+    for part in before.parts:
+        store.check(part)
+    ids = before.live_ids()
+    slots = before.slots_of(ids)
+    order = np.argsort(slots)  # read the file from start to end
+    rows = _picked(Rows(before.kept.matrix, name="The index"), slots[order])
+    after = _under(before, codec, rows, before.column_names)
+    if not after.keep_originals:
+        return replace(after, kept=None, segments=_encoded(store, after, rows, ids[order], None))
+    return replace(after, segments=_encoded(store, after, rows, ids[order], slots[order]))
+
+
+def fitted_if_due(store: Store, before: Snapshot) -> Snapshot:
+    if before.fit_at is None or len(before) < before.fit_at:
+        return before
+    return rebuilt_from_kept(store, before, unfitted(before.codec))
+
+
+def unfitted(codec: Codec) -> Codec:
+    return Codec(**codec._parameters())
+
+
+def _picked(rows: Rows, numbers: Array) -> Rows:
+    """They are read through `rows`, so that an error gives a row's own number."""
+    shape = len(numbers), rows.d
+    source = Computed(lambda key: rows.take(numbers[key]), shape, rows.dtype, block_rows(rows.d))
+    return Rows(source, name=rows.name)
+
+
+def _under(before: Snapshot, codec: Codec, rows: Rows, columns: list[str] | None) -> Snapshot:
+    """With another codec. One that the index fits itself is fitted again as the index grows."""
+    fit_at = None
+    if is_fitted(codec):
+        codec.rows(np.empty((0, rows.d)), rows.name)  # refuses another width
+    else:
+        codec = fit_for_corpus(codec, rows)
+        codec.feature_names_in_ = columns
+        if before.keep_originals and rows.n < _LAST_FIT_ROWS:
+            fit_at = _GROWTH * rows.n
+    return replace(before, codec=codec, fit_at=fit_at, columns=None, unsuited=0.0)
+
+
+def _with_originals(store: Store, before: Snapshot, rows: Rows) -> tuple[Snapshot, Array | None]:
+    """With these rows among its originals, if it keeps any; and their places there."""
+    if not before.needs_originals:
+        return before, None
+    kept = store.keep(before.kept, rows)
+    return replace(before, kept=kept), np.arange(len(kept.matrix) - rows.n, len(kept.matrix))
+
+
+def _segment_rows(snapshot: Snapshot) -> int:
+    return _SEGMENT_BYTES // max(snapshot.codec.n_bytes, 64)
+
+
+def _encoded(
+    store: Store, snapshot: Snapshot, rows: Rows, ids: Array, slots: Array | None
 ) -> list[Segment]:
-    """Segments of the rows, or of those where `chosen` is true."""
-    segments = []
-    for span in spans(rows.n, segment_rows(scheme)):
-        codes, terms = code_rows(scheme, rows.window(span))
-        keep = slice(None) if chosen is None else chosen[span]
-        segment = Segment.build(scheme, codes[keep], terms[keep], ids[span][keep])
-        if len(segment):
-            segments.append(store.spill(segment))
+    scheme, segments = snapshot.scheme, []
+    for span in spans(rows.n, _segment_rows(snapshot)):
+        places = None if slots is None else slots[span]
+        if scheme is None:
+            segments.append(Segment(pack_ids(ids[span]), places, None))
+        else:
+            codes, terms = code_rows(scheme, rows.window(span))
+            segments.append(store.spill(Segment.build(scheme, codes, terms, ids[span], places)))
     return segments
 
 
-def tidied(store: Store, scheme: Scheme, segments: list[Segment]) -> list[Segment]:
+def _tidied(store: Store, snapshot: Snapshot, segments: list[Segment]) -> list[Segment]:
     """Merge the newest segments while they are of like size.
 
     Sizes then fall geometrically, so segments stay few and a row is rewritten only log n times.
     """
     count, rows = 1, len(segments[-1])
     for older in reversed(segments[:-1]):
-        if len(older) > 2 * rows or rows + len(older) > segment_rows(scheme):
+        if len(older) > 2 * rows or rows + len(older) > _segment_rows(snapshot):
             break
-        count, rows = count + 1, rows + len(older)
-    return segments[:-count] + compacted(store, scheme, segments[-count:])
+        count += 1
+        rows += len(older)
+    return segments[:-count] + _merged(store, snapshot, segments[-count:])
 
 
-def compacted(store: Store, scheme: Scheme, segments: list[Segment]) -> list[Segment]:
-    batches: list[list[Segment]] = []
+def _merged(store: Store, snapshot: Snapshot, segments: list[Segment]) -> list[Segment]:
+    """As few segments as may be, with no deleted rows."""
+    groups: list[list[Segment]] = []
     for segment in segments:
-        if not batches or sum(map(len, batches[-1])) + len(segment) > segment_rows(scheme):
-            batches.append([])
-        batches[-1].append(segment)
-    return [
-        batch[0]
-        if len(batch) == 1 and not len(batch[0].deleted)
-        else store.spill(Segment.merge(scheme, [(one, one.live_rows()) for one in batch]))
-        for batch in batches
-    ]
+        if not groups or sum(map(len, groups[-1])) + len(segment) > _segment_rows(snapshot):
+            groups.append([])
+        groups[-1].append(segment)
+
+    def merge(group: list[Segment]) -> Segment:
+        if len(group) == 1 and not len(group[0].dead):
+            return group[0]
+        for segment in group:
+            store.check(segment)
+        picks = [(segment, segment.live_rows()) for segment in group]
+        return store.spill(Segment.merge(snapshot.scheme, picks))
+
+    return list(map(merge, groups))

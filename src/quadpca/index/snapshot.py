@@ -1,0 +1,106 @@
+"""An index at one moment."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from quadpca._data.inputs import Input, as_rows
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca.codec.codec import Codec
+from quadpca.codec.scheme import Scheme
+from quadpca.index.ids import as_ids
+from quadpca.index.kept import Kept
+from quadpca.index.segment import Segment
+
+
+def is_fitted(codec: Codec) -> bool:
+    return hasattr(codec, "n_features_in_")
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """Nothing in it changes: a write makes another."""
+
+    codec: Codec  # never one that a user holds
+    segments: list[Segment] = field(default_factory=list)
+    kept: Kept | None = None  # there is one from the first row on, if `needs_originals`
+    id_kind: str | None = None
+    next_id: int = 0
+    keep_originals: bool = False
+    fit_at: int | None = None  # the number of rows at which the index next fits its codec
+    columns: list[str] | None = None  # their names, until there is a fitted codec to know them
+    reading: dict[str, Any] | None = None  # how the first file was read
+    unsuited: float = 0.0  # the share of the latest rows that did not suit the codec
+    memo: dict[str, Any] = field(default_factory=dict)  # costly things, handed to later snapshots
+
+    def __len__(self) -> int:
+        return sum(map(len, self.segments))
+
+    @cached_property
+    def scheme(self) -> Scheme | None:
+        return self.codec.scheme if is_fitted(self.codec) else None
+
+    @property
+    def metric(self) -> str:
+        return self.codec.metric if self.scheme is None else self.scheme.frame.metric
+
+    @property
+    def width(self) -> int | None:
+        if self.scheme is not None:
+            return self.codec.n_features_in_
+        return None if self.kept is None else self.kept.matrix.shape[1]
+
+    @property
+    def column_names(self) -> list[str] | None:
+        return self.columns if self.scheme is None else self.codec.feature_names_in_
+
+    @property
+    def needs_originals(self) -> bool:
+        return self.keep_originals or self.scheme is None
+
+    @property
+    def parts(self) -> list[Segment | Kept]:
+        return [*self.segments, *([] if self.kept is None else [self.kept])]
+
+    def rows(self, X: Input, name: str = "X") -> Rows:
+        """X, if it has the columns of this index."""
+        return as_rows(X, self.width, name, self.column_names)
+
+    def live_ids(self) -> Array:
+        ids = [segment.ids_at(segment.live_rows()) for segment in self.segments]
+        return np.concatenate([as_ids([], self.id_kind), *ids])
+
+    @cached_property
+    def uncoded(self) -> tuple[Array, Array]:
+        """The kept originals of the live rows, in memory, and their ids."""
+        assert self.kept is not None
+        ids = self.live_ids()
+        return self.kept.matrix[self.slots_of(ids)], ids
+
+    def holds(self, ids: Array) -> Array:
+        present = np.zeros(len(ids), bool)
+        for segment in self.segments:
+            present |= segment.find(ids)[0]
+        return present
+
+    def slots_of(self, ids: Array) -> Array:
+        """The places among the kept originals of ids that the index holds."""
+        slots = np.empty(len(ids), np.intp)
+        for segment in self.segments:
+            assert segment.slots is not None
+            here, rows = segment.find(ids)
+            slots[here] = segment.slots[rows]
+        return slots
+
+    def codes_of(self, ids: Array) -> Array:
+        """The codes of ids that the index holds."""
+        scheme = self.codec.scheme
+        codes = np.empty((len(ids), scheme.n_bytes), np.uint8)
+        for segment in self.segments:
+            here, rows = segment.find(ids)
+            if len(rows):
+                codes[here] = segment.lists.take(scheme, rows)[0]
+        return codes

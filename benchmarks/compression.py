@@ -1,17 +1,29 @@
 """Error, recall and relevance at equal bytes. Peers take long to train, so theirs are cached."""
 
 import json
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass, replace
+from importlib.metadata import version
 
 import numpy as np
 
 from benchmarks import datasets, plots
 from benchmarks.measure import Table, errors, scratch_index
-from benchmarks.peers import Faiss, Rabitq, Turbovec, opq_width
+from benchmarks.peers import Faiss, Rabitq, Residual, Turbovec, opq_width
 from quadpca import Codec
 from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.evaluation import ndcg, recall
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A data set, its sizes, and how far the peers that train slowest are run on it."""
+
+    build: Callable[[], datasets.Dataset]
+    sizes: tuple[int, ...]
+    residual_up_to: int  # training takes 3 to 10 seconds a byte on one core
+    lsq_up_to: int = 0  # 5 minutes at 8 bytes, and it grows as the square
+    greedy_residual_at: int | None = None
 
 
 def half_of_fashion_mnist():
@@ -21,46 +33,79 @@ def half_of_fashion_mnist():
     return replace(dataset, train=train, base=np.vstack([dataset.base, rest]))
 
 
-SIZES = {
-    datasets.wordnet_minilm: (48, 24, 96, 16, 192),
-    datasets.wordnet_e5: (16, 48, 192),
-    half_of_fashion_mnist: (16, 48, 192),
-}
+CONTESTS = (
+    Contest(datasets.wordnet_minilm, (8, 16, 24, 48, 96, 192), 48, 16, greedy_residual_at=96),
+    Contest(datasets.sift, (8, 16, 32), 32, 8),
+    Contest(datasets.wordnet_e5, (8, 16, 48, 192), 16),
+    Contest(half_of_fashion_mnist, (8, 16, 48, 192), 16),
+)
 
 
-def peers(d, size, metric):
-    """Each peer at its most accurate within `size` bytes a vector."""
-    found = {
+def additive_peers(contest, d, size):
+    found = {}
+    if size <= contest.residual_up_to:
+        for beam in (5, 32):
+            peer = Residual(d, size, beam, contest.residual_up_to)
+            found[f"residual quantiser, beam {beam}"] = peer
+    if size == contest.greedy_residual_at:
+        found["residual quantiser, beam 1"] = Residual(d, size, 1, size, training_beam=1)
+    if size <= contest.lsq_up_to:
+        found["LSQ"] = Faiss(d, f"LSQ{size}x8")
+    return found
+
+
+def other_peers(d, size, metric):
+    """Each at its most accurate within `size` bytes a vector."""
+    recipes = {
         "OPQ": f"OPQ{size}_{opq_width(d, size, 16 * max(size, 24))},PQ{size}",
         "PQ": f"Pad{-(-d // size) * size},PQ{size}" if d % size else f"PQ{size}",
         "PCA + scalar, 4 bits": f"PCAR{2 * size},SQ4",
     }
-    if d == 384 and size < 192:  # it is there for speed, and less accurate than OPQ with 8 bits
+    if d == 384 and 16 <= size < 192:  # there for speed: less accurate than OPQ with 8 bits
         width = opq_width(d, 2 * size, 8 * size)
-        found["OPQ, fast scan"] = f"OPQ{2 * size}_{width},PQ{2 * size}x4fs"
-    if size <= (96 if d == 384 else 16):  # it trains for 5 seconds a byte
-        found["residual quantiser"] = f"RQ{size}x8"
-    if 8 * (size - 8) < d:
-        found["PCA + RaBitQ"] = f"PCAR{8 * (size - 8)},RaBitQ"
-    found = {name: partial(Faiss, d, recipe) for name, recipe in found.items()}
+        recipes["OPQ, fast scan"] = f"OPQ{2 * size}_{width},PQ{2 * size}x4fs"
+    if 0 < 8 * (size - 8) < d:
+        recipes["PCA + RaBitQ"] = f"PCAR{8 * (size - 8)},RaBitQ"
+    found = {name: Faiss(d, recipe) for name, recipe in recipes.items()}
     for bits in (1, 2, 3, 4):
         width = min((size - (12 if bits == 1 else 20)) * 8 // bits // 64 * 64, d)
         if width >= 64 and width < d * (1 + 1 / bits) and (bits > 1) == (size > 60):
-            found[f"rabitqlib, {width} × {bits} bits"] = partial(Rabitq, width, bits, 256)
+            found[f"rabitqlib, {width} × {bits} bits"] = Rabitq(width, bits, 256)
         width = min((size - 4) * 8 // bits // 8 * 8, d)
         if bits in (2, 4) and metric == "cosine":
-            found[f"turbovec, {width} × {bits} bits"] = partial(Turbovec, width, bits)
+            found[f"turbovec, {width} × {bits} bits"] = Turbovec(width, bits)
     return found
 
 
 def whole_vector_peers(d, metric):
     """Those that choose their own size when they are given every dimension."""
-    found = {"RaBitQ": partial(Faiss, d, "RR,RaBitQ"), "rabitqlib": partial(Rabitq, d, 1, 256)}
-    return found | ({"turbovec": partial(Turbovec, d, 2)} if metric == "cosine" else {})
+    found = {"RaBitQ": Faiss(d, "RR,RaBitQ"), "rabitqlib": Rabitq(d, 1, 256)}
+    return found | ({"turbovec": Turbovec(d, 2)} if metric == "cosine" else {})
 
 
-def measure_peer(make, dataset, truth):
-    peer, answers, error = make().fit(dataset.train), [], None
+@dataclass(frozen=True)
+class Figures:
+    n_bytes: int
+    model_megabytes: float
+    error: float | None  # None where a peer cannot decode
+    recall: float
+    ndcg: float | None  # None where the data have no judgements
+
+
+def figures(n_bytes, model_bytes, error, answers, dataset):
+    """Of several ways to answer the queries, the best counts."""
+    best = max(recall(found, dataset.neighbours) for found in answers)
+    relevance = None
+    if dataset.relevant is not None:
+        grades = [{row: 1} for row in dataset.relevant.tolist()]
+        relevance = max(ndcg(found, grades) for found in answers)
+    return Figures(int(n_bytes), model_bytes / 1e6, error, best, relevance)
+
+
+def measure_peer(peer, dataset):
+    peer.fit(dataset.train)
+    answers = []
+    error = None
     if isinstance(peer, Faiss):  # its codes decoded, and for cosine renormalised, often do better
         decoded = peer.round_trip(dataset.base)
         error = errors(dataset.base, decoded).mean()
@@ -70,56 +115,58 @@ def measure_peer(make, dataset, truth):
             lengths = np.linalg.norm(decoded, axis=1, keepdims=True)
             for rows in (decoded / lengths**power for power in (0, 0.4, 0.6, 0.8)):
                 answers.append(exact_neighbours(rows, dataset.queries, "dot", 10))
-    if not getattr(peer, "recipe", "").startswith("RQ"):  # whose own search is that very decoding
+    if not peer.recipe.startswith(("RQ", "LSQ")):  # whose own search is that very decoding
         peer.add(dataset.base)
         answers.append(peer.search(dataset.queries))
-    return _figures(peer.n_bytes, peer.model_bytes, error, answers, dataset, truth)
+    return figures(peer.n_bytes, peer.model_bytes, error, answers, dataset)
 
 
-def measure_codec(size, predict, dataset, truth):
+def cache_path(peer, dataset):
+    name = f"{peer.library} {version(peer.library)} {peer.recipe}.json"
+    return datasets.CACHE / "peers" / dataset.digest / name
+
+
+def peer_figures(peer, dataset):
+    path = cache_path(peer, dataset)
+    if not path.exists():
+        measured = measure_peer(peer, dataset)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(asdict(measured)))
+    return Figures(**json.loads(path.read_text()))
+
+
+def measure_codec(size, predict, dataset):
+    """Its figures in an exhaustive search, and its recall at the default effort."""
     codec = Codec(size, metric=dataset.metric, predict=predict).fit(dataset.train)
     with scratch_index(codec, dataset.base) as index:
         error = errors(dataset.base, index.get(np.arange(len(index)))).mean()
         answers = [index.search(dataset.queries, effort=1)[1]]
-        by_default = recall(index.search(dataset.queries)[1], truth)
-    return [*_figures(size, codec.model_bytes_, error, answers, dataset, truth), by_default]
-
-
-def _figures(n_bytes, model_bytes, error, answers, dataset, truth):
-    relevance = None
-    if dataset.relevant is not None:
-        relevance = max(
-            ndcg(found, [{row: 1} for row in dataset.relevant.tolist()]) for found in answers
-        )
-    best = max(recall(found, truth) for found in answers)
-    return [int(n_bytes), model_bytes / 1e6, error, best, relevance]
-
-
-def peer_figures(dataset, size, truth):
-    d = dataset.train.shape[1]
-    makers = peers(d, size, dataset.metric) if size else whole_vector_peers(d, dataset.metric)
-    for name, make in makers.items():
-        path = datasets.CACHE / f"{dataset.name} {size} {name}.json".replace("/", "-")
-        if not path.exists():
-            path.write_text(json.dumps(measure_peer(make, dataset, truth)))
-        yield name, json.loads(path.read_text())
+        by_default = recall(index.search(dataset.queries)[1], dataset.neighbours)
+    return figures(size, codec.model_bytes_, error, answers, dataset), by_default
 
 
 def run(data):
-    results = {}
-    for build, sizes in SIZES.items():
-        dataset = build()
-        truth = exact_neighbours(dataset.base, dataset.queries, dataset.metric, 10)
+    curves = {}
+    for contest in CONTESTS:
+        dataset = contest.build()
         header = "method", "bytes", "model MB", "squared error", "recall@10", "NDCG@10"
         table = Table(dataset.name, *header, "recall at the default effort")
-        rows = results.setdefault(dataset.name, [])
-        table.add("float32", *_figures(4 * dataset.base.shape[1], 0, 0, [truth], dataset, truth))
-        for size in (*sorted(sizes), None):
-            ours = {"quadpca": True, "quadpca, no predictor": False} if size else {}
-            for name, figures in (
-                *((name, measure_codec(size, on, dataset, truth)) for name, on in ours.items()),
-                *peer_figures(dataset, size, truth),
-            ):
-                table.add(name, *figures)
-                rows.append((name, figures[0], figures[3]))
-    plots.recall_against_bytes(results)
+        points = curves.setdefault(dataset.name, [])
+        exact = figures(dataset.base[0].nbytes, 0, 0, [dataset.neighbours], dataset)
+        table.add("float32", *astuple(exact))
+        for name, measured, by_default in entries(contest, dataset):
+            table.add(name, *astuple(measured), by_default)
+            points.append((name, measured.n_bytes, measured.recall))
+    plots.recall_against_bytes(curves)
+
+
+def entries(contest, dataset):
+    d = dataset.train.shape[1]
+    for size in contest.sizes:
+        yield "quadpca", *measure_codec(size, True, dataset)
+        yield "quadpca, no quadratic", *measure_codec(size, False, dataset)
+        peers = additive_peers(contest, d, size) | other_peers(d, size, dataset.metric)
+        for name, peer in peers.items():
+            yield name, peer_figures(peer, dataset), None
+    for name, peer in whole_vector_peers(d, dataset.metric).items():
+        yield name, peer_figures(peer, dataset), None

@@ -149,7 +149,7 @@ def _synsets() -> tuple[list[str], list[list[str]]]:
 
 
 def _embed(model_name: str, texts: list[str]) -> np.ndarray:
-    """Mean-pooled embeddings of unit norm."""
+    """Mean-pooled embeddings of unit norm. The large model multiplies in bfloat16, for speed."""
     import torch
     from tqdm import tqdm
     from transformers import AutoModel, AutoTokenizer
@@ -160,7 +160,7 @@ def _embed(model_name: str, texts: list[str]) -> np.ndarray:
     out = np.empty((len(texts), model.config.hidden_size), np.float32)
     for rows in tqdm(np.array_split(by_length, len(texts) // 64), desc=model_name, mininterval=10):
         batch = tokenizer([texts[i] for i in rows], padding=True, return_tensors="pt")
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu", enabled=model_name == E5):
             tokens = model(**batch).last_hidden_state * batch["attention_mask"][..., None]
         out[rows] = torch.nn.functional.normalize(tokens.sum(1), dim=1).numpy()
     return out

@@ -3,13 +3,29 @@
 Unit vectors are compared by L2 in FAISS, which suits its quantisers better than the inner product.
 """
 
+from contextlib import contextmanager
+from importlib.metadata import version
+
 import faiss
 import numpy as np
 import rabitqlib
 import turbovec
 
+from benchmarks.datasets import cached, digest
+
+
+@contextmanager
+def _training_with_blas():
+    """With few values to a part, FAISS's default would train without BLAS, many times slower."""
+    usual = faiss.cvar.distance_compute_blas_threshold
+    faiss.cvar.distance_compute_blas_threshold = 20
+    yield
+    faiss.cvar.distance_compute_blas_threshold = usual
+
 
 class Faiss:
+    library = "faiss-cpu"
+
     def __init__(self, d, recipe):
         self.recipe, self.index = recipe, faiss.index_factory(d, recipe)
         self.core = self.index
@@ -24,15 +40,8 @@ class Faiss:
             self._pq = rotation.pq = faiss.ProductQuantizer(rotation.d_out, rotation.M, 4)
         if hasattr(self.core, "do_polysemous_training"):
             self.core.do_polysemous_training = False  # slow, and of no use without its filter
-        if self.recipe.startswith("RQ"):
-            self.core.rq.max_beam_size = 1
-        # With two values to a part, FAISS's default would train without BLAS, many times slower.
-        usual, faiss.cvar.distance_compute_blas_threshold = (
-            faiss.cvar.distance_compute_blas_threshold,
-            20,
-        )
-        self.index.train(X - self.mean)
-        faiss.cvar.distance_compute_blas_threshold = usual
+        with _training_with_blas():
+            self.index.train(X - self.mean)
         self.model_bytes = len(faiss.serialize_index(self.index))
         self.n_bytes = self.core.code_size
         return self
@@ -60,6 +69,48 @@ class Faiss:
         return self.index.sa_decode(self.encode(X)) + self.mean
 
 
+class Residual(Faiss):
+    """FAISS's residual quantiser, encoding with a beam of any width.
+
+    It trains one codebook after another, with FAISS's default beam of 5 unless told otherwise. So
+    the first codebooks of a longer one are those of a shorter, and one training serves every size.
+    """
+
+    def __init__(self, d, n_bytes, beam, longest, training_beam=5):
+        super().__init__(d, f"RQ{n_bytes}x8")
+        self.beam = beam
+        self.longest = longest
+        self.training_beam = training_beam
+        self.recipe += f", trained at beam {training_beam}, encoded at beam {beam}"
+
+    def fit(self, X):
+        self.mean = X.mean(axis=0)
+        key = f"rq{self.longest}-beam{self.training_beam}-{digest(X)}-{version(self.library)}"
+        codebooks = cached(key, lambda: self._train(X - self.mean))
+        return self.adopt(codebooks[: self.core.code_size])
+
+    def adopt(self, codebooks):
+        quantiser = self.core.rq
+        faiss.copy_array_to_vector(codebooks.ravel(), quantiser.codebooks)
+        quantiser.is_trained = self.index.is_trained = True
+        quantiser.max_beam_size = self.beam
+        if self.beam > 1:  # the same search, by tables of the codebooks' products: much quicker
+            quantiser.use_beam_LUT = 1
+            quantiser.compute_codebook_tables()
+            quantiser.max_mem_distances = 2**28
+        self.n_bytes = self.core.code_size
+        self.model_bytes = codebooks.nbytes
+        return self
+
+    def _train(self, X):
+        quantiser = faiss.ResidualQuantizer(X.shape[1], self.longest, 8)
+        quantiser.max_beam_size = self.training_beam
+        quantiser.train_type |= quantiser.Skip_codebook_tables
+        with _training_with_blas():
+            quantiser.train(X)
+        return faiss.vector_to_array(quantiser.codebooks).reshape(self.longest, 256, -1)
+
+
 class _Projected:
     """For quantisers with a fixed number of bits a value: PCA first, to make them fit."""
 
@@ -76,7 +127,10 @@ class _Projected:
 
 
 class Rabitq(_Projected):
+    library = "rabitqlib"
+
     def __init__(self, width, bits, clusters=1024):
+        self.recipe = f"{width} × {bits} bits, {clusters} clusters"
         self.width, self.clusters = width, clusters
         self.n_bytes = -(-width // 64) * 8 * bits + (12 if bits == 1 else 20)
         self.index = rabitqlib.IvfIndex(width, clusters, nbits=bits, seed=0)
@@ -97,7 +151,10 @@ class Rabitq(_Projected):
 
 
 class Turbovec(_Projected):
+    library = "turbovec"
+
     def __init__(self, width, bits):
+        self.recipe = f"{width} × {bits} bits"
         self.width, self.n_bytes = width, width * bits // 8 + 4
         self.index = turbovec.TurboQuantIndex(dim=width, bit_width=bits)
 

@@ -9,8 +9,11 @@ from typing import Any, Literal
 from quadpca._data.checks import check_choice
 from quadpca._data.inputs import Input, as_rows
 from quadpca._data.progress import track
+from quadpca._data.types import Array
 from quadpca.codec.codec import LEAST_BYTES, LEAST_ROWS, Codec
 from quadpca.codec.frame import METRICS
+from quadpca.files.vectors import Vectors
+from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
 from quadpca.report.questions import Judgements, choose_questions
@@ -120,7 +123,8 @@ def evaluate(
     32
     """
     rows = as_rows(X)
-    chosen: Any = metric or getattr(X, "metric", None) or "cosine"
+    ids, named_metric = (X.ids, X.metric) if isinstance(X, Vectors) else (None, None)
+    chosen: Any = metric or named_metric or "cosine"
     check_choice("metric", chosen, METRICS)
     if rows.n < LEAST_ROWS:
         raise ValueError(f"X has {rows.n} rows, and an evaluation needs {LEAST_ROWS}. Give more.")
@@ -130,16 +134,16 @@ def evaluate(
 
     questions = choose_questions(X, rows, queries, judgements)
     codecs = [
-        Codec(size, metric=chosen).fit(X, corpus_size=rows.n)
+        fit_for_corpus(Codec(size, metric=chosen), X)
         for size in track(sizes, "fitting", len(sizes))
     ]
     trial = Trial(rows, questions, chosen)
-    results = list(_results(trial, codecs, rows.n, getattr(X, "ids", None)))
+    results = list(_results(trial, codecs, rows.n, ids))
     n_queries = len(questions.vectors)
     return Evaluation(results, rows.n, len(trial.base), n_queries, bool(questions.grades), chosen)
 
 
-def _results(trial: Trial, codecs: list[Codec], n: int, ids: Any) -> Iterator[Result]:
+def _results(trial: Trial, codecs: list[Codec], n: int, ids: Array | None) -> Iterator[Result]:
     yield _try_baseline(Baseline("exact", trial.base[0].nbytes, 0, trial.base), trial, n)
     for codec in track(codecs, "searching", len(codecs)):
         yield _try_index(codec, trial, n, None if ids is None else ids[trial.numbers])
@@ -154,9 +158,8 @@ def _try_baseline(baseline: Baseline, trial: Trial, n: int) -> Result:
     return Result(baseline.method, baseline.n_bytes, baseline.model_bytes, error, *quality, total)
 
 
-def _try_index(codec: Codec, trial: Trial, n: int, ids: Any) -> Result:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        index = Index.create(folder, codec)
+def _try_index(codec: Codec, trial: Trial, n: int, ids: Array | None) -> Result:
+    with tempfile.TemporaryDirectory() as folder, Index.create(folder, codec) as index:
         empty = _folder_bytes(folder)
         ids = index.add(trial.vectors, ids)
         index.compact()

@@ -9,7 +9,7 @@ from quadpca._data.rows import Rows, spans
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import squared_norms, unit_rows
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.questions import Questions
+from quadpca.report.questions import NO_ROW, Questions
 
 K = 10
 _MOST_VALUES = 2**26  # of the rows that are searched: 268 MB of float32
@@ -23,7 +23,8 @@ class Trial:
     Attributes
     ----------
     numbers : which rows of the whole corpus these are
-    base : their vectors; under cosine, at unit length
+    vectors : those rows
+    base : the same as they are compared: under cosine, at unit length
     sample : the places in `base` of a fair sample of the corpus
     """
 
@@ -64,7 +65,7 @@ class Trial:
             matches = (self.base[hits][:, None] == self.base[best]).all(axis=2)
             for place in np.flatnonzero(matches.any(axis=1)):
                 unclaimed = np.flatnonzero(matches[place])
-                hits[place] = best[unclaimed[0]] if len(unclaimed) else -1
+                hits[place] = best[unclaimed[0]] if len(unclaimed) else NO_ROW
                 matches[:, unclaimed[:1]] = False
         return credited
 

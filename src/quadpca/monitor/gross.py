@@ -14,6 +14,7 @@ _TRIM = 0.1
 # For Gaussian rows, that is 7σ in a cell, and 8σ off the pattern of a dozen columns.
 _LEAST_CELL_RATIO = 4
 _LEAST_ROW_RATIO = 2
+_MOST_RATIO = 300  # and however heavy, this many is enough: a Cauchy tail has 2 in 10,000 there
 _MOST_IN_ALL_COLUMNS = 0.2  # if more rows have a wild cell, spikes are what these data are like
 
 
@@ -24,7 +25,8 @@ def gross_rows(rows: Rows, seed: int) -> Array:
     deviations = np.abs(sample - centre)
     reach = _cutoffs(deviations, _LEAST_CELL_RATIO)
     tame = ~np.any(deviations > reach, axis=1)
-    judged = np.isfinite(reach)
+    # In a column that mostly holds one value, a trimmed fit would take every other for gross.
+    judged = np.isfinite(reach) & (np.mean(deviations > 0, axis=0) > _SHOULDER)
     if not judged.any() or tame.mean() < 1 - _MOST_IN_ALL_COLUMNS:
         return np.zeros(rows.n, bool)
 
@@ -44,7 +46,7 @@ def _cutoffs(sizes: Array, least_ratio: float) -> Array:
 
     A Pareto tail is laid through two quantiles that gross values cannot reach. It is as heavy as
     the data's or heavier, so the values that Benjamini and Hochberg's rule rejects under it are
-    not the tail's. A column that has few values, or mostly one, gets infinity.
+    not the tail's. A column that has few values, or hardly any but one, gets infinity.
     """
     counts = np.sum(~np.isnan(sizes), axis=0)
     ordered = np.sort(sizes, axis=0)
@@ -54,6 +56,6 @@ def _cutoffs(sizes: Array, least_ratio: float) -> Array:
     with np.errstate(all="ignore"):
         weight = np.log(edge / shoulder) / np.log(_SHOULDER / MOST_GROSS)
         ratios = (MOST_GROSS * counts / (_FALSE_DISCOVERIES * ranks)) ** weight
-        bounds = edge * np.maximum(ratios, least_ratio)
+        bounds = edge * np.clip(ratios, least_ratio, _MOST_RATIO)
     cutoffs = np.where(largest > bounds, bounds, bounds[0]).min(axis=0)
-    return np.where((counts >= LEAST_ROWS) & (shoulder > 0), cutoffs, np.inf)
+    return np.where((counts >= LEAST_ROWS) & (edge > 0), cutoffs, np.inf)

@@ -17,11 +17,12 @@ from quadpca.monitor.sketch import LEAST_ROWS, Sketch, medians, quantiles, sampl
 
 _RUNS = 40  # so that the smallest mode has a run in each half
 _MOST_COLUMN_STARTS = 64
-_REFINEMENTS = 3
+_REFINEMENTS = 2
+_FINALISTS = 8
 _WINDOW_SHARE = 0.03  # this share of the rows may lie in a valley, on their way across
 _LEAST_WINDOW = 8
 _LEAST_DEPTH = 6  # two like Gaussians have it from about 5σ apart
-_LEAST_MISSING = 60  # independent rows that would lie in the valley, were it as full as the peaks
+_LEAST_MISSING = 80  # independent rows that would lie in the valley, were it as full as the peaks
 _MOST_STUCK = 0.25  # a sensor that holds one value for longer is taken to be switched off
 
 
@@ -64,9 +65,9 @@ def _deepest_cut(X: Array, searched: Array, least_share: float, seed: int) -> _C
     """Look for a valley in the `searched` rows, and believe it if the others have it too."""
     if least_share > 0.5 or min(searched.sum(), np.sum(~searched)) < 4 * _LEAST_WINDOW:
         return None
-    X = _dithered(X, seed)
-    sketch = Sketch.fit(X, seed)
-    Z = sketch.scores(X)
+    dithered = _dithered(X, seed)
+    sketch = Sketch.fit(dithered, seed)
+    Z = sketch.scores(dithered)
     directions = _parting_directions(Z[searched], _starts(sketch), least_share)
     along = Z @ directions
     depths = np.minimum(*(_valleys(along[half], least_share)[0] for half in (searched, ~searched)))
@@ -77,7 +78,9 @@ def _deepest_cut(X: Array, searched: Array, least_share: float, seed: int) -> _C
     along = along[:, [best]]
     (depth,), (place,) = _valleys(along, least_share)
     missing = depth * _window(len(X)) / max(_drift(X), _drift(along))
-    return _Cut(sketch, directions[:, best], place) if missing >= _LEAST_MISSING else None
+    if depth < _LEAST_DEPTH or missing < _LEAST_MISSING:
+        return None
+    return _Cut(sketch, directions[:, best], place)
 
 
 def _drift(X: Array) -> float:
@@ -96,10 +99,16 @@ def _drift(X: Array) -> float:
 
 
 def _dithered(X: Array, seed: int) -> Array:
-    """Each value spread over its column's step, or a flag's two values would be two modes."""
-    steps = np.diff(np.sort(X, axis=0), axis=0)
-    step = np.nan_to_num(quantiles(np.sort(np.where(steps > 0, steps, np.nan), axis=0), 0.5))
-    return X + step * np.random.default_rng(seed).uniform(-0.5, 0.5, X.shape)
+    """Each value blurred by the step between its column's common values, if it has such.
+
+    Otherwise a flag's two values, or a coarse sensor's few, would be modes.
+    """
+    marks = np.sort(X, axis=0)[:: _window(len(X)) // 2]
+    common = np.sort(np.where(marks[1:] == marks[:-1], marks[1:], np.nan), axis=0)
+    steps = np.diff(common, axis=0)
+    step = medians(np.where(steps > 0, steps, np.nan))
+    # At half a step, two blurred values make one peak.
+    return X + step / 2 * np.random.default_rng(seed).standard_normal(X.shape)
 
 
 def _starts(sketch: Sketch) -> Array:
@@ -109,21 +118,35 @@ def _starts(sketch: Sketch) -> Array:
     return np.hstack([np.eye(subspace.q), columns / subspace.whitening[:, None]])
 
 
-def _parting_directions(Z: Array, directions: Array, least_share: float) -> Array:
-    """From each start, again and again: cut as two-means would, and take Fisher's direction."""
-    n = len(Z)
+def _parting_directions(Z: Array, starts: Array, least_share: float) -> Array:
+    """A few directions with deep valleys. Each step cuts the rows, and takes Fisher's direction.
+
+    Cutting as two-means does finds a valley that no start shows. It can also settle in the middle
+    one of three modes, so the last steps cut at the valleys themselves.
+    """
     Z = Z - Z.mean(axis=0)
-    regression = np.linalg.pinv(Z.T @ Z, hermitian=True) @ Z.T
+    fisher = np.linalg.pinv(Z.T @ Z, hermitian=True) @ Z.T
+    directions = starts
+    for _ in range(_REFINEMENTS):
+        along = Z @ directions
+        directions = fisher @ (along > _two_means_places(along, least_share))
+    directions = np.hstack([starts, directions])
+    for _ in range(_REFINEMENTS):
+        along = Z @ directions
+        depths, places = _valleys(along, least_share)
+        best = np.argsort(-depths)[:_FINALISTS]
+        directions = fisher @ (along[:, best] > places[best])
+    return directions
+
+
+def _two_means_places(along: Array, least_share: float) -> Array:
+    """Where to cut each centred column, to leave the least variance on the two sides."""
+    n = len(along)
     sizes = np.arange(1, n)
     allowed = np.minimum(sizes, n - sizes) >= int(least_share * n)
-    weights = allowed / (sizes * (n - sizes))
-    for _ in range(_REFINEMENTS):
-        along = directions.T @ Z.T
-        ordered = np.sort(along, axis=1)
-        between = np.cumsum(ordered[:, :-1], axis=1) ** 2 * weights
-        places = np.take_along_axis(ordered, between.argmax(axis=1)[:, None], axis=1)
-        directions = regression @ (along > places).T
-    return directions
+    ordered = np.sort(along.T, axis=1)
+    between = np.cumsum(ordered[:, :-1], axis=1) ** 2 * (allowed / (sizes * (n - sizes)))
+    return ordered[np.arange(len(ordered)), between.argmax(axis=1)]
 
 
 def _valleys(along: Array, least_share: float) -> tuple[Array, Array]:

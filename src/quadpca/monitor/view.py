@@ -83,7 +83,7 @@ class View:
             return none
         return _gains(*errors or none), _gains(held_out.spe, held_out.decoded_spe)
 
-    def dominant_column(self) -> str | None:
+    def dominant_column(self, names: list[str] | None = None) -> str | None:
         """A sentence that names the column with most of the variance, if one has."""
         subspace = self.manifold.subspace
         shares = subspace.variances @ subspace.components**2 / (subspace.total_variance or 1)
@@ -91,7 +91,8 @@ class View:
         # Halfway from an even share to all of it, since one of two columns always has half.
         if subspace.scale is not None or shares[column] <= (1 + 1 / subspace.d) / 2 + 1e-6:
             return None
-        name = repr(self.columns[column]) if self.columns else column
+        names = names or self.columns
+        name = repr(names[column]) if names else column
         return (
             f"Column {name} holds {shares[column]:.0%} of the variance, "
             "so the model sees little of the others."

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.neighbours import top_k
 from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.encoder import Coded
 from quadpca.codec.frame import Frame
@@ -84,14 +84,4 @@ def _reaches(
 
 def _neighbours(frame: Frame, queries: Array, Y: Array, k: int) -> Array:
     """The k nearest rows, nearest first, for queries and rows in the frame's coordinates."""
-    terms = frame.row_terms(Y)
-
-    def nearest(V: Array) -> Array:
-        offsets = np.zeros(len(V), FLOAT32)
-        if frame.metric != "l2":
-            V, offsets, _ = frame.queries(frame.restore(V))
-        ranks = frame.with_terms(V @ Y.T + offsets[:, None], terms)
-        top = np.argpartition(ranks, -k, axis=1)[:, -k:]
-        return np.take_along_axis(top, np.argsort(-np.take_along_axis(ranks, top, 1)), 1)
-
-    return np.vstack(list(Rows(queries).map(nearest, block_rows(len(Y), least=128))))
+    return top_k(queries, lambda V: frame.ranks(V, Y), len(Y), k)

@@ -8,6 +8,8 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 
+MOST_CHOSEN = 64  # components, unless more are asked for: a decoder of so many fits in seconds
+
 
 def check_n_components(n_components: object, rows: Rows) -> None:
     if n_components is None or _is_share(n_components):
@@ -27,7 +29,7 @@ def check_n_components(n_components: object, rows: Rows) -> None:
 def count_components(n_components: Any, variances: Array) -> int:
     """A count as it is; for a share, the fewest components that hold that much of the variance."""
     if n_components is None:
-        return min(count_components(0.9, variances), 64)
+        return min(count_components(0.9, variances), MOST_CHOSEN)
     if not _is_share(n_components):
         return int(n_components)
     kept = np.cumsum(variances)

@@ -111,7 +111,9 @@ class Rows:
         block = self._checked(self.source[span], range(self.source.shape[0])[span])
         if len(self.excluded):
             first, last = np.searchsorted(self.excluded, (span.start, span.start + len(block)))
-            block = np.delete(block, self.excluded[first:last] - span.start, axis=0)
+            kept = np.ones(len(block), bool)
+            kept[self.excluded[first:last] - span.start] = False
+            block = block.compress(kept, axis=0)  # for narrow rows, much quicker than `delete`
         return block
 
     def take(self, indices: Array) -> Array:
@@ -135,10 +137,11 @@ class Rows:
 
     def drawn(self, count: int, seed: int = 0) -> Self:
         """The same as `sample`, but read only when needed."""
-        if self.n <= count:
-            return self
-        rows = self.sample_numbers(count, seed)
-        source = self.source[rows] if is_dask(self.source) else Picked(self.source, rows)
+        return self if self.n <= count else self.picked(self.sample_numbers(count, seed))
+
+    def picked(self, indices: Array) -> Self:
+        """The same as `take`, but read only when needed."""
+        source = self.source[indices] if is_dask(self.source) else Picked(self.source, indices)
         return replace(self, source=source, excluded=_NONE)
 
     def columns(self, span: slice) -> Array:

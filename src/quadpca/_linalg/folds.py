@@ -14,9 +14,10 @@ from quadpca._linalg.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectr
 from quadpca._linalg.subspace import Subspace, squared_norms
 
 _FOLDS = 5
-LEAST_HELD_OUT = 1000
+LEAST_HELD_OUT = 1000  # rows, of which ten lie past a 1% limit
 _MOST_HELD_OUT = 4000
-_MOST_TESTED = 16_000
+_HELD_OUT_SHARE = 1 / 28  # between those two: few enough to leave out of the final decoder
+_MOST_TESTED = 16_000  # of a fold that large groups have made larger
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def choose_held_out(
     if not least:
         return []
     if rows.n >= 10 * least:
-        share = max(min(rows.n / 28, _MOST_HELD_OUT), least) / rows.n
+        share = max(min(rows.n * _HELD_OUT_SHARE, _MOST_HELD_OUT), least) / rows.n
         if groups is None and subspace is not None:
             position = _position_hash(subspace, seed)
             indices = _where(rows, lambda X: position(X) < share)
@@ -106,19 +107,18 @@ def choose_held_out(
 def make_folds(
     spectrum: Spectrum, held_out: list[Array], q: int, refit: bool = True
 ) -> Iterator[Fold]:
-    """Refit the axes without each set of rows, or keep them. Wide data goes by its coordinates."""
-    rows, standard = spectrum.rows, spectrum.standard
-    if isinstance(spectrum, WideSpectrum):
+    """Refit q axes without each set of rows, or keep them. Wide data goes by its coordinates."""
+    if held_out and isinstance(spectrum, WideSpectrum):
         spectrum = OwnAxes(spectrum)
-        rows, standard = spectrum.rows, spectrum.standard
+    rows, standard = spectrum.rows, spectrum.standard
     for indices in held_out:
         if not refit:
             rest = copy(spectrum)
             rest.rows = rows.without(indices)
         elif isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d:
-            rest = spectrum.without(indices)
+            rest = spectrum.without(indices, q)
         else:
-            rest = decompose(rows.without(indices), standard, lambda _: q)
+            rest = decompose(rows.without(indices), standard, q)
         step = -(-len(indices) // _MOST_TESTED)
         yield Fold(indices, indices[::step], rows.take(indices[::step]), rest)
 
@@ -130,13 +130,15 @@ def calibrate(
 
     `ratios` is the decoder's error over PCA's on those rows, fold after fold.
     """
-    t2, spe, rows = [np.empty(0)], [np.empty(0)], [np.empty(0)]
+    if not folds:
+        return Calibration(np.empty(0), np.empty(0), np.empty(0))
+    t2, spe = [], []
     for fold, subspace in zip(folds, subspaces, strict=True):
         T, E = subspace.split(fold.test)
         t2.append(subspace.t2(T))
         spe.append(squared_norms(E))
-        rows.append(fold.tested)
-    order, errors = np.argsort(np.concatenate(rows)), np.concatenate(spe)
+    order = np.argsort(np.concatenate([fold.tested for fold in folds]))
+    errors = np.concatenate(spe)
     return Calibration(np.concatenate(t2)[order], errors[order], (errors * ratios)[order])
 
 
@@ -176,7 +178,12 @@ def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
     direction = np.random.default_rng(seed).standard_normal(subspace.d)
     direction *= 100 / np.sqrt(subspace.total_variance or 1)
     direction = direction.astype(subspace.components.dtype)
-    return lambda X: (_along(subspace.standardise(X), direction) + np.pi) % 1
+
+    def position(X: Array) -> Array:
+        along = _along(subspace.standardise(X), direction) + np.pi  # so that no edge is at the mean
+        return along - np.floor(along)
+
+    return position
 
 
 def _along(X: Array, direction: Array) -> Array:

@@ -15,6 +15,7 @@ from quadpca._data.types import Array
 from quadpca._linalg.sums import gram
 
 _ROOT_HALF = 0.5**0.5
+_FEW_ROWS = 8  # for which gathering the factors is quicker than a loop over the scores
 _STEP_ROWS = 160  # thinner matrix products run slowly; thicker ones repeat more moments
 
 
@@ -166,7 +167,7 @@ class Products(Lift):
     def slopes(self, Z: Array, weights: Array) -> Array:
         plain, p = self.on_monomials(weights), self.q + 1
         pairs = np.zeros((p, p), np.intp)
-        pairs[np.triu_indices(p)] = np.arange(self.size)
+        pairs[self._factors] = np.arange(self.size)
         pairs = np.maximum(pairs, pairs.T)
         Y, doubled = np.insert(Z, 0, 1, axis=1), 1 + np.eye(p, dtype=Z.dtype)
         return np.stack([(Y * doubled[i]) @ plain[pairs[i]] for i in range(1, p)], axis=1)
@@ -180,20 +181,34 @@ class Products(Lift):
     def _monomials(self, Z: Array) -> Array:
         p, starts = self.q + 1, self._starts
         xp, out = namespace(Z), _empty(Z, self.size, len(Z))
-        out[0], out[1:p] = 1, Z.T
+        out[0] = 1
+        out[1:p] = Z.T
+        if len(Z) <= _FEW_ROWS and xp is np:
+            first, second = self._factors
+            return out.take(first, axis=0) * out.take(second, axis=0)
         for i in range(1, p):
             xp.multiply(out[i:p], out[i], out=out[starts[i] : starts[i + 1]])
         return out
 
     def _normalise(self, monomials: Array) -> Array:
-        squares = self._starts[1:-1]
+        squares = self._squares if isinstance(monomials, np.ndarray) else self._starts[1:-1]
         monomials[squares] = (monomials[squares] - monomials[0]) * _ROOT_HALF
         return monomials
+
+    @cached_property
+    def _factors(self) -> tuple[Array, ...]:
+        """i and j of each feature."""
+        return np.triu_indices(self.q + 1)
 
     @cached_property
     def _starts(self) -> list[int]:
         """Where the pairs that start at i begin, and then their total."""
         return [0, *np.cumsum(np.arange(self.q + 1, 0, -1)).tolist()]
+
+    @cached_property
+    def _squares(self) -> Array:
+        """Where the zᵢ² are."""
+        return np.array(self._starts[1:-1], np.intp)
 
     @cached_property
     def _steps(self) -> list[tuple[range, int]]:
@@ -231,7 +246,7 @@ class Products(Lift):
         starts = np.array(self._starts)
         triple_starts = np.concatenate([[0], np.cumsum(self.size - starts[:-1])])
         index = np.arange(self.q + 1)[:, None]
-        first, second = np.triu_indices(self.q + 1)
+        first, second = self._factors
         low, high = np.minimum(index, first), np.maximum(index, second)
         middle = index + first + second - low - high
         return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts

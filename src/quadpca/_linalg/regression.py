@@ -1,18 +1,35 @@
 """Fit a quadratic to pairs (z, e), with its strength and its worth judged on held-out rows."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from quadpca._data.types import Array, DType
+from quadpca._data.parallel import serial_blas
+from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.ridge import Pairs, System, build_system
 from quadpca._linalg.spectrum import Precision
-from quadpca._linalg.strength import Attempt, Search
 from quadpca._linalg.subspace import squared_norms
+
+_WORTHWHILE = 2e-3  # of the held-out error: a smaller gain pays for no solve, and for no decoder
+_CHEAP_SIZE = 250  # a system this small is solved in a millisecond, so try a grid first
+_MOST_SOLVES = 14
+_SERIAL_SIZE = 1000  # in smaller solves, SciPy's BLAS threads mostly wait for NumPy's to go idle
+# The error is flat near the best strength, so a fold with this much in it can choose for all.
+_DECIDING_ROWS = 150
+_DECIDING_VALUES = 100_000
+
+
+def is_tame(t2: Array) -> Array:
+    """A mask without the wild rows: those twice as far out as the outermost hundredth begins.
+
+    The guards switch the quadratic off there, so they should have no say in it.
+    """
+    return t2 <= 4 * np.quantile(t2, 0.99, method="lower")
 
 
 @dataclass(frozen=True)
@@ -28,8 +45,28 @@ class Trial:
         return cls(train, *train.on_host().prepare(test))
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One strength, tried on some trials."""
+
+    alpha: float
+    coefficients: Array  # of the first trial
+    errors: Array  # of each held-out row
+    step: float  # the Gauss–Newton change of ln α
+    promise: float  # the fall in error that this step predicts
+
+    @property
+    def error(self) -> float:
+        return float(self.errors.sum())
+
+    @property
+    def is_improvable(self) -> bool:
+        return self.promise > _WORTHWHILE * self.error
+
+
 class Regression:
-    """The outcome of the trials: a strength `alpha`, and each held-out row's error `ratios`."""
+    """The outcome of the trials: a strength `alpha`, each held-out row's error over what it was
+    before (`ratios`), and whether the quadratic clearly `helps`."""
 
     def __init__(
         self,
@@ -39,62 +76,128 @@ class Regression:
         alpha: float | None = None,
     ) -> None:
         self._make_lift = make_lift
-        # The guards will switch the quadratic off on a wild row, so it has no say in the ridge.
-        t2 = [squared_norms(trial.Z) for trial in trials]
-        wild = 4 * np.quantile(np.concatenate(t2), 0.99, method="lower")
-        tame = [values <= wild for values in t2]
-        tests = [(t.Z[keep], t.E[keep]) for t, keep in zip(trials, tame, strict=True)]
+        tame = is_tame(np.concatenate([squared_norms(trial.Z) for trial in trials]))
+        masks = np.split(tame, np.cumsum([len(trial.Z) for trial in trials])[:-1])
+        tests = [(t.Z[mask], t.E[mask]) for t, mask in zip(trials, masks, strict=True)]
         lifts = [make_lift(trial.train) for trial in trials]
         for precision in Precision.ladder(dtype):
             self._systems = [
                 build_system(lift, trial.train, precision)
                 for lift, trial in zip(lifts, trials, strict=True)
             ]
-            attempt = _attempt(Search(self._systems, tests), alpha, precision)
-            if attempt is not None:
+            if attempt := _settle(self._systems, tests, alpha):
                 break
         assert attempt is not None  # the last precision always answers
-        self.alpha, self._coefficients = attempt.alpha, attempt.coefficients
+        self.alpha = attempt.alpha
+        self._coefficients = attempt.coefficients
 
         before = np.concatenate([squared_norms(E) for _, E in tests])
-        after = np.concatenate(
-            [squared_norms(E - R) for (_, E), R in zip(tests, attempt.predictions, strict=True)]
-        )
-        self.ratios = np.ones(sum(map(len, tame)))
-        self.ratios[np.concatenate(tame)] = np.divide(
-            after, before, out=np.ones_like(after), where=before > 0
-        )
-        self.helps = bool(first_near_best([before, after], 2, slack=0.002 * before.mean()))
+        after = attempt.errors
+        self.ratios = np.ones(len(tame))
+        self.ratios[tame] = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        self.helps = first_near_best([before, after], 2, slack=_WORTHWHILE * before.mean()) == 1
 
     def first_fit(self) -> tuple[Lift, Array]:
         """The lift and weights of the first trial, as they were judged."""
-        return self._systems[0].lift, self._systems[0].weights(self._coefficients[0])
+        system = self._systems[0]
+        return system.lift, system.weights(self._coefficients)
 
     def extend(self, pairs: Pairs) -> tuple[Lift, Array]:
         """Those of the first trial with more rows added."""
-        self._systems[0].absorb(pairs)
-        return _solve_at(self._systems[0], self.alpha)
+        system = self._systems[0]
+        system.absorb(pairs)
+        return system.lift, system.weights_at(self.alpha)
 
     def refit(self, pairs: Pairs) -> tuple[Lift, Array]:
         """Those of other rows, at the chosen strength."""
         precision = self._systems[0].precision
         self._systems.clear()
-        return _solve_at(build_system(self._make_lift(pairs), pairs, precision), self.alpha)
+        system = build_system(self._make_lift(pairs), pairs, precision)
+        return system.lift, system.weights_at(self.alpha)
 
 
-def _solve_at(system: System, alpha: float) -> tuple[Lift, Array]:
-    return system.lift, system.weights(system.solve(alpha)[0])
+def try_strength(
+    systems: list[System], tests: list[tuple[Array, Array]], alpha: float, is_final: bool = False
+) -> Attempt:
+    """A final attempt does not work out which way to go next."""
+    solutions, errors = [], []
+    pull = curvature = 0.0
+    for system, (Z, E) in zip(systems, tests, strict=True):
+        with serial_blas() if 0 < system.size <= _SERIAL_SIZE else nullcontext():
+            coefficients, find_slope = system.solve(alpha)
+            slope = None if is_final else find_slope()
+        del find_slope  # and with it the factor, so that the design adds nothing to the peak
+        design = system.design(Z)
+        miss = E - design @ coefficients
+        if slope is not None:
+            change = design @ slope
+            pull += _dot(miss, change)
+            curvature += _dot(change, change)
+        solutions.append(coefficients)
+        errors.append(squared_norms(miss))
+    step = pull / curvature if curvature else 0.0
+    return Attempt(alpha, solutions[0], np.concatenate(errors), step, step * pull)
 
 
-def _attempt(search: Search, alpha: float | None, precision: Precision) -> Attempt | None:
-    """The best strength, or the given one; None where that needs more precision."""
-    last = precision is Precision.ORTHOGONAL
+def best_strength(systems: list[System], tests: list[tuple[Array, Array]], least: float) -> Attempt:
+    """Minimise the held-out error over α, with as few factorisations as possible.
+
+    A Cholesky factor gives the predictions' slope in α for one more back-substitution. The slope
+    says which way to go, how far, and whether to bother, so on embeddings, where α near the
+    number of features is best, the first factorisation is often the last.
+    """
+    low = least
+    high = 100 * max(system.trace for system in systems)  # by here the weights have vanished
+    starts = [max(float(systems[0].lift.size), low)]
+    if max(system.size for system in systems) <= _CHEAP_SIZE:
+        starts += np.geomspace(low, high, int(np.log10(high / low) / 2) + 2).tolist()
+    attempts = (try_strength(systems, tests, alpha) for alpha in starts)
+    best = latest = min(attempts, key=lambda attempt: attempt.error)
+    tried = {best.alpha}
+    for _ in range(_MOST_SOLVES):
+        # Each attempt closes the bracket from one side. A step changes α at most a hundredfold.
+        if latest.step > 0:
+            low = latest.alpha
+            alpha = min(low * min(1 + latest.step, 100), high)
+        else:
+            high = latest.alpha
+            alpha = max(high * max(1 + latest.step, np.exp(2 * latest.step) / 2, 0.01), low)
+        if not best.is_improvable or high < 1.5 * low:
+            break
+        if alpha in tried:
+            alpha = np.sqrt(low * high)
+        latest = try_strength(systems, tests, float(alpha))
+        tried.add(latest.alpha)
+        best = min(best, latest, key=lambda attempt: attempt.error)
+    return best
+
+
+def _settle(
+    systems: list[System], tests: list[tuple[Array, Array]], alpha: float | None
+) -> Attempt | None:
+    """The best strength, or the given one, on every trial; None where that needs more precision."""
+    is_last = systems[0].precision is Precision.ORTHOGONAL
+    floor = max(system.weakest_alpha for system in systems)
+    first_targets = tests[0][1]
+    is_enough = len(first_targets) >= _DECIDING_ROWS and first_targets.size >= _DECIDING_VALUES
+    deciding = 1 if is_enough else len(systems)
     try:
-        if alpha is not None:
-            return search.attempt(alpha) if last or alpha >= search.floor else None
-        best = search.best()
+        if alpha is None:
+            best = best_strength(systems[:deciding], tests[:deciding], floor)
+            stopped_by_rounding = best.alpha < 2 * floor and best.step < 0 and best.is_improvable
+            if stopped_by_rounding and not is_last:
+                return None
+            if deciding == len(systems):
+                return best
+            alpha = best.alpha
+        if alpha < floor and not is_last:
+            return None
+        return try_strength(systems, tests, alpha, is_final=True)
     except np.linalg.LinAlgError:
-        if last:
+        if is_last:
             raise
         return None
-    return best if last or not search.wants_precision(best) else None
+
+
+def _dot(A: Array, B: Array) -> float:
+    return float(np.vecdot(A, B).sum(dtype=FLOAT64))

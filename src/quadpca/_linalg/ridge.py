@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, get_lapack_funcs, solve_triangular
 
 from quadpca._data.devices import namespace, to_host
 from quadpca._data.extras import require
@@ -19,6 +19,8 @@ from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.sums import TILE, triangular_factor
 
 Result = TypeVar("Result")
+# The coefficients, and a call that gives their derivative with respect to ln α.
+Solution: TypeAlias = tuple[Array, Callable[[], Array]]
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,8 @@ class System(ABC):
         """Add rows."""
 
     @abstractmethod
-    def solve(self, alpha: float) -> tuple[Array, Array]:
-        """The coefficients, and their derivative with respect to ln α."""
+    def solve(self, alpha: float) -> Solution:
+        """At the strength α."""
 
     def design(self, Z: Array) -> Array:
         """The matrix that turns coefficients into predictions at Z."""
@@ -94,6 +96,9 @@ class System(ABC):
     def weights(self, coefficients: Array) -> Array:
         """W, one row to a feature."""
         return coefficients
+
+    def weights_at(self, alpha: float) -> Array:
+        return self.weights(self.solve(alpha)[0])
 
 
 class Primal(System):
@@ -124,7 +129,7 @@ class Primal(System):
         self._sums = _Sums(narrowed(total.moments), narrowed(total.cross))
         self.trace = lift.trace(total.moments)
 
-    def solve(self, alpha: float) -> tuple[Array, Array]:
+    def solve(self, alpha: float) -> Solution:
         assert self._sums is not None
         return _solve_shifted(self.lift.gram(self._sums.moments), self._sums.cross, alpha)
 
@@ -144,7 +149,7 @@ class Dual(System):
         self._kernel = self.design(self._Z)
         self.size, self.trace = len(self._Z), float(np.trace(self._kernel, dtype=FLOAT64))
 
-    def solve(self, alpha: float) -> tuple[Array, Array]:
+    def solve(self, alpha: float) -> Solution:
         return _solve_shifted(self._kernel.copy(), self._E, alpha)
 
     def design(self, Z: Array) -> Array:
@@ -177,15 +182,16 @@ class Orthogonal(System):
         self._targets = left.T @ targets
         self.trace = float(self._singular @ self._singular)
 
-    def solve(self, alpha: float) -> tuple[Array, Array]:
+    def solve(self, alpha: float) -> Solution:
         alpha = max(alpha, self.weakest_alpha)
         inverse = 1 / (self._singular**2 + alpha)[:, None]
         rotated = self._singular[:, None] * inverse * self._targets
-        return self._right.T @ rotated, self._right.T @ (-alpha * inverse * rotated)
+        return self._right.T @ rotated, lambda: self._right.T @ (-alpha * inverse * rotated)
 
 
 def require_room(lift: Lift, n: int, width: int, precision: Precision) -> None:
-    m, order = lift.size, min(lift.size, n)
+    m = lift.size
+    order = min(m, n)
     matrices = 5 * order * (m + width) if precision is Precision.ORTHOGONAL else 2.2 * order**2
     require_memory(
         precision.dtype.itemsize * (matrices + 5 * m * width),
@@ -207,18 +213,24 @@ def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
     return system
 
 
-def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> tuple[Array, Array]:
+def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> Solution:
     """Solve (matrix + αI) C = targets. Reads and overwrites the upper triangle of `matrix`."""
     matrix.reshape(-1)[:: len(matrix) + 1] += alpha
-    solve = _factor(matrix.T)  # the transpose is in LAPACK's order: no copy
+    solve = _factor(matrix.T, targets.shape[1])  # the transpose is in LAPACK's order: no copy
     solution = solve(targets)
-    return to_host(solution), to_host(solve(-alpha * solution))
+    return to_host(solution), lambda: to_host(solve(-alpha * solution))
 
 
-def _factor(A: Any) -> Callable[[Array], Array]:
-    """A solver, from the lower triangle of A. The array API has no triangular solve."""
+def _factor(A: Any, width: int) -> Callable[[Array], Array]:
+    """A solver for `width` columns, from the lower triangle of A."""
     if isinstance(A, np.ndarray):
-        return partial(cho_solve, (_cholesky(A), True), check_finite=False)
+        lower = _cholesky(A)
+        if width < len(A) or len(A) > TILE:
+            return partial(cho_solve, (lower, True), check_finite=False)
+        # For many columns, a product is three times as quick as a triangular solve.
+        inverse, _ = get_lapack_funcs("trtri", [lower])(lower, lower=True)
+        return lambda targets: inverse.T @ (inverse @ targets)
+    # The array API has no triangular solve.
     lower, failed_at = require("torch", "gpu").linalg.cholesky_ex(A)
     if failed_at:
         raise np.linalg.LinAlgError

@@ -5,21 +5,25 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from quadpca._data.memory import require_memory
-from quadpca._data.parallel import imap
+from quadpca._data.parallel import imap, serial_blas
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
+from quadpca._linalg.eigen import eigenpairs as eigenpairs
+from quadpca._linalg.eigen import leading_eigenpairs, singular_pairs, square_root
 from quadpca._linalg.subspace import Subspace, orient
-from quadpca._linalg.sums import Scatter, gram, triangular_factor
+from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, triangular_factor
 
 _EPS = float(np.finfo(FLOAT64).eps)
-# NumPy solves in float64 only. From this size on, float32 is worth waking SciPy's own BLAS threads.
-_LARGE_EIGENPROBLEM = 1200
+_MOST_SUBTRACTED = 2**26  # values, which are read at once
+
+# How many axes are wanted: a number, or a rule that looks at the variances of all.
+Count: TypeAlias = int | Callable[[Array], int]
 
 
 class Precision(Enum):
@@ -53,25 +57,32 @@ CENTRED = Standard()
 
 
 class Spectrum(ABC):
-    """All min(n, d) principal axes of some rows, and their variances (divisor n − 1)."""
+    """The min(n, d) principal axes of some rows, and their variances (divisor n − 1).
+
+    Unless it `is_complete`, it has only the leading axes, and the later variances are right only
+    in their sum.
+    """
 
     mean: Array
     scale: Array | None
     variances: Array
+    is_complete = True
 
     _by_axis: tuple[str, ...] = ("variances",)  # the attributes that have an entry for each axis
 
     def __init__(self, rows: Rows, standard: Standard, precision: Precision) -> None:
-        self.rows, self.standard, self.precision = rows, standard, precision
+        self.rows = rows
+        self.standard = standard
+        self.precision = precision
 
     def reordered(self, order: Array) -> Self:
         other = copy(self)
         vars(other).update({name: getattr(self, name)[order] for name in self._by_axis})
         return other
 
-    def sample_coordinates(self, count: int) -> Array:
+    def sample_coordinates(self, count: int, seed: int) -> Array:
         """Some of the rows, on every axis."""
-        return self.subspace(len(self.variances)).scores(self.rows.sample(count))
+        return self.subspace(len(self.variances)).scores(self.rows.sample(count, seed))
 
     @abstractmethod
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -120,29 +131,40 @@ class TallSpectrum(Spectrum):
     _by_axis = ("variances", "_axes")
 
     def __init__(
-        self, rows: Rows, standard: Standard, precision: Precision, scatter: Scatter
+        self,
+        rows: Rows,
+        standard: Standard,
+        precision: Precision,
+        scatter: Scatter,
+        leading: int | None,
     ) -> None:
         super().__init__(rows, standard, precision)
-        self.scatter, self.mean, matrix = scatter, scatter.mean, scatter.matrix
-        squares, scale = np.diagonal(matrix), standard.unit_variance
-        self.scale = _deviations(squares, self.mean, rows.n) if scale else standard.scale
-        # Scaling makes every column matter, and a sum of 0 may be an underflow, not a constant.
-        sizes = np.where(
-            squares > 0,
-            squares,
-            np.where(self.mean, np.minimum(abs(self.mean), 1) ** 2 * _EPS, np.inf),
-        )
-        self._check_range(sizes.min() if scale else squares.max(), squares.max())
-        if standard.reference is not None:
-            self.mean, offset = standard.reference, scatter.mean - standard.reference
-            matrix = matrix + np.outer(rows.n * offset, offset)
-        mean, unit = self.mean, np.ones(rows.d) if self.scale is None else self.scale
+        self.scatter = scatter
+        self.mean = mean = scatter.mean if standard.reference is None else standard.reference
+        self.scale = standard.scale
+        matrix = scatter.matrix
+        squares = np.diagonal(matrix)
+        least = squares.max()
+        if standard.unit_variance:
+            self.scale = _deviations(squares, scatter.mean, rows.n)
+            # Scaling makes every column matter, and a sum of 0 may be an underflow, not a constant.
+            unseen = np.where(scatter.mean, np.minimum(abs(scatter.mean), 1) ** 2 * _EPS, np.inf)
+            least = np.where(squares > 0, squares, unseen).min()
+        self._check_range(least, squares.max())
+
         if precision is Precision.ORTHOGONAL:
-            size = block_rows(rows.d, least=4000)
+            unit = 1 if self.scale is None else self.scale
+            size = block_rows(rows.d, least=LEAST_BLOCK)
             blocks = rows.map(lambda block: (block - mean) / unit, size, "covariance (QR)")
-            values, self._axes = _singular_pairs(triangular_factor(blocks))
+            values, self._axes = singular_pairs(triangular_factor(blocks))
         else:
-            values, self._axes = eigenpairs(matrix / np.outer(unit, unit), precision.dtype)
+            if standard.reference is not None:
+                offset = scatter.mean - standard.reference
+                matrix = matrix + np.outer(rows.n * offset, offset)
+            if self.scale is not None:
+                matrix = matrix / np.outer(self.scale, self.scale)
+            values, self._axes = leading_eigenpairs(matrix, leading, precision.dtype)
+            self.is_complete = len(self._axes) == rows.d
         self.variances = values / max(rows.n - 1, 1)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -151,46 +173,57 @@ class TallSpectrum(Spectrum):
     def axes(self, start: int, stop: int) -> Array:
         return self._axes[start:stop]
 
-    def without(self, indices: Array) -> "TallSpectrum":
+    def without(self, indices: Array, leading: int) -> "TallSpectrum":
         """The spectrum of the other rows."""
-        rest, scatter = self.rows.without(indices), None
-        if 4 * len(indices) <= self.rows.n and len(indices) * rest.d <= 2**26:
+        rest = self.rows.without(indices)
+        scatter = None
+        if 4 * len(indices) <= self.rows.n and len(indices) * rest.d <= _MOST_SUBTRACTED:
             scatter = self.scatter - Scatter.of(self.rows.take(indices), self.precision.dtype)
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
                 scatter = None  # those rows held the variance, so too much has cancelled
         scatter = scatter or Scatter.over(rest, self.precision.dtype)
-        return TallSpectrum(rest, self.standard, self.precision, scatter)
+        return TallSpectrum(rest, self.standard, self.precision, scatter, leading)
 
 
 class WideSpectrum(Spectrum):
     """For n < d: from the n × n Gram matrix, a block of columns at a time."""
 
     _by_axis = ("variances", "_left", "_singular")
+    _matrix: Array | None = None  # kept while some axes are unknown
 
-    def __init__(self, rows: Rows, standard: Standard, precision: Precision) -> None:
+    def __init__(
+        self, rows: Rows, standard: Standard, precision: Precision, leading: int | None
+    ) -> None:
         super().__init__(rows, standard, precision)
-        self._spans = spans(rows.d, block_rows(rows.n, least=4000))
+        self._spans = spans(rows.d, block_rows(rows.n, least=LEAST_BLOCK))
         self.mean = np.empty(rows.d) if standard.reference is None else standard.reference
         self.scale = np.empty(rows.d) if standard.unit_variance else standard.scale
         if precision is Precision.ORTHOGONAL:
             factor = triangular_factor(self._over_columns(lambda span: self._measure(span).T))
-            values, self._left = _singular_pairs(factor)
+            values, self._left = singular_pairs(factor)
         else:
             matrix = np.zeros((rows.n, rows.n))
             for part in self._over_columns(self._gram):
                 matrix += part
             self._check_range(np.trace(matrix), np.trace(matrix))
-            values, self._left = eigenpairs(matrix, precision.dtype)
+            values, self._left = leading_eigenpairs(matrix, leading, precision.dtype)
+            self.is_complete = len(self._left) == rows.n
+            self._matrix = None if self.is_complete else matrix
         self._singular = np.sqrt(values)
         self.variances = values / max(rows.n - 1, 1)
 
     def coordinates(self) -> Array:
-        """The rows on all n axes: the same geometry as the data, in an n × n matrix."""
-        return np.ascontiguousarray(self._left.T * self._singular, self.precision.dtype)
+        """The rows on n axes, the known ones first: the data's geometry in an n × n matrix."""
+        known = self._left.T * self._singular[: len(self._left)]
+        if self._matrix is not None:
+            rest = self._matrix - known @ known.T
+            with serial_blas():  # SciPy's threads would wait for NumPy's to go idle
+                known = np.hstack([known, square_root(rest)[:, : -len(self._left)]])
+        return np.ascontiguousarray(known, self.precision.dtype)
 
-    def sample_coordinates(self, count: int) -> Array:
-        return Rows(self.coordinates()).sample(count)
+    def sample_coordinates(self, count: int, seed: int) -> Array:
+        return Rows(self.coordinates()).sample(count, seed)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
         which = slice(start, start + weights.shape[1])
@@ -237,7 +270,9 @@ class OwnAxes(Spectrum):
     """Wide rows in their n coordinates, where the axes are the identity."""
 
     def __init__(self, wide: WideSpectrum) -> None:
-        self.mean, self.scale, self.variances = np.zeros(wide.rows.n), None, wide.variances
+        self.mean = np.zeros(wide.rows.n)
+        self.scale = None
+        self.variances = wide.variances
         standard = Standard(reference=None if wide.standard.reference is None else self.mean)
         super().__init__(Rows(wide.coordinates()), standard, wide.precision)
 
@@ -245,13 +280,19 @@ class OwnAxes(Spectrum):
         return weights @ np.eye(weights.shape[1], self.rows.d, start)
 
 
-def decompose(
-    rows: Rows, standard: Standard, count: Callable[[Array], int], device: str | None = None
-) -> Spectrum:
-    """The spectrum, precise enough to tell `count(variances)` axes from the next one."""
+def counted(count: Count, variances: Array) -> int:
+    return count(variances) if callable(count) else count
+
+
+def decompose(rows: Rows, standard: Standard, count: Count, device: str | None = None) -> Spectrum:
+    """The spectrum, precise enough to tell `count` axes from the next one.
+
+    Given a number, it may find only that many axes, which is much quicker for a large matrix.
+    """
+    leading = None if callable(count) else count
     size = min(rows.n, rows.d)
     require_memory(
-        48 * size**2,
+        48 * size**2,  # six matrices, with LAPACK's working space
         f"The eigenproblem of {rows.n:,} rows and {rows.d:,} columns",
         "Fit on fewer rows or fewer columns.",
     )
@@ -259,10 +300,10 @@ def decompose(
     for precision in Precision.ladder(rows.dtype):
         try:
             if rows.n < rows.d:
-                spectrum = WideSpectrum(rows, standard, precision)
+                spectrum = WideSpectrum(rows, standard, precision, leading)
             else:
                 scatter = Scatter.over(rows, precision.dtype, device)
-                spectrum = TallSpectrum(rows, standard, precision, scatter)
+                spectrum = TallSpectrum(rows, standard, precision, scatter, leading)
         except OverflowError:
             if precision is Precision.SINGLE:
                 continue
@@ -271,7 +312,8 @@ def decompose(
                 "Divide it by a constant."
             ) from None
         variances = spectrum.variances
-        weakest = variances[min(count(variances), max(rows.n - 2, 0), rows.d - 1)]
+        weakest = variances[min(counted(count, variances), max(rows.n - 2, 0), rows.d - 1)]
+        # The weakest variance must keep 40% of its digits.
         resolved = weakest >= precision.value**0.6 * variances[0]
         if resolved or (rows.dtype, precision) == (FLOAT32, Precision.DOUBLE):
             break
@@ -282,22 +324,3 @@ def _deviations(squares: Array, mean: Array, n: int) -> Array:
     """Each column's standard deviation, or 1 where it is constant."""
     deviations = np.sqrt(np.maximum(squares, 0) / max(n - 1, 1))
     return np.where(deviations > 16 * _EPS * np.abs(mean), deviations, 1.0)
-
-
-def eigenpairs(matrix: Array, dtype: DType = FLOAT64) -> tuple[Array, Array]:
-    """Eigenvalues, largest first, and eigenvectors as rows, at least as precise as `dtype`."""
-    if dtype == FLOAT32 and len(matrix) >= _LARGE_EIGENPROBLEM:
-        from scipy.linalg import eigh
-
-        unit = np.float64(matrix.diagonal().max() or 1)
-        values, vectors = eigh((matrix / unit).astype(dtype), driver="evd", check_finite=False)
-        values, vectors = values * unit, vectors.astype(FLOAT64)
-    else:
-        values, vectors = np.linalg.eigh(matrix)
-    return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[::-1])
-
-
-def _singular_pairs(factor: Array) -> tuple[Array, Array]:
-    """`eigenpairs` of factorᵀ factor, with twice the digits."""
-    _, singular, vectors = np.linalg.svd(factor, full_matrices=False)
-    return singular**2, vectors

@@ -7,8 +7,12 @@ from typing import Annotated
 import numpy as np
 
 from quadpca._data.devices import namespace
+from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._format.schema import Key
+
+_MOST_OFFSET = 8  # of the mean, in deviations: leaving it in costs at most three bits
+_WIDE = 64  # narrower rows go faster in blocks, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,22 @@ class Subspace:
         return centred
 
     def scores(self, X: Array) -> Array:
-        return self.standardise(X) @ self.components.T
+        if self._projection is None or X.dtype != self.components.dtype:
+            return self.standardise(X) @ self.components.T
+        weights, offset = self._projection
+        T = X @ weights
+        T -= offset
+        return T
+
+    def scores_at_once(self, rows: Rows) -> Array | None:
+        """The scores in one product; None where rows must be converted, centred or mended first."""
+        X = rows.source
+        is_ready = type(X) is np.ndarray and X.dtype == self.components.dtype and X.flags.forc
+        if not is_ready or self._projection is None or len(rows.excluded) or self.d < _WIDE:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            T = self.scores(np.asarray(X))
+        return T if np.isfinite(T).all() else None  # NaN or infinity in a row reaches its scores
 
     def split(self, X: Array) -> tuple[Array, Array]:
         """The scores t and the residuals e, in standardised units."""
@@ -66,6 +85,17 @@ class Subspace:
     def t2(self, T: Array) -> Array:
         """Hotelling's T²: the squared length of the whitened scores."""
         return squared_norms(T * self.whitening)
+
+    @cached_property
+    def _projection(self) -> tuple[Array, Array] | None:
+        """W and b with t = xW − b, which saves centring each row; None if that costs digits."""
+        if not isinstance(self.mean, np.ndarray):
+            return None
+        unit = np.ones(self.d) if self.scale is None else self.scale
+        if np.hypot.reduce(self.mean / unit, initial=0) > _MOST_OFFSET * self.total_variance**0.5:
+            return None
+        weights = (self.components / unit).astype(self.components.dtype)
+        return weights.T, (weights @ self.mean).astype(weights.dtype)
 
     @cached_property
     def _split_mean(self) -> tuple[Array, Array | None]:

@@ -10,6 +10,7 @@ from quadpca._data.devices import to_device, to_host
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT64, Array, DType
 
+LEAST_BLOCK = 4000  # rows or columns: a thinner block spends its time adding up matrices
 TILE = 10_000  # threaded OpenBLAS has crashed in symmetric routines on much larger matrices
 
 
@@ -50,12 +51,14 @@ class Scatter:
             centred = to_device(block, device) - to_device(pivot, device)
             ones = to_device(np.ones(len(block), dtype), device)
             rest = to_host(ones @ centred).astype(FLOAT64) / len(block)
-            matrix = to_host(gram(centred)) - np.outer(len(block) * rest, rest)
+            matrix = np.outer(-len(block) * rest, rest)
+            matrix += to_host(gram(centred))
             return cls(len(block), pivot + rest, matrix)
 
     @classmethod
     def over(cls, rows: Rows, dtype: DType, device: str | None = None) -> Self:
-        size, block_bytes = block_rows(rows.d, least=4000), 32 * rows.d**2
+        size = block_rows(rows.d, least=LEAST_BLOCK)
+        block_bytes = 32 * rows.d**2
         return rows.sum(lambda X: cls.of(X, dtype, device), size, "covariance", block_bytes)
 
     def __add__(self, other: Self) -> Self:

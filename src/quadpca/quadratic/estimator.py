@@ -1,7 +1,8 @@
 """PCA's encoder with a guarded quadratic decoder."""
 
+from functools import partial
 from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,24 +12,25 @@ from quadpca._data.checks import (
     check_choice,
     check_count,
     check_n_components,
+    check_seed,
     check_vector,
     count_components,
     is_count,
 )
-from quadpca._data.devices import resolve_device
+from quadpca._data.devices import full_precision, resolve_device
 from quadpca._data.inputs import like
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
 from quadpca._format.schema import Record, from_record
 from quadpca._linalg.folds import check_groups
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.spectrum import Count, Standard
 from quadpca._linalg.subspace import squared_norms
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.polynomial import Polynomial
 from quadpca.quadratic.preprocessing import Preprocessing
-from quadpca.quadratic.training import Settings, require_room_for
+from quadpca.quadratic.settings import Settings
 from quadpca.quadratic.updating import update
 
 
@@ -39,7 +41,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     r is a quadratic in t, ridge-fitted to the residual e = x − μ − P t. The gain g says how far
     to trust it. `encode` gives each row the gain that suits it, so that `decode` is never worse
-    than PCA. `inverse_transform` has only t, and fades g to 0 away from the training scores.
+    than PCA. `inverse_transform` has only t, and fades g to 0 where t is unlike the training
+    scores.
 
     NaN is a missing value, which every method fills as `impute` does.
 
@@ -76,6 +79,9 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         a feature and at least 200,000, or all rows if `alpha` is given.
     device : str or None
         A torch device such as "cuda" for the heavy products. It is not saved with the model.
+    random_state : int, generator or None
+        Seeds the choice of held-out and sampled rows. The axes do not depend on it, unless they
+        are greedy or X has gaps.
 
     Attributes
     ----------
@@ -90,7 +96,22 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         g = 0, in scaled units if `scale`. NaN if no row could be held out.
     calibration_ : Calibration
         T² and squared errors of the held-out rows.
+    curve_fills_gaps_ : bool
+        Whether the curve predicted hidden cells better than the plane, and so is used to impute.
     model_bytes_ : int
+        The size of the fitted arrays.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from quadpca import QuadraticPCA
+    >>> X = load_digits().data
+    >>> model = QuadraticPCA(12).fit(X)
+    >>> model.decoder_, round(model.held_out_error_ / model.held_out_pca_error_, 1)
+    ('dense', 0.6)
+    >>> T, g = model.encode(X)
+    >>> T.shape, model.decode(T, g).shape
+    ((1797, 12), (1797, 64))
     """
 
     _KIND = "QuadraticPCA"
@@ -111,6 +132,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         column_weights: ArrayLike | None = None,
         max_rows: int | Literal["auto"] | None = "auto",
         device: str | None = None,
+        random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components
         self.scale = scale
@@ -125,23 +147,33 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.column_weights = column_weights
         self.max_rows = max_rows
         self.device = device
+        self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
-        """Fit in a few passes over X, which may be a memory map.
+        """Fit in a few passes over X.
 
-        Rows that share a label in `groups` (replicates, say) are held out together or not at
-        all. Without groups, so are exact duplicates.
+        Parameters
+        ----------
+        X : (n, d)
+            An array, memory map, data frame, tensor, Dask array or the result of `read_vectors`.
+        y : ignored
+        groups : (n,) or None
+            Rows that share a label (replicates, say) are held out together or not at all.
+            Without groups, so are exact duplicates.
+
+        Returns
+        -------
+        self
         """
         settings = self._settings()
         rows = self._training_rows(X)
         check_n_components(self.n_components, rows)
         labels = check_groups(groups, rows.n)
-        if is_count(self.n_components):
-            require_room_for(rows, self._count(np.empty(0)), settings)
+        standard = self._standard(rows.d)
         preprocessing = Preprocessing.checked(self.snv, self.savgol, rows.d)
-        self._adopt(
-            fit_manifold(rows, self._standard(rows.d), self._count, labels, settings, preprocessing)
-        )
+        with full_precision(settings.device):
+            manifold = fit_manifold(rows, standard, self._count(), labels, settings, preprocessing)
+        self._adopt(manifold)
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -149,6 +181,16 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
         The axes stay exactly as they are, and so do all scores. The decoder comes close to the
         one that all the rows would give on those axes. Gains must be computed again.
+
+        Parameters
+        ----------
+        X : (n, d)
+            The new rows only.
+        y : ignored
+
+        Returns
+        -------
+        self
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
@@ -159,24 +201,54 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         return self
 
     def transform(self, X: ArrayLike) -> Array:
-        """PCA's scores, (n, q)."""
+        """PCA's scores.
+
+        Parameters
+        ----------
+        X : (n, d)
+
+        Returns
+        -------
+        T : (n, q)
+            An array, or the kind of frame that `set_output` chose.
+        """
         rows = self._rows(X)
         return self._manifold.scores(rows, self.device)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Rows from scores alone. Equals PCA where T² is outside the training range.
+        """Rows from scores alone, with the quadratic only where the scores look familiar.
 
-        A row with ordinary scores and an unusual residual can come back worse than from PCA.
-        Where the rows are at hand, prefer `encode` and `decode`.
+        It equals PCA where T² is outside the training range, or where the scores do not bend
+        among themselves as the training scores do. A row that passes both tests can still come
+        back worse than from PCA. Where the rows are at hand, prefer `encode` and `decode`.
+
+        Parameters
+        ----------
+        X : (n, q)
+            Scores.
+
+        Returns
+        -------
+        rows : (n, d)
         """
         scores = self._score_rows(X)
         return like(X, self._manifold.decode(scores, None, self.device), self._names or ())
 
     def encode(self, X: ArrayLike, refine: int = 0) -> tuple[Array, Array]:
-        """The scores (n, q) and each row's gain (n,), which is one of 256 values.
+        """The scores, and the gain that suits each row.
 
-        `refine` Gauss–Newton steps move the scores towards the nearest point of the curve. They
-        are then no longer PCA's, and no row's error is larger.
+        Parameters
+        ----------
+        X : (n, d)
+        refine : int
+            Gauss–Newton steps that move the scores towards the nearest point of the curve. They
+            are then no longer PCA's, and no row's error is larger.
+
+        Returns
+        -------
+        T : (n, q)
+        g : (n,)
+            Each is one of 256 values, so it fits in a byte.
         """
         if refine != 0:
             check_count("refine", refine)
@@ -187,7 +259,15 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def decode(self, T: ArrayLike, g: ArrayLike) -> Array:
         """μ + P t + g·r(t). With the gains from `encode`, no row is worse than from PCA.
 
-        `g` may be one number: 1 is the unguarded polynomial, and 0 is PCA.
+        Parameters
+        ----------
+        T : (n, q)
+        g : (n,) or float
+            One number serves every row: 1 is the unguarded polynomial, and 0 is PCA.
+
+        Returns
+        -------
+        rows : (n, d)
         """
         scores = self._score_rows(T)
         gains = np.asarray(g, float)
@@ -201,7 +281,16 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         return like(T, rebuilt, self._names or ())
 
     def reconstruct(self, X: ArrayLike) -> Array:
-        """`decode(*encode(X))`, in half the time."""
+        """`decode(*encode(X))`, in half the time.
+
+        Parameters
+        ----------
+        X : (n, d)
+
+        Returns
+        -------
+        rows : (n, d)
+        """
         rows = self._rows(X)
         return like(X, self._manifold.reconstruct(rows, self.device))
 
@@ -210,41 +299,83 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
         The fill is probabilistic PCA's. It is moved onto the curve if that predicted hidden cells
         better in the fit (`curve_fills_gaps_`) and also fits this row's other cells better.
+
+        Parameters
+        ----------
+        X : (n, d)
+
+        Returns
+        -------
+        rows : (n, d)
         """
         return self.preprocess(X)
 
     def preprocess(self, X: ArrayLike) -> Array:
-        """X as the model sees it, after any SNV and Savitzky–Golay steps."""
+        """X as the model sees it, after any SNV and Savitzky–Golay steps.
+
+        Parameters
+        ----------
+        X : (n, d)
+
+        Returns
+        -------
+        rows : (n, d)
+        """
         rows = self._rows(X)
         out = np.empty((rows.n, rows.d), rows.dtype)
         rows.fill((out,), lambda block, _: (self._manifold.ready(block),))
         return like(X, out)
 
     def polynomial(self) -> Polynomial:
-        """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units."""
+        """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units.
+
+        Returns
+        -------
+        Polynomial
+        """
         return Polynomial.of(self._as_manifold())
 
     def jacobian(self, T: ArrayLike) -> Array:
-        """The derivative of `decode(T, 1)` at each row of T, (n, d, q)."""
+        """The derivative of `decode(T, 1)` at each row of T.
+
+        Parameters
+        ----------
+        T : (n, q)
+
+        Returns
+        -------
+        J : (n, d, q)
+        """
         scores = self._score_rows(T).read()
         decoder, P = self._manifold.decoder, self.components_
         slopes = np.tile(P, (len(scores), 1, 1)) if decoder is None else P + decoder.slopes(scores)
         return (slopes if self.scale_ is None else slopes * self.scale_).mT
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """Minus the mean squared distance from a row to its `reconstruct`ion."""
+        """Minus the mean squared distance from a row to its `reconstruct`ion.
+
+        Parameters
+        ----------
+        X : (n, d)
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
         rows = self._rows(X)
+        manifold = self._manifold
 
         def error(block: Array) -> float:
-            miss = self._manifold.preprocessing(block) - self._manifold.reconstruct(
-                Rows(block, True)
-            )
+            rebuilt = manifold.reconstruct(Rows(block, allow_nan=True))
+            miss = manifold.preprocessing(block) - rebuilt
             return float(squared_norms(np.nan_to_num(miss)).sum())
 
-        return -sum(rows.map(error, self._manifold.block_rows)) / rows.n
+        return -sum(rows.map(error, manifold.block_rows)) / rows.n
 
-    def _count(self, variances: Array) -> int:
-        return count_components(self.n_components, variances)
+    def _count(self) -> Count:
+        given: Any = self.n_components
+        return int(given) if is_count(given) else partial(count_components, given)
 
     def _settings(self) -> Settings:
         check_choice("scale", self.scale, (False, True))
@@ -254,19 +385,19 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             raise ValueError(f'alpha={self.alpha!r} is not valid. Give "auto" or a number from 0.')
         if self.n_squares is not None:
             check_count("n_squares", self.n_squares)
-        alpha = None if self.alpha == "auto" else float(self.alpha)
         if self.pool is not None:
             check_count("pool", self.pool)
         if self.max_rows not in ("auto", None):
             check_count("max_rows", self.max_rows)
-        pool = (self.pool or 0) if self.basis == "greedy" else None
         return Settings(
-            alpha,
-            self.decoder,
-            self.n_squares,
+            alpha=None if self.alpha == "auto" else float(self.alpha),
+            decoder=self.decoder,
+            n_squares=self.n_squares,
             max_rows=self.max_rows,
-            pool=pool,
+            greedy=self.basis == "greedy",
+            pool=self.pool,
             device=resolve_device(self.device),
+            seed=check_seed(self.random_state),
         )
 
     def _standard(self, d: int) -> Standard:
@@ -279,11 +410,14 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _adopt(self, manifold: Manifold) -> None:
         self._manifold = manifold
         subspace, decoder = manifold.subspace, manifold.decoder
-        self.mean_, self.scale_ = subspace.mean, subspace.scale
-        self.components_, self.n_components_ = subspace.components, subspace.q
+        self.mean_ = subspace.mean
+        self.scale_ = subspace.scale
+        self.components_ = subspace.components
+        self.n_components_ = subspace.q
         self.explained_variance_ = subspace.variances
         self.explained_variance_ratio_ = subspace.variances / (subspace.total_variance or 1)
-        self.decoder_, self.curve_fills_gaps_ = manifold.kind, manifold.curve_fills_gaps
+        self.decoder_ = manifold.kind
+        self.curve_fills_gaps_ = manifold.curve_fills_gaps
         self.alpha_ = np.inf if decoder is None else decoder.alpha
         self.calibration_ = manifold.calibration
         self.held_out_pca_error_, self.held_out_error_ = manifold.calibration.mean_errors()

@@ -9,31 +9,40 @@ import numpy as np
 
 from quadpca._data.parallel import imap
 from quadpca._data.progress import track
-from quadpca._data.rows import block_rows, spans
+from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.lift import Products
-from quadpca._linalg.spectrum import Spectrum
+from quadpca._linalg.spectrum import Count, Spectrum, Standard, counted, decompose
 
-MOST_COMPONENTS = 48
+_MOST_COMPONENTS = 48  # 1,225 features, which is as many as `_MOST_ROWS` can tell apart
 _MOST_ROWS = 4000
+_POOL_PER_COMPONENT = 10
+_MOST_POOL = 200
 _RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features apart
 
 
-def default_pool(q: int) -> int:
-    return min(10 * q, 200)
+def greedy_axes(
+    rows: Rows, standard: Standard, count: Count, pool: int | None, device: str | None, seed: int
+) -> tuple[Spectrum, int]:
+    """The spectrum with q axes, chosen from the first `pool`, before the rest; and q."""
 
+    def candidates(variances: Array) -> int:
+        q = counted(count, variances)
+        return max(pool or min(_POOL_PER_COMPONENT * q, _MOST_POOL), q)
 
-def choose_axes(spectrum: Spectrum, q: int, pool: int) -> Array:
-    """The order of all the axes: q chosen from the first `pool`, then the rest."""
-    if q > MOST_COMPONENTS:
+    spectrum = decompose(rows, standard, candidates, device)
+    variances = spectrum.variances
+    q = counted(count, variances)
+    if q > _MOST_COMPONENTS:
         raise ValueError(
-            f'basis="greedy" takes at most {MOST_COMPONENTS} components, not {q}. '
+            f'basis="greedy" takes at most {_MOST_COMPONENTS} components, not {q}. '
             'Lower n_components, or use basis="leading".'
         )
-    live = int(np.sum(spectrum.variances > spectrum.noise_floor))
-    C = spectrum.sample_coordinates(_MOST_ROWS)[:, :live].astype(FLOAT64)
-    chosen = greedy_columns(C, min(q, live), min(max(pool, q), live), spectrum.variances[:live])
-    return np.append(chosen, np.delete(np.arange(len(spectrum.variances)), chosen)).astype(np.intp)
+    live = int(np.sum(variances > spectrum.noise_floor))
+    C = spectrum.sample_coordinates(_MOST_ROWS, seed)[:, :live].astype(FLOAT64)
+    chosen = greedy_columns(C, min(q, live), min(candidates(variances), live), variances[:live])
+    others = np.delete(np.arange(len(variances)), chosen)
+    return spectrum.reordered(np.append(chosen, others).astype(np.intp)), q
 
 
 def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
@@ -41,17 +50,17 @@ def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
     n, m = len(C), Products(q).size
     Z = (C[:, :pool] / np.sqrt(variances[:pool])).T
     # The ridge is m further rows, one to a feature, so that all that follows is projection.
-    basis, residual = np.zeros((0, n + m)), np.vstack([C, np.zeros((m, C.shape[1]))])
+    basis = np.zeros((0, n + m))
+    residual = np.vstack([C, np.zeros((m, C.shape[1]))])
     chosen: list[int] = []
 
     def orthonormal(features: Array) -> Array:
         """From (candidates, k, n), orthonormal rows that are orthogonal to `basis`."""
         count, k, _ = features.shape
         new = np.zeros((count, k, n + m))
-        new[:, :, :n], new[:, :, n + len(basis) :][:, :, :k] = (
-            features,
-            np.sqrt(_RIDGE * n) * np.eye(k),
-        )
+        new[:, :, :n] = features
+        ridge_rows = slice(n + len(basis), n + len(basis) + k)
+        new[:, :, ridge_rows] = np.sqrt(_RIDGE * n) * np.eye(k)
         flat = new.reshape(count * k, -1)
         for _ in range(2):  # once is not enough where the features are nearly dependent
             flat -= (flat @ basis.T) @ basis
@@ -67,7 +76,8 @@ def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
 
     new = orthonormal(np.ones((1, 1, n)))[0]
     for k in track(range(q), "greedy basis", q):
-        basis, residual = np.vstack([basis, new]), residual - new.T @ (new @ residual)
+        basis = np.vstack([basis, new])
+        residual -= new.T @ (new @ residual)
         candidates = np.delete(np.arange(pool), chosen)
         parts = spans(len(candidates), block_rows((k + 2) * (n + m)))
         gains = np.concatenate(list(imap(removed_by, [candidates[span] for span in parts])))

@@ -1,7 +1,8 @@
 """How far to trust r(t): a row's own gain where the row is at hand, and a fade where it is not."""
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from quadpca._data.devices import namespace, to_host
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.gains import GAINS, gain_levels
 from quadpca._format.schema import Key
-from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.lift import Products
+from quadpca._linalg.subspace import squared_norms
+
+PAST_THE_RANGE = 1.01  # of the training rows' T²: where the fade has reached 0 at the latest
+_RISE = np.array([0.0, 1.0])
+_RISE_AND_FALL = np.array([0.0, 1.0, 1.0, 0.0])
 
 
 def own_gains(E: Array, R: Array, scale: Array | None) -> Array:
@@ -35,33 +41,49 @@ def _best_gains(E: Array, R: Array) -> Array:
     return np.where(np.isfinite(gains) & (gains > 0), gains, 0)
 
 
+def agreement(Z: Array, lift: Products, weights: Array) -> Array:
+    """The cosine between each row of whitened scores and its prediction."""
+    predicted = lift(Z[:, : lift.q]).T @ weights
+    lengths = np.sqrt(np.vecdot(Z, Z)) * np.sqrt(np.vecdot(predicted, predicted))
+    return np.vecdot(Z, predicted) / np.maximum(lengths, 1e-30)
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """A gain from whether the scores bend among themselves as the training scores do.
+
+    Each score is predicted from products of the others. A row that defies those predictions would
+    defy the decoder's too. Mirroring a row about the mean negates its agreement exactly.
+    """
+
+    inputs: Annotated[int, Key("inputs")]  # how many leading scores are multiplied
+    weights: Annotated[Array, Key("weights")]  # (features of `Products(inputs)`, q)
+    ramp: Annotated[Array, Key("ramp")]  # the agreement where the gain leaves 0 and reaches 1
+
+    def __call__(self, Z: Array) -> Array:
+        return np.interp(agreement(Z, self._lift, self.weights), self.ramp, _RISE)
+
+    @cached_property
+    def _lift(self) -> Products:
+        return Products(self.inputs)
+
+
 @dataclass(frozen=True)
 class Fade:
-    """A gain from T² alone: 1 among the training scores, falling to 0 on either side of them."""
+    """A gain from the scores alone: 1 where they are like the training scores, and else 0."""
 
     # T² where the gain leaves 0, reaches 1, leaves 1 and reaches 0
     knots: Annotated[Array, Key("knots")]
+    self_check: Annotated[SelfCheck | None, Key("self_check")] = None
 
-    def __call__(self, t2: Array) -> Array:
-        return np.interp(t2, self.knots, (0, 1, 1, 0))
+    def __call__(self, Z: Array) -> Array:
+        gains = np.interp(squared_norms(Z), self.knots, _RISE_AND_FALL)
+        if self.self_check is not None:
+            # The products of a row that is already turned away might overflow.
+            gains *= self.self_check(Z if gains.all() else np.where(gains[:, None], Z, 0))
+        return gains
 
-    @classmethod
-    def fit(cls, calibration: Calibration, lowest: float, highest: float) -> Self:
-        """Trust as narrow a range as held-out rows allow, inside the training range of T².
-
-        Each side may give up held-out rows while that costs under 0.5% of the decoder's gain and
-        of its remaining error. So stray training rows do not widen the range on noisy data, and a
-        clean curve is trusted to its very ends.
-        """
-        order = np.argsort(calibration.t2)
-        t2, gained = calibration.t2[order], (calibration.spe - calibration.decoded_spe)[order]
-        allowance = 0.005 * min(gained.sum(), calibration.decoded_spe.sum())
-
-        def edge(t2: Array, gained: Array, extreme: float) -> float:
-            spent = np.cumsum(np.maximum(gained[: len(t2) // 200], 0))
-            given_up = int(np.sum(spent <= allowance))
-            return float(np.clip(t2[given_up - 1], lowest, highest)) if given_up else extreme
-
-        low, high = edge(t2, gained, lowest), edge(t2[::-1], gained[::-1], highest)
-        outer_low, outer_high = max(low / 1.25, lowest / 1.01), min(high * 1.25, highest * 1.01)
-        return cls(np.array([outer_low, low, high, outer_high]))
+    @property
+    def covered(self) -> tuple[float, float]:
+        """The range of T² that would give these outer knots, as a training range."""
+        return self.knots[0] * PAST_THE_RANGE, self.knots[-1] / PAST_THE_RANGE

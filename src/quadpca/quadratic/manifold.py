@@ -2,21 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Annotated, Self
+from functools import cached_property, partial
+from typing import Annotated, Self, TypeAlias
 
 import numpy as np
 
-from quadpca._data.devices import beside, placed, to_device, to_host
-from quadpca._data.rows import Rows, block_rows, has_gaps
-from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._data.devices import beside, full_precision, placed, resolve_device, to_device, to_host
+from quadpca._data.rows import Rows, block_rows, has_gaps, spans
+from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca.gaussian.distribution import Gaussian
 from quadpca.quadratic.decoder import Decoder
-from quadpca.quadratic.gaps import fill_gaps, refined
 from quadpca.quadratic.guard import Fade, own_gains
+from quadpca.quadratic.nearest import descend, descent_rows
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
+
+Move: TypeAlias = Callable[[Array], Array]
+
+_FILL_STEPS = 6  # from the plane's guess, Gauss–Newton has settled by then
 
 
 @dataclass(frozen=True)
@@ -55,53 +60,81 @@ class Manifold:
     def ready(self, X: Array) -> Array:
         """A block as the model sees it: preprocessed, and with any gaps filled."""
         X = self.preprocessing(X)
-        return fill_gaps(self, X, self.curve_fills_gaps) if has_gaps(X) else X
+        return self.fill(X, self.curve_fills_gaps) if has_gaps(X) else X
+
+    def fill(self, X: Array, curved: bool, steps: int = _FILL_STEPS) -> Array:
+        """X with each gap at its posterior mean on the plane. If `curved`, the gaps of each row
+        that the curve suits better come from its best-fitting point."""
+        subspace, P = self.subspace, self.subspace.components
+        gaussian = Gaussian.around(subspace)
+        filled = X.copy()
+        gappy = np.flatnonzero(np.isnan(X).any(axis=1))
+        for span in spans(len(gappy), descent_rows(subspace)):
+            rows = gappy[span]
+            C = subspace.standardise(X[rows].astype(FLOAT64))
+            seen = ~np.isnan(C)
+            guess = gaussian.posterior(C).means @ gaussian.W.T
+            if curved and self.decoder is not None:
+                C[~seen] = 0
+                noise = np.median(self.calibration.decoded_spe) / subspace.d
+                noise = max(noise, 1e-9 * gaussian.noise_variance)
+                prior = noise * subspace.whitening.astype(FLOAT64) ** 2
+                T, points = descend(P, self.decoder, guess @ P.T, C, seen, prior, steps)
+                closer = squared_norms((C - points) * seen) < squared_norms((C - guess) * seen)
+                guess += (closer * self.faded(T))[:, None] * np.nan_to_num(points - guess)
+            filled[rows] = np.where(seen, X[rows], subspace.restore(guess))
+        return filled
 
     def scores(self, rows: Rows, device: str | None = None) -> Array:
-        there, enter = self._on(device, rows)
+        is_plain = device is None and not self.preprocessing
+        if is_plain and (T := self.subspace.scores_at_once(rows)) is not None:
+            return T
+
+        def score(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
+            return (to_host(there.subspace.scores(enter(self.ready(X)))),)
+
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
-        rows.fill((T,), lambda X, _: (to_host(there.subspace.scores(enter(self.ready(X)))),))
+        self._run(score, rows, (T,), device, block_rows(rows.d))
         return T
 
     def encode(self, rows: Rows, device: str | None = None, refine: int = 0) -> tuple[Array, Array]:
-        there, enter = self._on(device, rows)
-
-        def encode(X: Array, _: slice) -> tuple[Array, Array]:
+        def encode(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array, Array]:
             X = self.ready(X)
             T, gains, _R = there._encode(enter(X))
-            return refined(self, X, to_host(T), gains, refine) if refine else (to_host(T), gains)
+            return self._refined(X, to_host(T), gains, refine) if refine else (to_host(T), gains)
 
-        outputs = np.empty((rows.n, self.subspace.q), rows.dtype), np.empty(rows.n, rows.dtype)
-        rows.fill(outputs, encode, self.block_rows)
-        return outputs
+        T = np.empty((rows.n, self.subspace.q), rows.dtype)
+        gains = np.empty(rows.n, rows.dtype)
+        self._run(encode, rows, (T, gains), device, self.block_rows)
+        return T, gains
 
     def decode(self, scores: Rows, gains: Array | None, device: str | None = None) -> Array:
         """With `gains` None, each row's gain comes from the fade."""
-        there, enter = self._on(device, scores)
 
-        def decode(T: Array, span: slice) -> tuple[Array]:
-            g, T = self.faded(T) if gains is None else gains[span], enter(T)
+        def decode(there: Self, T: Array, enter: Move, span: slice) -> tuple[Array]:
+            g = self.faded(T) if gains is None else gains[span]
+            T = enter(T)
             return (there._assemble(T, g, there.residuals(T) if g.any() else None),)
 
         out = np.empty((scores.n, self.subspace.d), scores.dtype)
-        scores.fill((out,), decode, self.block_rows)
+        self._run(decode, scores, (out,), device, self.block_rows)
         return out
 
     def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
-        there, enter = self._on(device, rows)
+        def reconstruct(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
+            return (there._assemble(*there._encode(enter(self.ready(X)))),)
+
         out = np.empty((rows.n, rows.d), rows.dtype)
-        rows.fill(
-            (out,),
-            lambda X, _: (there._assemble(*there._encode(enter(self.ready(X)))),),
-            self.block_rows,
-        )
+        self._run(reconstruct, rows, (out,), device, self.block_rows)
         return out
 
     def errors(self, rows: Rows) -> RowErrors:
         def measure(X: Array) -> Array:
-            seen, X = ~np.isnan(X), self.ready(X)
+            seen = ~np.isnan(X)
+            X = self.ready(X)
             T, E = self.subspace.split(X)
-            mean, pca = squared_norms(self.subspace.standardise(X) * seen), squared_norms(E * seen)
+            mean = squared_norms(self.subspace.standardise(X) * seen)
+            pca = squared_norms(E * seen)
             R = self.residuals(T)
             if R is None:
                 return np.array([mean, pca, pca, pca, pca])
@@ -115,24 +148,63 @@ class Manifold:
         return RowErrors(*np.hstack(list(rows.map(measure, self.block_rows))))
 
     def faded(self, T: Array) -> Array:
-        return np.zeros(len(T)) if self.fade is None else self.fade(self.subspace.t2(T))
+        """Each row's gain from its scores alone."""
+        return np.zeros(len(T)) if self.fade is None else self.fade(T * self.subspace.whitening)
 
     def residuals(self, T: Array) -> Array | None:
         with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0
             return None if self.decoder is None else self.decoder(T)
 
-    def _on(self, device: str | None, rows: Rows) -> tuple[Self, Callable[[Array], Array]]:
-        """This manifold on a device, and how to bring a block of `rows` there."""
+    def _run(
+        self,
+        step: Callable[[Self, Array, Move, slice], tuple[Array, ...]],
+        rows: Rows,
+        outputs: tuple[Array, ...],
+        device: str | None,
+        size: int,
+    ) -> None:
+        """Fill `outputs` by blocks. `step` gets this manifold as it is on the device, a block,
+        the way to move that there, and its place."""
+        device = resolve_device(device)
         if device is None:
-            return self, np.asarray
+            rows.fill(outputs, lambda X, span: step(self, X, np.asarray, span), size)
+            return
         dtype = np.result_type(rows.dtype, self.subspace.components)
-        subspace, decoder = (
-            placed(self.subspace, device, dtype),
-            placed(self.decoder, device, dtype),
-        )
-        return replace(self, subspace=subspace, decoder=decoder), partial(
-            to_device, device=device, dtype=dtype
-        )
+        if (device, dtype) not in self._copies:
+            subspace = placed(self.subspace, device, dtype)
+            decoder = placed(self.decoder, device, dtype)
+            self._copies[device, dtype] = replace(self, subspace=subspace, decoder=decoder)
+        there = self._copies[device, dtype]
+        enter = partial(to_device, device=device, dtype=dtype)
+        with full_precision(device):
+            rows.fill(outputs, lambda X, span: step(there, X, enter, span), size)
+
+    @cached_property
+    def _copies(self) -> dict[tuple[str, DType], Self]:
+        """On devices, so that the weights are uploaded once."""
+        return {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_copies"}
+
+    def _refined(self, X: Array, T: Array, gains: Array, steps: int) -> tuple[Array, Array]:
+        """Scores moved to the nearest point of the curve, at gain 1, in each row that gains."""
+        subspace = self.subspace
+        if self.decoder is None:
+            return T, gains
+        C = subspace.standardise(X.astype(FLOAT64))
+        T = T.astype(FLOAT64)
+        before = self._centred(T, gains, self.residuals(T))
+        moved, after = np.empty_like(T), np.empty_like(C)
+        no_prior = np.zeros(subspace.q)
+        for span in spans(len(X), descent_rows(subspace)):
+            moved[span], after[span] = descend(
+                subspace.components, self.decoder, T[span], C[span], True, no_prior, steps
+            )
+        closer = np.ones(len(X), bool)
+        for unit in [1] if subspace.scale is None else [1, subspace.scale]:
+            closer &= squared_norms((C - after) * unit) < squared_norms((C - before) * unit)
+        return np.where(closer[:, None], moved, T), np.where(closer, 1, gains)
 
     def _encode(self, X: Array) -> tuple[Array, Array, Array | None]:
         T, E = self.subspace.split(X)
@@ -140,10 +212,13 @@ class Manifold:
         return T, np.zeros(len(X)) if R is None else own_gains(E, R, self.subspace.scale), R
 
     def _assemble(self, T: Array, gains: Array, R: Array | None) -> Array:
+        return to_host(self.subspace.restore(self._centred(T, gains, R)))
+
+    def _centred(self, T: Array, gains: Array, R: Array | None) -> Array:
         centred = T @ self.subspace.components
         if R is not None:
             g = beside(gains, R, FLOAT32 if R.itemsize == FLOAT32.itemsize else FLOAT64)
             R[g == 0] = 0
             R *= g[:, None]
             centred += R
-        return to_host(self.subspace.restore(centred))
+        return centred

@@ -17,13 +17,21 @@ class Polynomial:
 
     Everything is in the data's own units, with t unwhitened. The products run as
     `numpy.triu_indices(q)` gives them: t₀t₀, t₀t₁, …, t₁t₁, …. The last three terms are r(t).
+
+    Attributes
+    ----------
+    reference, constant : (d,)
+    basis : (d, q)
+        Orthonormal under the column weights.
+    linear : (d, q)
+    quadratic : (d, q(q + 1)/2)
     """
 
-    reference: Array  # (d,)
-    basis: Array  # (d, q), orthonormal under the column weights
-    constant: Array  # (d,)
-    linear: Array  # (d, q)
-    quadratic: Array  # (d, q(q + 1)/2)
+    reference: Array
+    basis: Array
+    constant: Array
+    linear: Array
+    quadratic: Array
 
     @classmethod
     def of(cls, manifold: Manifold) -> Self:

@@ -6,25 +6,27 @@ from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.lift import Squares
+from quadpca._linalg.regression import is_tame
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
 
-_SAMPLE_VALUES = 2**26
+_SAMPLE_VALUES = 2**26  # 256 MB
+# The descent only has to find directions, since the ridge then refits the weights.
 _BATCH = 512
 _EPOCHS = 8
 _LEAST_STEPS, _MOST_STEPS = 150, 900
 _DIRECTION_RATE, _WEIGHT_RATE = 0.5, 0.025
 
 
-def learn_squares(pairs: Pairs, count: int) -> Squares:
+def learn_squares(pairs: Pairs, count: int, seed: int) -> Squares:
     """Unit directions A that make B·((Ay)² − 1) a good predictor of e, with y = (1, z).
 
     Random directions would catch only their share, count / m, of the dense decoder's gain, so A
     and B descend the squared error together on a sample. B is then thrown away: with A fixed, the
     ridge finds a better one in closed form, from all the rows.
     """
-    Y, E = _sample(pairs)
-    rng = np.random.default_rng(0)
+    Y, E = _sample(pairs, seed)
+    rng = np.random.default_rng(seed)
     A = rng.standard_normal((count, Y.shape[1]), FLOAT32)
     _to_unit_rows(A)
     B = np.zeros((count, E.shape[1]), FLOAT32)
@@ -62,12 +64,11 @@ def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
     return by_A, features.T @ miss
 
 
-def _sample(pairs: Pairs) -> tuple[Array, Array]:
+def _sample(pairs: Pairs, seed: int) -> tuple[Array, Array]:
     """Inputs (1, z) and targets of unit mean square, without wild rows."""
-    rows = Rows(pairs.rows.sample(_SAMPLE_VALUES // pairs.rows.d + 1))
+    rows = Rows(pairs.rows.sample(_SAMPLE_VALUES // pairs.rows.d + 1, seed))
     Z, E = map(np.vstack, zip(*rows.map(pairs.on_host().prepare, block_rows(rows.d)), strict=True))
-    t2 = squared_norms(Z)
-    tame = t2 <= 4 * np.quantile(t2, 0.99)
+    tame = is_tame(squared_norms(Z))
     E = E[tame] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)
     return np.insert(Z[tame], 0, 1, axis=1).astype(FLOAT32), E.astype(FLOAT32, copy=False)
 

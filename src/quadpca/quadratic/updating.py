@@ -11,40 +11,43 @@ from quadpca._linalg.folds import LEAST_HELD_OUT, choose_held_out
 from quadpca._linalg.regression import Regression, Trial
 from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
-from quadpca._linalg.subspace import squared_norms
+from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
-from quadpca.quadratic.guard import Fade
+from quadpca.quadratic.guard_fitting import fade_knots, fit_fade, t2_range
 from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.preprocessing import NO_PREPROCESSING
 from quadpca.quadratic.residuals import Residuals
-from quadpca.quadratic.training import Plan, Settings, t2_range
+from quadpca.quadratic.settings import DecoderSize, Settings
 
 
 def update(manifold: Manifold, rows: Rows, n_seen: int, settings: Settings) -> Manifold:
-    rows, subspace = rows.through(manifold.ready), manifold.subspace
-    if manifold.decoder is None:
-        decoder, unseen = _first_decoder(manifold, rows, settings)
-    else:
-        decoder, unseen = _moved(manifold, manifold.decoder, rows, n_seen), None
-    if unseen is None:
-        unseen = _measure(manifold, rows.sample(LEAST_HELD_OUT))
-    calibration = _blend(manifold.calibration, unseen, rows.n / (rows.n + n_seen))
-    if decoder is None:
+    rows = rows.through(manifold.ready)
+    subspace, decoder, fade = manifold.subspace, manifold.decoder, manifold.fade
+    if decoder is None and (curved := _with_first_decoder(manifold, rows, settings)):
+        return curved
+
+    # The model has not seen the new rows yet, so they count as held out.
+    unseen = _measure(manifold, Rows(rows.sample(LEAST_HELD_OUT, settings.seed)))
+    rng = np.random.default_rng([settings.seed, n_seen])
+    calibration = _blend(manifold.calibration, unseen, rows.n / (rows.n + n_seen), rng)
+    if decoder is None or fade is None:
         return replace(manifold, calibration=calibration)
-    low, high = t2_range(rows, subspace)
-    if manifold.fade is not None:
-        low, high = min(low, manifold.fade.knots[1]), max(high, manifold.fade.knots[2])
+
+    t2s = [*t2_range(rows, subspace), *fade.covered]
     return replace(
-        manifold, calibration=calibration, decoder=decoder, fade=Fade.fit(calibration, low, high)
+        manifold,
+        calibration=calibration,
+        decoder=_moved(subspace, decoder, rows, n_seen),
+        fade=replace(fade, knots=fade_knots(calibration, min(t2s), max(t2s))),
     )
 
 
-def _moved(manifold: Manifold, decoder: Decoder, rows: Rows, n_seen: int) -> Decoder:
+def _moved(subspace: Subspace, decoder: Decoder, rows: Rows, n_seen: int) -> Decoder:
     """Ridge-fit a change of the weights to what the decoder misses on the new rows.
 
     The old rows would resist a change by ΦᵀΦ + αI. Their features are nearly orthonormal, so that
     is taken to be (n + α)·I.
     """
-    subspace = manifold.subspace
 
     def prepare(X: Array) -> tuple[Array, Array]:
         T, E = subspace.split(X)
@@ -53,43 +56,44 @@ def _moved(manifold: Manifold, decoder: Decoder, rows: Rows, n_seen: int) -> Dec
 
     pairs = Pairs(rows, prepare, subspace.q, decoder.weights.shape[1])
     system = build_system(decoder.lift, pairs, Precision.ladder(decoder.weights.dtype)[0])
-    change = system.weights(system.solve(max(n_seen + decoder.alpha, system.weakest_alpha))[0])
+    change = system.weights_at(max(n_seen + decoder.alpha, system.weakest_alpha))
     return replace(decoder, weights=decoder.weights + change)
 
 
-def _first_decoder(
-    manifold: Manifold, rows: Rows, settings: Settings
-) -> tuple[Decoder | None, Calibration | None]:
-    """For a model that is PCA so far: a decoder, if the new rows alone support one."""
-    subspace = manifold.subspace
-    held_out = choose_held_out(rows, subspace, None)
-    if not held_out or settings.alpha == np.inf or subspace.q == subspace.d:
-        return None, None
-    residuals, test = Residuals(subspace), rows.take(held_out[0][:4000])
-    trial = Trial.of(residuals.pairs(rows.without(held_out[0])), test)
-    plan, dtype = Plan(settings, subspace.q, rows.n, subspace.d), subspace.components.dtype
-    regression = Regression([trial], plan.make_lift, dtype, settings.alpha)
+def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Manifold | None:
+    """For a model that is PCA so far: with a decoder, if the new rows alone support one."""
+    subspace = plane.subspace
+    folds = choose_held_out(rows, subspace, None, seed=settings.seed)
+    if not folds or settings.alpha == np.inf or subspace.q == subspace.d:
+        return None
+    held_out = folds[0]
+    residuals = Residuals(subspace)
+    trial = Trial.of(residuals.pairs(rows.without(held_out)), rows.take(held_out))
+    size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
+    regression = Regression([trial], size.make_lift, subspace.components.dtype, settings.alpha)
     if not regression.helps:
-        return None, None
+        return None
     decoder = residuals.decoder(*regression.first_fit(), regression.alpha)
-    return decoder, _measure(replace(manifold, decoder=decoder), test)
+    linear = _measure(plane, rows.picked(held_out))
+    calibration = replace(linear, decoded_spe=linear.spe * regression.ratios)
+    fade = fit_fade(rows, subspace, calibration, [held_out], settings.seed)
+    return replace(plane, calibration=calibration, decoder=decoder, fade=fade)
 
 
-def _measure(manifold: Manifold, X: Array) -> Calibration:
-    T, E = manifold.subspace.split(X)
-    R = manifold.residuals(T)
-    missed = E if R is None else E - np.nan_to_num(manifold.faded(T)[:, None] * R)
-    return Calibration(manifold.subspace.t2(T), squared_norms(E), squared_norms(missed))
+def _measure(manifold: Manifold, ready: Rows) -> Calibration:
+    manifold = replace(manifold, preprocessing=NO_PREPROCESSING)
+    errors = manifold.errors(ready)
+    return Calibration(manifold.subspace.t2(manifold.scores(ready)), errors.pca, errors.scores_only)
 
 
-def _blend(old: Calibration, new: Calibration, share: float) -> Calibration:
+def _blend(
+    old: Calibration, new: Calibration, share: float, rng: np.random.Generator
+) -> Calibration:
     """Held-out rows of both, in proportion to the rows that each stands for."""
     total = max(len(old.t2), min(len(old.t2) + len(new.t2), LEAST_HELD_OUT))
     taken = min(round(share * total), len(new.t2))
     kept = min(total - taken, len(old.t2), int(np.ceil(taken / share)) if taken else total)
-    rng = np.random.default_rng(len(new.t2))
-    before, after = (
-        np.sort(rng.choice(len(c.t2), k, replace=False)) for c, k in ((old, kept), (new, taken))
-    )
+    before = np.sort(rng.choice(len(old.t2), kept, replace=False))
+    after = np.sort(rng.choice(len(new.t2), taken, replace=False))
     parts = zip(vars(old).values(), vars(new).values(), strict=True)
     return Calibration(*(np.append(a[before], b[after]) for a, b in parts))

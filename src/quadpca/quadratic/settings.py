@@ -1,0 +1,64 @@
+"""A fit's settings, and the size of decoder that follows from them."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from quadpca._linalg.folds import LEAST_HELD_OUT
+from quadpca._linalg.lift import Lift, Products
+from quadpca._linalg.ridge import Pairs
+from quadpca.quadratic.squares import learn_squares
+
+# The dense lift has m features, and its fit takes m² for each row. Up to the first size that takes
+# seconds. Up to the second it is still allowed while the weights stay within 64 MB.
+_QUICK_FEATURES = 4000
+_MOST_FEATURES = 10_000
+_MOST_WEIGHTS = 2**24
+_MOST_SQUARES = 2048  # as quick to fit as a dense lift of 64 scores
+_ROWS_PER_SQUARE = 16  # each square's direction is learned too, and with fewer it learns noise
+# Estimating m weights from n rows adds about m / n to the error: past these, under 0.5%.
+_ROWS_PER_FEATURE = 200
+_LEAST_DRAWN = 200_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float | None = None  # None: choose it
+    decoder: str = "auto"
+    n_squares: int | None = None
+    held_out: int = LEAST_HELD_OUT
+    max_rows: int | Literal["auto"] | None = "auto"
+    greedy: bool = False
+    pool: int | None = None  # of a greedy basis
+    device: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class DecoderSize:
+    """Which lift to use, and on how many rows."""
+
+    squares: int | None  # None for the dense lift
+    features: int
+    rows: int
+    seed: int
+
+    @classmethod
+    def choose(cls, settings: Settings, q: int, n: int, width: int) -> Self:
+        """For q scores of n rows, whose residuals have `width` values."""
+        m = Products(q).size
+        affordable = m <= _QUICK_FEATURES or (m <= _MOST_FEATURES and m * width <= _MOST_WEIGHTS)
+        dense = affordable if settings.decoder == "auto" else settings.decoder == "dense"
+        squares = settings.n_squares or max(min(_MOST_SQUARES, n // _ROWS_PER_SQUARE, m // 2), q)
+        features = m if dense else squares
+        if settings.max_rows != "auto":
+            rows = settings.max_rows or n
+        elif settings.alpha is None:
+            rows = max(_ROWS_PER_FEATURE * features, _LEAST_DRAWN)
+        else:
+            rows = n  # a given strength means something only beside a known number of rows
+        return cls(None if dense else squares, features, rows, settings.seed)
+
+    def make_lift(self, pairs: Pairs) -> Lift:
+        if self.squares is None:
+            return Products(pairs.q)
+        return learn_squares(pairs, self.squares, self.seed)

@@ -111,7 +111,7 @@ def _partitions(frame: Any) -> Matrix:
     import dask.array as da
 
     first = as_rows(frame.head(1, npartitions=-1))
-    convert = dask.delayed(lambda part: as_rows(part).source.astype(first.dtype))
+    convert = dask.delayed(lambda part: np.asarray(as_rows(part).source, first.dtype))
     parts = zip(frame.to_delayed(), frame.map_partitions(len).compute(), strict=True)
     chunks = [da.from_delayed(convert(part), (n, first.d), first.dtype) for part, n in parts if n]
     return da.concatenate(chunks)

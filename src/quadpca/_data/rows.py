@@ -47,7 +47,7 @@ def unmasked(values: Any) -> Any:
         return values
     if not np.ma.is_masked(values):
         return values.data
-    return values.astype(float_type(values.dtype), copy=False).filled(np.nan)
+    return np.ma.filled(values.astype(float_type(values.dtype), copy=False), np.nan)
 
 
 class GapError(ValueError):

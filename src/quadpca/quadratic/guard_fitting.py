@@ -94,7 +94,7 @@ def _fit_self_check(
     tame = is_tame(squared_norms(Z))
     parts = range(-1, labels.max() + 1)
     sums = {label: _sums(lift, Z[tame & (labels == label)]) for label in parts}
-    total = sum(sums.values())
+    total = np.sum(list(sums.values()), axis=0)
 
     agreements = np.zeros(len(Z))
     for label in parts[1:]:

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -55,6 +56,31 @@ def test_errors_are_messages_and_leave_nothing(cli, fitted, line, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in cli(line, fails=True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("codes", ["codes.npy", "codes.csv", "codes.parquet"])
+@pytest.mark.parametrize("ids", [[3, 4, 5, 6, 7], ["-a", "'-a", "=b", "total", "007"]])
+def test_ids_come_back_as_they_were(cli, fitted, codes, ids):
+    pd.DataFrame({"well": ids, "v": list(X[:5])}).to_parquet("x.parquet")
+    cli(f"encode model x.parquet --id-column well -o {codes}")
+    cli(f"decode model {codes} -o back.parquet")
+    back = pd.read_parquet("back.parquet")
+    assert back["well"].tolist() == ids
+    assert_allclose(np.stack(back["vector"]), load("model").reconstruct(X[:5]), atol=1e-3)
+
+
+def test_parquet_holds_a_code_as_one_binary_value(cli):
+    codec = load(Path(__file__).parents[1] / "fixtures/format1/cosine.model")
+    codec.save("codec")
+    rows = np.random.default_rng(0).standard_normal((9, codec.n_features_in_))
+    np.save("x.npy", rows)
+    cli("encode codec x.npy -o codes.parquet")
+    table = pd.read_parquet("codes.parquet")
+    assert table.iloc[:, 0].tolist() == list(map(bytes, codec.encode(rows)))
+    table.to_parquet("again.parquet")  # now of no fixed size, as from a database
+    for codes in ("codes.parquet", "again.parquet"):
+        cli(f"decode codec {codes} -o back.npy")
+        assert_allclose(np.load("back.npy"), codec.decode(codec.encode(rows)))
 
 
 def test_the_demo_shows_the_gain_the_failure_and_the_guard(cli):

@@ -14,6 +14,7 @@ from tests.files.formats import BINARY, OTHERS
 
 X = np.random.default_rng(0).integers(0, 9, (30, 20)).astype(np.float32) * 25
 FORMATS = BINARY | OTHERS
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -80,7 +81,7 @@ def test_a_null_or_short_list_names_its_row(tmp_path, name, bad, message):
     frame = pd.DataFrame({"v": [*X[:17].tolist(), bad, *X.tolist()]})
     frame.to_parquet(tmp_path / "x.parquet")
     frame.to_json(tmp_path / "x.jsonl", orient="records", lines=True)
-    with pytest.raises(ValueError, match=f"row 17 .*{message}"):
+    with pytest.raises(ValueError, match=rf"(row 17 \(counting from 0\)|line 18) {message}"):
         read_vectors(tmp_path / name)
 
 

@@ -1,11 +1,16 @@
 """Tables as people save them."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import load, read_vectors
+from quadpca.files.options import Options
+from quadpca.files.plan import LeftOutWarning
+from quadpca.files.streaming import stream_rows
 from tests.data import curved
 
 X = curved(40, d=5, q=2).round(4)
@@ -13,6 +18,8 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
 SPECTRA = pd.DataFrame(X, columns=range(850, 860, 2))
 CLEAN = FRAME.to_csv(index=False)
 LABELS = [f"s{i}" for i in range(40)]
+TIMES = pd.date_range("2024-03-01", periods=6000, freq="min", name="timestamp")
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
 
 
 @pytest.fixture
@@ -90,20 +97,20 @@ def test_gaps_and_ids(read):
 @pytest.mark.parametrize(
     ("text", "message", "options"),
     [
-        (FRAME.to_csv(header=False), "--id-column 0", {"id_column": 0}),
-        (FRAME.to_csv(index_label="run"), "'run'.*--id-column", {"columns": "a..e"}),
+        (FRAME.to_csv(header=False), 'id_column="0"', {"id_column": 0}),
+        (FRAME.to_csv(index_label="run"), "'run'.*id_column", {"columns": "a..e"}),
         (
             SPECTRA.set_axis([850, 999, 320, 604, 700], axis=1).to_csv(index=False),
-            "--header",
+            "header=True",
             {"header": True},
         ),
         (
             pd.DataFrame(X, columns=[0.1, 0.2, 0.3, 0.4, 0.5]).to_csv(index=False),
-            "--header",
+            "header=True",
             {"header": True},
         ),
-        (FRAME.set_axis(np.arange(40) / 4).to_csv(), "no name.*--id-column", {"id_column": 0}),
-        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+        (FRAME.set_axis(np.arange(40) / 4).to_csv(), "no name.*id_column", {"id_column": 0}),
+        (CLEAN.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
     ],
 )
 def test_what_is_unclear_is_asked_and_the_option_settles_it(read, text, message, options):
@@ -115,10 +122,10 @@ def test_what_is_unclear_is_asked_and_the_option_settles_it(read, text, message,
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1,234;5\n2,500;6\n", "'1,234' on line 2.*--decimal"),
+        ("a;b\n1,234;5\n2,500;6\n", "'1,234' on line 2.*decimal"),
         (CLEAN + "1,2,3\n", "line 42 has 3 cells"),
-        (CLEAN * 30, "line 42, column 0.*'a'"),
-        (CLEAN + CLEAN[10:] * 20 + "1,2,oops,4,5\n", "line 842, column 2.*'oops'"),
+        (CLEAN * 30, "line 42, column 'a'.*'a'"),
+        (CLEAN + CLEAN[10:] * 20 + "1,2,oops,4,5\n", "line 842, column 'c'.*'oops'"),
         ("a,b,c\n1.5,2.5,3%\n2.5,1.5,4%\n", "'3%'"),
         ('v\n"[1,2]"\n"[3]"\n"[4,5]"\n', "line 3 has 1 values"),
         ("a,b\n", "no rows"),
@@ -146,3 +153,177 @@ def test_names_and_ids_travel_and_stay_text(cli):
     frame.drop(columns="c").to_csv("short.csv")
     assert "0 columns named 'c'" in cli("encode model short.csv -o codes.npy", fails=True)
     assert "overwrite an input" in cli("encode model x*.csv -o x.csv", fails=True)
+
+
+def plant(n):
+    return pd.DataFrame(curved(n, d=4, q=2).round(3), TIMES[:n], ["FI1", "TI2", "PI3", "NO"])
+
+
+@pytest.mark.parametrize(
+    ("n", "gaps"),
+    [
+        (200, np.s_[:5]),
+        (200, np.s_[:5, 1:]),
+        (6000, np.s_[20:120]),
+        (6000, np.s_[:5000]),
+        (6000, np.s_[:5000, 2]),
+    ],
+)
+@pytest.mark.parametrize("header", [True, False])
+def test_rows_without_readings_are_rows(read, n, gaps, header):
+    frame = plant(n)
+    frame.iloc[gaps] = np.nan
+    vectors = read(frame.to_csv(header=header))
+    assert_array_equal(vectors, frame)
+    assert vectors.ids.tolist() == frame.index.astype(str).tolist()
+
+
+@pytest.mark.parametrize("word", ["No Data", "Bad Input", "Pending"])
+@pytest.mark.parametrize("gaps", [np.s_[:6, :2], np.s_[:1], np.s_[:290, 1], np.s_[-1:, 3]])
+def test_a_status_word_is_named_and_na_makes_it_a_gap(read, word, gaps):
+    frame = plant(300)
+    frame.iloc[gaps] = np.nan
+    text = frame.to_csv(na_rep=word)
+    line = 2 + np.argmax(frame.isna().any(axis=1))
+    with pytest.raises(ValueError, match=f'line {line}, column .*`na="{word}"`'):
+        read(text)
+    assert_array_equal(read(text, na=word), frame)
+
+
+def test_a_number_can_mark_a_gap(read, tmp_path):
+    gappy = FRAME.mask(FRAME > 1)
+    assert_array_equal(read(gappy.fillna(-200).to_csv(sep=";", decimal=","), na=[-200]), gappy)
+    np.save(tmp_path / "x.npy", np.array([[1, -9999], [3, 4]], np.int16))
+    assert_array_equal(read_vectors(tmp_path / "x.npy", na=-9999), [[1, np.nan], [3, 4]])
+
+
+def test_every_line_and_column_has_one_role_and_what_is_left_out_is_said(read):
+    text = (
+        "Line 2\n\nserial;site;flow;heat;remarks;\n;;m3/h;K;;\na;north;1,5;20;;\n;;;;;\n"
+        'b;"north\nwest";2,5;30;;\nc;north;3;;;\n\nTotal;;7;50;;\nMean;;2,33;25;;\n'
+    )
+    with pytest.warns(LeftOutWarning, match=r"'site', 'remarks'.*line 1 .*line 4 .*11, 12.*line 6"):
+        vectors = read(text)
+    assert_array_equal(vectors, [[1.5, 20], [2.5, 30], [3, np.nan]])
+    assert vectors.plan.roles == ["id", "label", "value", "value", "empty", "empty"]
+    assert list(vectors.plan.lines.values()) == [
+        {
+            "title": [1],
+            "blank": [2, 10],
+            "header": [3],
+            "units": [4],
+            "empty": [6],
+            "total": [11, 12],
+        }
+    ]
+    assert vectors.labels("site").tolist() == ["north", "north\nwest", "north"]
+    assert read(CLEAN, leave_out="b").note == ""
+
+
+def test_a_total_is_checked_wherever_its_label_stands(read):
+    assert len(read("name,a,b\nx,1.5,2\ny,2.5,4\ntotal,9.5,1\n")) == 3
+    years = read("year,a,b\n2001,1.5,2\n2001,2.5,4\nTotal,4,6\n2002,1,1\n2002,2,1\nTotal,3,2\n")
+    assert_array_equal(years[:, :1], [[2001], [2001], [2002], [2002]])
+
+
+def test_names_then_units_then_spectra(read):
+    text = SPECTRA.set_axis([1700.0, 1696.5, 1693.0, 1689.5, 1686.0], axis=1).set_axis(LABELS)
+    vectors = read(text.to_csv(index_label="sample").replace("\n", "\n" + ",AU" * 5 + "\n", 1))
+    assert_array_equal(vectors, X)
+    assert (vectors.columns[1], vectors.plan.count("units")) == ("1696.5", 1)
+
+
+@pytest.mark.parametrize(
+    "names", [["CO", "NO", "NO2", "O3", "SO2"], ["Na", "K", "None", "error", "0"]]
+)
+def test_a_measurement_may_have_any_name(read, tmp_path, names):
+    frame = FRAME.set_axis(names, axis=1)
+    frame.to_parquet(tmp_path / "x.parquet")
+    for vectors in (read(frame.to_csv(index=False)), read_vectors(tmp_path / "x.parquet")):
+        assert (vectors.columns, vectors.ids) == (names, None)
+        assert_array_equal(vectors, X)
+
+
+def test_an_id_is_distinct_in_every_row(read):
+    text = FRAME.assign(site=np.resize(list("xyz"), 40)).to_csv(index=False)
+    vectors = read(text)
+    assert (vectors.ids, vectors.ignored) == (None, ("site",))
+    with pytest.raises(ValueError, match=r"row 3 .*repeats the id 'x'"):
+        read(text, id_column="site")
+    late = plant(6000).rename({TIMES[5999]: TIMES[0]})
+    assert read(late.to_csv()).ids is None
+    assert read(FRAME.to_csv(index_label="id"), id_column=False).ids is None
+    assert read(FRAME.to_csv(index_label="run"), id_column=False).shape == (40, 6)
+
+
+def test_groups_and_ids_are_not_data(cli):
+    FRAME.assign(batch=np.arange(40) // 4, serial=np.arange(40) + 7).to_csv("x.csv", index=False)
+    assert '--id-column "serial"' in cli("fit x.csv -o m -q 2 --groups batch", fails=True)
+    cli("fit x.csv -o m -q 2 --groups batch --id-column serial")
+    assert load("m").feature_names_in_.tolist() == list("abcde")
+    facts = cli("info x.csv --leave-out batch,serial --no-id")
+    assert (facts["roles"]["batch"], facts["lines"]) == ("label", {"x.csv": {"header": [1]}})
+
+
+@pytest.mark.parametrize("name", ["x.vec", "x.txt"])
+@pytest.mark.parametrize("odd", [['"a', '"b'], ['"', "1990"], ["nan", "a\xa0b"]])
+@pytest.mark.parametrize("count", ["", "300 8\n"])
+def test_word_vectors(tmp_path, name, odd, count):
+    values = curved(300, d=8).round(4)
+    words = [f"w{i}" for i in range(300)]
+    words[10], words[110] = odd
+    lines = (
+        " ".join([word, *map(str, row), "\n"]) for word, row in zip(words, values, strict=True)
+    )
+    (tmp_path / name).write_text(count + "".join(lines), "utf-8")
+    vectors = read_vectors(tmp_path / name)
+    assert_array_equal(vectors, values)
+    assert vectors.ids.tolist() == words
+
+
+def test_ids_beside_lists_as_postgresql_copies_them(read):
+    vectors = read("".join(f"{1000 + i}\t{json.dumps(x)}\n" for i, x in enumerate(X.tolist())))
+    assert_array_equal(vectors, X)
+    assert_array_equal(vectors.ids, np.arange(1000, 1040))
+
+
+def test_a_quote_that_is_never_closed_swallows_nothing(read):
+    assert read('a,b,note\n1.5,2,"x\n2.5,3,y\n3.5,1,z\n').shape == (3, 2)
+    with pytest.raises(ValueError, match="line 2 is never closed"):
+        read('a,b,note\n1.5,2,"x,y\n2.5,3,y\n3.5,1,z\n', delimiter=",")
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_the_options_read_a_later_version_alike(read, header):
+    frame = FRAME.assign(run=np.arange(40) + 3, fat=1.5)
+    options = json.loads(
+        json.dumps(
+            read(frame.to_csv(index=False, header=header), id_column=5, leave_out=[6]).options
+        )
+    )
+    later = frame.iloc[::-1, ::-1] if header else frame.iloc[::-1]
+    again = read(later.assign(more=2.5).to_csv(index=False, header=header), **options)
+    assert_array_equal(again, X[::-1])
+    assert_array_equal(again.ids, frame.run[::-1])
+
+
+def test_rows_are_streamed_as_their_lines_come():
+    lines = iter(
+        [
+            "Line 2\n",
+            "time;heat;flow\n",
+            ";K;m3/h\n",
+            "t1;20,5;1\n",
+            "\n",
+            ";;\n",
+            "t2;Bad;2\n",
+            "t3;x;2\n",
+        ]
+    )
+    rows = stream_rows(lines, Options.of(expected=["flow", "heat"], na="Bad"))
+    first = next(rows)
+    assert (first.line, first.id, first.values.tolist()) == (4, "t1", [1, 20.5])
+    assert next(lines) == "\n"
+    assert_array_equal([next(rows).values, next(rows).values], [[np.nan, np.nan], [2, np.nan]])
+    with pytest.raises(ValueError, match="column 'heat' has 'x'"):
+        next(rows)

@@ -52,5 +52,5 @@ def read_grouped(
     if groups is None:
         vectors = read(data)
         return vectors, folds.time_blocks(len(vectors), time_blocks) if time_blocks else None
-    vectors = read(data, id_column=groups)
-    return vectors, vectors.ids
+    vectors = read(data, leave_out=[*(read.leave_out.split(",") if read.leave_out else ()), groups])
+    return vectors, vectors.labels(groups)

@@ -1,6 +1,6 @@
 """The options that say how to read a data file, shared by every command that takes one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,17 @@ import click
 from quadpca._data.extras import require
 
 if TYPE_CHECKING:
+    from quadpca.files.options import Options
+    from quadpca.files.streaming import StreamedRow
     from quadpca.files.vectors import Vectors
 
 _OPTIONS = [
     click.option("--columns", help="The vector's columns: names, positions, a:b or first..last."),
+    click.option("--leave-out", help="Columns that are not data, written as for --columns."),
     click.option("--id-column", help="The column that names each row."),
-    click.option("--header/--no-header", default=None, help="Whether row 1 names the columns."),
+    click.option("--no-id", is_flag=True, help="No column names the rows: they go by number."),
+    click.option("--na", multiple=True, help="A word or number that marks a gap. Can be repeated."),
+    click.option("--header/--no-header", default=None, help="Whether a line names the columns."),
     click.option("--transpose", is_flag=True, help="The file has a sample to a column."),
     click.option("--key", help="The array or sheet, in a file that holds several."),
     click.option("--delimiter", help="Of a text table.  [default: worked out]"),
@@ -28,7 +33,10 @@ _OPTIONS = [
 @dataclass(frozen=True)
 class Reader:
     columns: str | None
+    leave_out: str | None
     id_column: str | None
+    no_id: bool
+    na: tuple[str, ...]
     header: bool | None
     transpose: bool
     key: str | None
@@ -44,23 +52,33 @@ class Reader:
 
         `usual_key` is the HDF5 data set to prefer, as ann-benchmarks keeps queries in "test".
         """
-        from quadpca.files.options import Options
         from quadpca.files.reading import open_vectors
         from quadpca.files.remote import open_on_cluster
 
-        if usual_key and self.key is None and source.lower().endswith((".h5", ".hdf5")):
-            from quadpca.files.hdf5 import datasets_of
-
-            changes["key"] = usual_key if usual_key in datasets_of(source) else None
-        given = vars(self) | changes
-        given["expected"] = None if expected is None else tuple(expected)
-        on_cluster = given.pop("scheduler") and not usual_key
-        vectors = (open_on_cluster if on_cluster else open_vectors)(source, Options(**given))
-        if vectors.ignored and self.columns is None and expected is None:
-            click.echo(f"Left out of {source}: {list(vectors.ignored[:20])}", err=True)
+        options = self._options(expected=expected, usual_key=usual_key, **changes)
+        on_cluster = self.scheduler and not usual_key
+        vectors = (open_on_cluster if on_cluster else open_vectors)(source, options)
+        if vectors.note:
+            click.echo(vectors.note, err=True)
         if expected is not None and vectors.shape[1] == len(expected):
             vectors.columns = list(expected)  # matched by name, or placed by the user
         return vectors
+
+    def stream(self, lines: Iterable[str], expected: Any = None) -> Iterator["StreamedRow"]:
+        """The rows of a text table, each as soon as its line comes."""
+        from quadpca.files.streaming import stream_rows
+
+        if self.transpose:
+            raise click.UsageError("--transpose does not apply to standard input.")
+        return stream_rows(lines, self._options(expected=expected))
+
+    def _options(self, **changes: Any) -> "Options":
+        from quadpca.files.options import Options
+
+        if self.no_id and self.id_column is not None:
+            raise click.UsageError("Give --id-column or --no-id, not both.")
+        given = {k: v for k, v in vars(self).items() if k not in ("no_id", "scheduler")}
+        return Options.of(**given | ({"id_column": False} if self.no_id else {}) | changes)
 
 
 def reads_data(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 import glob
 import json
 import math
+import re
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,12 +38,12 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
                 with watched_by(_progress_bar), _clean_exit_on_sigterm():
                     answer = function(**options)
             except (ValueError, OSError, MemoryError, ImportError) as error:
-                raise click.ClickException(str(error)) from None
+                raise click.ClickException(_with_options(str(error))) from None
             if as_json:
                 click.echo(json.dumps(_plain(answer.facts), default=str))
             else:
                 text = answer.text() if callable(answer.text) else answer.text
-                click.echo(text or _listing(answer.facts))
+                click.echo(text or listing(answer.facts))
             click.get_current_context().exit(answer.exit_code)
 
         with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -51,14 +52,39 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
     return decorate
 
 
+def _with_options(message: str) -> str:
+    """The library names arguments, as in `header=False`. A command's user needs --no-header."""
+    parameters = click.get_current_context().command.params
+    options = {each.name: each for each in parameters if isinstance(each, click.Option)}
+
+    def spelled(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"]
+        if (name, value) == ("id_column", "False"):
+            name, value = "no_id", "True"
+        if name not in options:
+            return found[0]
+        option = options[name]
+        if value == "False" and option.secondary_opts:
+            return option.secondary_opts[-1]
+        return option.opts[-1] if value in (None, "True") else f"{option.opts[-1]} {value}"
+
+    return re.sub(r"`(?P<name>\w+)(=(?P<value>[^`]+))?`", spelled, message)
+
+
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
     """Refuse, before any work, an output that would destroy an input or cannot be written."""
+    from quadpca.files.shards import as_path
+
     target = output.resolve()
     if not target.parent.is_dir():
         raise ValueError(f"Cannot write {output}: its folder does not exist. Create it first.")
-    for source in map(str, filter(None, inputs)) if output.exists() else ():
-        for path in map(Path, [source, *glob.glob(source, recursive=True)]):
-            if path.exists() and (output.samefile(path) or target.parent.samefile(path)):
+    if not output.exists():
+        return
+    # A folder's files are inputs, also those in partitions such as lang=de/.
+    folder = next(parent for parent in target.parents if "=" not in parent.name)
+    for source in map(as_path, map(str, filter(None, inputs))):
+        for path in filter(Path.exists, map(Path, [source, *glob.glob(source, recursive=True)])):
+            if any(map(path.samefile, (output, target.parent, folder))):
                 raise ValueError(
                     f"Writing {output} would overwrite an input. Choose another --output."
                 )
@@ -85,7 +111,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
-def _listing(facts: dict[str, Any]) -> str:
+def listing(facts: dict[str, Any]) -> str:
     width = max(map(len, facts))
     lines = (f"{key.replace('_', ' '):{width}}  {_cell(value)}" for key, value in facts.items())
     return "\n".join(lines)

@@ -9,31 +9,53 @@ from quadpca.cli._shared import PATH, Answer, command, output_option, protect_in
 @command("impute")
 @click.argument("data")
 @output_option
+@click.option("--deviations", type=PATH, help="Also write each fill's standard deviation here.")
 @click.option("-q", "--components", type=int, help="[default: by held-out likelihood]")
-@click.option("--scale", is_flag=True, help="Give each column unit variance while fitting.")
+@click.option(
+    "--scale/--no-scale",
+    default=None,
+    help="Give each column unit variance while fitting.  [default: whichever fills better]",
+)
 @click.option("--model", type=PATH, help="Use this saved model, and fit nothing.")
 @reads_data
 def run(
-    data: str, output: Path, components: int | None, scale: bool, model: Path | None, read: Reader
+    data: str,
+    output: Path,
+    deviations: Path | None,
+    components: int | None,
+    scale: bool | None,
+    model: Path | None,
+    read: Reader,
 ) -> Answer:
-    """Fill the gaps in DATA. Every other value stays as it is."""
+    """Write DATA again with its gaps filled. Every other cell stays as it is."""
     import numpy as np
 
     from quadpca import load
+    from quadpca.files.filling import check_fillable, write_filled
     from quadpca.files.writing import Labels, check_writable, write_vectors
     from quadpca.quadratic.imputers import choose_imputer, saved_imputer
 
     protect_inputs(output, data, model)
-    check_writable(output)
-    if model is None:
-        vectors = read(data)
+    if deviations is not None:
+        protect_inputs(deviations, data, model)
+        check_writable(deviations)
+        if deviations.resolve() == output.resolve():
+            raise click.UsageError("--deviations and --output name the same file.")
+    if model is not None:
+        refuse_options(("components", "scale"), "with --model")
+    saved = None if model is None else load(model)
+    vectors = read(data, names_of(saved))
+    check_fillable(output, vectors)
+
+    if saved is None:
         imputer = choose_imputer(vectors, components, scale)
     else:
-        refuse_options(("components", "scale"), "with --model")
-        loaded = load(model)
-        vectors = read(data, names_of(loaded))
-        imputer = saved_imputer(loaded, vectors)
-    write_vectors(output, len(vectors), map(imputer.fill, vectors.batches()), Labels.of(vectors))
+        imputer = saved_imputer(saved, vectors)
+    write_filled(output, vectors, imputer.fill)
+    if deviations is not None:
+        parts = map(imputer.deviations, vectors.batches())
+        write_vectors(deviations, len(vectors), parts, Labels.of(vectors))
+
     filled = sum(int(np.isnan(batch).sum()) for batch in vectors.batches())
     facts = {"output": str(output), "cells_filled": filled, "method": imputer.method}
     return Answer(facts | {"components": imputer.components})

@@ -1,12 +1,17 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from quadpca.cli._index_facts import index_facts
 from quadpca.cli._model_facts import model_facts
 from quadpca.cli._reading import Reader, reads_data
-from quadpca.cli._shared import Answer, command
+from quadpca.cli._shared import Answer, command, listing
+
+if TYPE_CHECKING:
+    from quadpca.files.vectors import Vectors
+
+_LISTED_LINES = 8
 
 
 @command("info")
@@ -16,7 +21,7 @@ from quadpca.cli._shared import Answer, command
 def run(path: str, verify: bool, read: Reader) -> Answer:
     """Describe a model, an index, a codes file, or how a data file is read."""
     facts = describe(path, read, verify)
-    return Answer(facts, exit_code=1 if facts.get("damaged") else 0)
+    return Answer(facts, _for_people(facts), exit_code=1 if facts.get("damaged") else 0)
 
 
 def describe(path: str, read: Reader | None = None, verify: bool = False) -> dict[str, Any]:
@@ -31,10 +36,12 @@ def describe(path: str, read: Reader | None = None, verify: bool = False) -> dic
         facts = {"kind": "codes", "rows": codes.values.shape[0], "model": codes.model}
         return {"path": path, **facts, "file_bytes": Path(path).stat().st_size}
     assert read is not None
-    vectors = read(path)
+    return {"path": path, **_data_facts(read(path))}
+
+
+def _data_facts(vectors: "Vectors") -> dict[str, Any]:
     names = vectors.columns
-    return {
-        "path": path,
+    facts = {
         "kind": "data",
         "rows": len(vectors),
         "columns": vectors.shape[1],
@@ -43,3 +50,23 @@ def describe(path: str, read: Reader | None = None, verify: bool = False) -> dic
         "id_column": vectors.id_name,
         "left_out": list(vectors.ignored) or None,
     }
+    if vectors.metric:
+        facts["metric"] = vectors.metric
+    if plan := vectors.plan:
+        if plan.delimiter:
+            facts |= {"delimiter": plan.delimiter, "decimal": plan.decimal}
+        facts |= {"roles": dict(zip(plan.columns, plan.roles, strict=True)), "lines": plan.lines}
+    return facts
+
+
+def _for_people(facts: dict[str, Any]) -> str:
+    """The roles of columns are clear from the other facts, and lines are given by role."""
+    brief = {name: fact for name, fact in facts.items() if name not in ("roles", "lines")}
+    files = list(facts.get("lines", {}).values())
+    for role in dict.fromkeys(role for lines in files for role in lines):
+        numbers = [number for lines in files for number in lines.get(role, ())]
+        is_short = len(files) == 1 and len(numbers) <= _LISTED_LINES
+        brief[f"{role} lines"] = (
+            ", ".join(map(str, numbers)) if is_short else f"{len(numbers):,} of them"
+        )
+    return listing(brief)

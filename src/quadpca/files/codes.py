@@ -17,11 +17,15 @@ from numpy.lib.format import MAGIC_PREFIX
 
 from quadpca._data.types import Array, Matrix
 from quadpca._format.gains import GAINS, gain_levels
+from quadpca.files.formats import errors_of, open_file
 from quadpca.files.npy import map_npy, write_npy
-from quadpca.files.reading import read_vectors
-from quadpca.files.writing import TABLES, Labels, write_vectors
+from quadpca.files.options import Options
+from quadpca.files.shards import LocalFile
+from quadpca.files.vectors import Spool, Vectors
+from quadpca.files.writing import TABLES, Labels, Part, unescape_formula, write_table
 
 _TITLE = "quadpca codes 1, model "
+_TAGGED = re.compile(r"(?P<name>code|gain|byte\d+) \(model (?P<model>\w+)\)")
 _SHORT = 12  # characters of a fingerprint that tables and messages show
 
 
@@ -46,13 +50,13 @@ class _ScoresAndGain:
 def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: Labels) -> None:
     parts = iter(parts)
     first = next(parts)
-    parts, width, are_bytes = chain([first], parts), first.shape[1], first.dtype == np.uint8
+    parts = chain([first], parts)
     if path.suffix.lower() in TABLES:
-        names = [f"{'byte' if are_bytes else 't'}{j + 1}" for j in range(width)]
-        names[-1] = f"{names[-1] if are_bytes else 'gain'} (model {model[:_SHORT]})"
-        write_vectors(path, n, parts, Labels(names, labels.ids, labels.id_name))
+        _write_table(path, f" (model {model[:_SHORT]})", parts, labels)
         return
 
+    width = first.shape[1]
+    are_bytes = first.dtype == np.uint8
     fields: list[Any] = [((_TITLE + model, "code"), np.uint8, (width,))]
     if not are_bytes:
         fields = [((_TITLE + model, "scores"), first.dtype, (width - 1,)), ("gain", np.uint8)]
@@ -60,7 +64,8 @@ def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: 
     if ids is not None:
         ids = ids if ids.dtype.kind in "iu" else np.array([text.encode() for text in ids])
         fields.append(((f"column {labels.id_name or 'id'!a}", "id"), ids.dtype))
-    dtype, start = np.dtype(fields), 0
+    dtype = np.dtype(fields)
+    start = 0
 
     def records(part: Array) -> Array:
         nonlocal start
@@ -80,9 +85,7 @@ def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: 
 def open_codes(path: Path, tables: bool = True) -> Codes | None:
     """None if the file holds something else."""
     if tables and path.suffix.lower() in TABLES:
-        table = read_vectors(path)
-        named = re.search(r"\(model (\w+)\)$", (table.columns or [""])[-1])
-        return named and Codes(table, named[1], Labels(None, table.ids, table.id_name))
+        return _open_table(path)
     with open(path, "rb") as file:
         if file.read(len(MAGIC_PREFIX)) != MAGIC_PREFIX:
             return None
@@ -110,3 +113,80 @@ def read_codes(path: Path, model: str) -> Codes:
             "Decode it with the model that encoded it; `quadpca info` shows a model's fingerprint."
         )
     return codes
+
+
+def _write_table(path: Path, tag: str, parts: Iterable[Array], labels: Labels) -> None:
+    import pyarrow as pa
+
+    def columns(part: Array) -> Part:
+        width = part.shape[1]
+        if part.dtype == np.uint8 and path.suffix.lower() == ".parquet":
+            buffers = [None, pa.py_buffer(np.ascontiguousarray(part))]
+            return [("code" + tag, pa.Array.from_buffers(pa.binary(width), len(part), buffers))]
+        names = _column_names(width, are_bytes=part.dtype == np.uint8)
+        names[-1] += tag
+        return list(zip(names, np.ascontiguousarray(part.T), strict=True))
+
+    write_table(path, labels.with_ids(map(columns, parts)))
+
+
+def _column_names(width: int, are_bytes: bool) -> list[str]:
+    if are_bytes:
+        return [f"byte{j + 1}" for j in range(width)]
+    return [*(f"t{j + 1}" for j in range(width - 1)), "gain"]
+
+
+def _open_table(path: Path) -> Codes | None:
+    """The names of the last columns say which are the code. A column before them is the id."""
+    from quadpca.files.arrays import as_labels
+
+    file, spool = LocalFile(str(path)), Spool()
+    with errors_of(file):
+        table = open_file(file, Options(header=True))
+        names = [name.lower() for name in (table and table.names) or [""]]
+        if not (tagged := _TAGGED.fullmatch(names[-1])):
+            return None
+        names[-1] = tagged["name"]
+        width = _code_width(names)
+        pieces, ids = [], []
+        for block in filter(len, table.blocks):
+            pieces.append(spool.keep(_code_values(block.columns[-width:], table.decimal)))
+            ids.append(block.columns[0])
+        if len({piece.shape[1] for piece in pieces}) != 1:
+            raise ValueError("it has no codes, or codes of several sizes. Encode again.")
+    labels = Labels()
+    if len(names) > width:
+        labels = Labels(None, as_labels(ids, table.typed), table.names[0])
+    if labels.ids is not None and not table.typed:
+        texts = np.vectorize(unescape_formula, [object])
+        found = texts(labels.ids) if labels.ids.dtype == object else labels.ids
+        labels = Labels(None, found, unescape_formula(table.names[0]))
+    return Codes(Vectors(str(path), pieces), tagged["model"], labels)
+
+
+def _code_width(names: list[str]) -> int:
+    """How many columns the code takes."""
+    if names[-1] == "code":
+        return 1
+    are_bytes = names[-1] != "gain"
+    count = re.sub(r"\D", "", names[-1] if are_bytes else "".join(names[-2:-1]))
+    width = min(int(count or 0) + (not are_bytes), len(names))
+    if names[-width:] != _column_names(width, are_bytes):
+        raise ValueError("its codes have gained, lost or moved a column. Encode again.")
+    return width
+
+
+def _code_values(columns: list[Any], decimal: str) -> Array:
+    import pyarrow as pa
+
+    from quadpca.files.arrays import as_numbers
+
+    if len(columns) > 1 or "binary" not in str(columns[0].type):
+        return as_numbers(columns, decimal, ())[0].T
+    if columns[0].null_count:
+        raise ValueError("a row has no code. Remove that row, or encode again.")
+    width = len(columns[0][0].as_py())
+    codes = columns[0].cast(pa.binary(width))  # a database gives back binary of no fixed size
+    return np.frombuffer(
+        codes.buffers()[1], np.uint8, len(codes) * width, codes.offset * width
+    ).reshape(-1, width)

@@ -1,43 +1,67 @@
 """Relevance judgements, as TREC (query, 0, document, grade) or BEIR (query, document, grade)."""
 
-import csv
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from quadpca._format.atomic import PathLike
-from quadpca.files.cells import kind_of
-from quadpca.files.delimited import text_lines
+from quadpca.files.tables.parsing import Dialect, Line
+from quadpca.files.text import chunks
 
 _BEIR = ("query-id", "corpus-id", "score")
 
 
 def read_judgements(path: PathLike) -> dict[str, dict[str, float]]:
     """For each query's id, the grade of each relevant document's id."""
-    grades: dict[str, dict[str, float]] = {}
-    places: list[int] | None = None  # of the query, the document and the grade
-    for number, line in enumerate(text_lines(Path(path), "utf-8-sig"), 1):
-        delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), " ")
-        cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True), [])
-        cells = [cell.strip() for cell in cells if cell.strip()]
-        names = [re.sub("[ _]", "-", cell.lower()) for cell in cells]
-        if places is None and set(_BEIR) <= set(names):
-            places = list(map(names.index, _BEIR))
-        elif places is None and len(cells) in (3, 4) and kind_of(cells[-1]) == "number":
-            places = [0, len(cells) - 2, len(cells) - 1]
-        if places is None or not cells or set(_BEIR) <= set(names):  # a title, a blank or a header
-            continue
-        try:
-            query, document, text = (cells[place] for place in places)
-            if not math.isfinite(grade := float(text.replace(",", "."))):
-                raise ValueError
-        except (ValueError, IndexError):
-            raise ValueError(
-                f"Cannot read {path}: line {number} is {line.strip()[:60]!r}. Each line needs "
-                "a query, a document and a grade; in TREC files, a 0 follows the query."
-            ) from None
-        if grade > 0:
-            grades.setdefault(query, {})[document] = grade
+    try:
+        grades = _grades(_lines(Path(path)))
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
     if not grades:
         raise ValueError(f"{path} has no judgement with a grade above 0. Give TREC or BEIR qrels.")
     return grades
+
+
+def _grades(lines: Iterator[Line]) -> dict[str, dict[str, float]]:
+    grades: dict[str, dict[str, float]] = {}
+    named: list[int] | None = None  # where a header puts the query, the document and the grade
+    width = None
+    for number, cells in lines:
+        names = [re.sub("[ _]", "-", cell.lower()) for cell in cells]
+        if set(_BEIR) <= set(names):
+            named = list(map(names.index, _BEIR))
+            continue
+        if not (named or width):
+            if len(cells) not in (3, 4) or not math.isfinite(_number(cells[-1])):
+                continue  # a title, or a header in other words
+            width = len(cells)
+        places = named or [0, len(cells) - 2, len(cells) - 1]
+        fits = len(cells) > max(named) if named else len(cells) == width
+        if not fits or not math.isfinite(grade := _number(cells[places[2]])):
+            raise ValueError(
+                f"line {number} is {' '.join(cells)[:60]!r}. Each line needs a query, a document "
+                "and a grade; in TREC files, a 0 follows the query."
+            )
+        if grade > 0:
+            grades.setdefault(cells[places[0]], {})[cells[places[1]]] = grade
+    return grades
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    """TREC's cells are parted by any white space. BEIR's are by tabs, and may hold spaces."""
+    for chunk in chunks(path, "utf-8-sig"):
+        filled = [line for line in chunk.lines if line.strip(b" \t;,")]
+        later = filled[len(filled) // 2 :]
+        marks = [m for m in (b"\t", b";", b",") if all(line.count(m) >= 2 for line in later)]
+        is_trec = all(re.fullmatch(rb"\s*\S+\s+(Q0|\d+)\s+\S+\s+\S+\s*", line) for line in later)
+        dialect = Dialect(marks[0] if marks and not is_trec else b" ")
+        for number, cells in dialect.lines(chunk, chunk.length):
+            yield Line(number, [cell.strip() for cell in cells if cell.strip()])
+
+
+def _number(cell: str) -> float:
+    with suppress(ValueError):
+        return float(cell.replace(",", "."))
+    return math.nan

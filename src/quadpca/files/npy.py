@@ -14,7 +14,7 @@ from quadpca._data.memory import require_memory
 from quadpca._data.types import Array, DType
 from quadpca._format.atomic import PathLike, atomic_write
 from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
-from quadpca.files.vectors import Piece
+from quadpca.files.vectors import Stored
 
 
 def map_npy(path: PathLike) -> Array:
@@ -36,35 +36,31 @@ def write_npy(path: PathLike, dtype: DType, shape: tuple[int, ...], parts: Itera
             file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
 
 
-def read_npy(path: Path, options: Options) -> Iterator[Piece]:
+def read_npy(path: Path, options: Options) -> Stored:
     values = map_npy(path)
     check_array(values.shape, values.dtype)
-    yield Piece(np.atleast_2d(values), mapped=True)
+    return Stored(np.atleast_2d(values))
 
 
-def read_npz(path: Path, options: Options) -> Iterator[Piece]:
-    """One array of the archive, with the one named "ids" if it fits."""
+def read_npz(path: Path, options: Options) -> Stored:
+    """One array of the archive, with the one named "ids" if there is one."""
     with zipfile.ZipFile(path) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
-        ids = np.concatenate(list(_member(archive, "ids", False))) if "ids" in names else None
-        start = 0
-        for values in _member(archive, key, True):
-            yield Piece(values, ids=None if ids is None else ids[start : start + len(values)])
-            start += len(values)
-        if ids is not None and ids.shape != (start,):
-            raise ValueError(f"its ids have shape {ids.shape}, for {start} rows. Give one a row.")
+    key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
+    has_ids = "ids" in names and options.id_column is not False
+    ids = np.concatenate(list(_member(path, "ids", False))) if has_ids else None
+    return Stored(_member(path, key, True), ids)
 
 
-def _member(archive: zipfile.ZipFile, key: str, matrix: bool) -> Iterator[Array]:
-    with archive.open(f"{key}.npy") as file:
+def _member(path: Path, key: str, matrix: bool) -> Iterator[Array]:
+    with zipfile.ZipFile(path) as archive, archive.open(f"{key}.npy") as file:
         old = npy_format.read_magic(file) == (1, 0)
         read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
         shape, by_column, dtype = read(file)
         if matrix:
             check_array(shape, dtype)
             shape = (1, *shape)[-2:]
-        elif dtype.kind not in "iuU" or len(shape) != 1:
+        elif dtype.kind not in "iuUS" or len(shape) != 1:
             raise ValueError(f"its ids have type {dtype}. Save a list of integers or strings.")
         size = math.prod(shape) * dtype.itemsize
         if size != archive.getinfo(f"{key}.npy").file_size - file.tell():

@@ -4,10 +4,16 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self, TypeAlias
 
-from quadpca._data.types import DType
+import numpy as np
+
+from quadpca._data.rows import float_type
+from quadpca._data.types import Array, DType
 
 MOST_COLUMNS = 2**24  # of a binary file
 MOST_TABLE_COLUMNS = 2**17
@@ -16,12 +22,17 @@ MOST_VALUES = 2**44
 USUAL_KEYS = ("train", "X", "embeddings", "embedding", "vectors", "vector", "emb")
 
 
+Columns: TypeAlias = str | Sequence[str | int]
+
+
 @dataclass(frozen=True)
 class Options:
-    """See `read_vectors`."""
+    """See `read_vectors`. Its sequences are tuples here, so that options can be a cache's key."""
 
-    columns: str | Sequence[str | int] | None = None
+    columns: Columns | None = None
+    leave_out: Columns = ()
     id_column: str | int | None = None
+    na: Sequence[str] = ()
     header: bool | None = None
     transpose: bool = False
     key: str | None = None
@@ -29,6 +40,54 @@ class Options:
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     expected: Sequence[str] | None = None
+    usual_key: str | None = None  # the HDF5 data set to prefer, such as "test" for queries
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From arguments as users write them, where None means the default."""
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in given.keys() & {"columns", "leave_out"}:
+            if not isinstance(given[name], str):
+                given[name] = tuple(np.atleast_1d(np.array(given[name], object)).tolist())
+        for name in given.keys() & {"na", "expected"}:
+            given[name] = tuple(map(str, np.atleast_1d(np.array(given[name], object))))
+        if given.get("delimiter") == "\\t":
+            given["delimiter"] = "\t"
+        if len(given.get("delimiter", ",").encode()) != 1:
+            raise ValueError(f"`delimiter` is {given['delimiter']!r}. Give one ASCII character.")
+        if given.get("decimal", ".") not in (".", ","):
+            raise ValueError(f'`decimal` is {given["decimal"]!r}. Give "." or ",".')
+        return cls(**given)
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that differ from the default, as JSON has them."""
+        given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in given.items()}
+
+    @cached_property
+    def gap_codes(self) -> list[float]:
+        """The numbers in `na`."""
+        codes = []
+        for word in self.na:
+            with suppress(ValueError):
+                codes.append(float(word.replace(",", ".")))
+        return codes
+
+    def with_gaps(self, values: Array) -> Array:
+        """With NaN for each of `gap_codes`."""
+        if not self.gap_codes:
+            return values
+        with np.errstate(over="ignore"):
+            codes = np.array(self.gap_codes, values.dtype if values.dtype.kind == "f" else float)
+        return np.where(np.isin(values, codes), np.nan, values.astype(float_type(values.dtype)))
+
+
+def check_table_width(width: int) -> None:
+    if width > MOST_TABLE_COLUMNS:
+        raise ValueError(
+            f"it has {width:,} columns, and the limit for a table is {MOST_TABLE_COLUMNS:,}. "
+            "Use a list column, or .npy."
+        )
 
 
 def check_array(shape: tuple[int, ...], dtype: DType) -> None:
@@ -64,7 +123,7 @@ def choose_key(candidates: Iterable[str], key: str | None, usual: Sequence[str] 
     elif key in names:
         return key
     cause = "has no single candidate" if key is None else f"has nothing named {key!r}"
-    raise ValueError(f"it {cause}; it holds {names[:20]}. Choose one with --key.")
+    raise ValueError(f"it {cause}; it holds {names[:20]}. Choose one with `key`.")
 
 
 def suffix_of(path: Path) -> str:

@@ -4,7 +4,6 @@ fvecs, ivecs and bvecs give each row's width, an int32, before its values. fbin 
 with two uint32, the row count and the width.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.files.options import Options, check_array
-from quadpca.files.vectors import Piece
+from quadpca.files.vectors import Stored
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BINS = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
@@ -35,7 +34,7 @@ class _CheckedRows:
         return self._values[key]
 
 
-def read_vecs(path: Path, options: Options) -> Iterator[Piece]:
+def read_vecs(path: Path, options: Options) -> Stored:
     dtype, size = np.dtype(VECS[path.suffix.lower()]), path.stat().st_size
     (d,) = _header(path, "<i4", 1)
     check_array((1, d), dtype)
@@ -45,10 +44,10 @@ def read_vecs(path: Path, options: Options) -> Iterator[Piece]:
             f"it is truncated: {size:,} bytes are not whole rows of {row_bytes:,}. Copy it again."
         )
     records = np.memmap(path, [("width", "<i4"), ("values", dtype, (d,))], "r")
-    yield Piece(_CheckedRows(path, records["width"], records["values"]), mapped=True)
+    return Stored(_CheckedRows(path, records["width"], records["values"]))
 
 
-def read_bin(path: Path, options: Options) -> Iterator[Piece]:
+def read_bin(path: Path, options: Options) -> Stored:
     dtype, size = np.dtype(BINS[path.suffix.lower()]), path.stat().st_size
     n, d = _header(path, "<u4", 2)
     check_array((n, d), dtype)
@@ -57,7 +56,7 @@ def read_bin(path: Path, options: Options) -> Iterator[Piece]:
             f"it is truncated, empty or of another type: it claims {n:,} rows of {d:,} {dtype} "
             f"values, but has {size:,} bytes. Copy it again, or correct its ending."
         )
-    yield Piece(np.memmap(path, dtype, "r", offset=8, shape=(n, d)), mapped=True)
+    return Stored(np.memmap(path, dtype, "r", offset=8, shape=(n, d)))
 
 
 def _header(path: Path, dtype: str, count: int) -> list[int]:

@@ -3,7 +3,7 @@
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,52 +11,103 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.rows import block_rows, spans
-from quadpca._data.types import Array, Matrix
+from quadpca._data.types import Array, DType, Matrix
+from quadpca.files.plan import TablePlan
 
 _IN_MEMORY_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Some rows of a file, as a reader found them."""
+class Stored:
+    """What a file of bare numbers holds: a matrix on disk, or runs of rows to be read once."""
 
-    values: Matrix
-    columns: list[str] | None = None
+    values: Matrix | Iterator[Array]
     ids: Array | None = None
-    id_name: str | None = None
-    ignored: tuple[str, ...] = ()  # columns that are neither values nor ids
-    mapped: bool = False  # whether the values are still on disk, and the piece is the whole file
     metric: str | None = None
 
 
+@dataclass(frozen=True)
+class Piece:
+    """A run of rows, and how to get at it."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    load: Callable[[], Matrix]
+
+    def through(self, function: Callable[[Array], Array]) -> "Piece":
+        """These rows as `function` changes them, each time that they are read."""
+        like = function(np.empty((0, self.shape[1]), self.dtype))
+        shape = self.shape[0], like.shape[1]
+        return Piece(shape, like.dtype, lambda: _Changed(shape, like.dtype, self.load(), function))
+
+
+@dataclass(frozen=True)
+class _Changed:
+    shape: tuple[int, ...]
+    dtype: DType
+    values: Matrix
+    function: Callable[[Array], Array]
+
+    def __getitem__(self, key: Any) -> Array:
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        return self.function(np.asarray(self.values[rows]))[:, columns]
+
+
+@dataclass(eq=False, repr=False)
 class Vectors:
     """An (n, d) matrix that is read as it is sliced. Every quadpca model takes one as X.
 
+    `read_vectors` makes one.
+
     Attributes
     ----------
+    name : str
+        The source.
     shape, dtype
+        As of an array.
     columns : list of str, or None
+        The names of the d columns.
     ids : array of integers or strings, or None
-    id_name : the name of the column that the ids came from
-    ignored : names of the file's other columns
-    metric : "cosine", "dot" or "l2" if the file names one, as ann-benchmarks' do, or None
-    options : arguments with which `read_vectors` gives the same columns and id again
+        One for each row, all distinct.
+    id_name : str or None
+        The column that the ids came from.
+    ignored : tuple of str
+        The file's other columns.
+    plan : TablePlan or None
+        For a table, the role of each of its lines and columns.
+    metric : {"cosine", "dot", "l2"} or None
+        The metric that the file names, as those of ann-benchmarks do.
+    options : dict
+        Arguments with which `read_vectors` gives the same columns and id again, also from a later
+        version of the file. They can be saved as JSON.
+    note : str
+        In words, what was left out without being asked for. Empty if nothing was.
     """
 
-    ndim = 2
+    name: str
+    _pieces: list[Piece]
+    columns: list[str] | None = None
+    ids: Array | None = None
+    id_name: str | None = None
+    ignored: tuple[str, ...] = ()
+    plan: TablePlan | None = None
+    metric: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    note: str = ""
     distributed: Matrix | None = None  # the same rows as a Dask array, if workers opened them
+    _origin: Any = None  # reads a table's other columns: see settling.Origin
+    ndim = 2
 
-    def __init__(
-        self, name: str, parts: list[tuple[int, Callable[[], Matrix]]], like: Piece
-    ) -> None:
-        self.name, self.dtype = name, like.values.dtype
-        self.columns, self.ids = like.columns, like.ids
-        self.id_name, self.ignored = like.id_name, like.ignored
-        self.metric = like.metric
-        self.options: dict[str, Any] = {}
-        self._starts = np.cumsum([0, *(n for n, _ in parts)])
-        self._parts = [part for _, part in parts]
-        self.shape = (int(self._starts[-1]), like.values.shape[1])
+    def __post_init__(self) -> None:
+        self._starts = np.cumsum([0, *(piece.shape[0] for piece in self._pieces)])
+        self.shape = (int(self._starts[-1]), self._pieces[0].shape[1])
+        self.dtype = np.result_type(*{piece.dtype.newbyteorder("=") for piece in self._pieces})
+
+    @property
+    def mapped(self) -> Array | None:
+        """The whole matrix with no copy, if it is one array on disk or in memory."""
+        values = self._pieces[0].load() if len(self._pieces) == 1 else None
+        return values if isinstance(values, np.ndarray) and values.dtype.isnative else None
 
     def batches(self, size: int | None = None) -> Iterator[Array]:
         """The rows in order, `size` at a time; by default, in runs that need no joining."""
@@ -65,10 +116,24 @@ class Vectors:
                 yield self[start + span.start : start + span.stop]
 
     def labels(self, name: str | int) -> Array:
-        """A column that is not among the values, such as a group, with an entry for each row."""
-        from quadpca import read_vectors
+        """Read another column of a table, such as a group.
 
-        return np.asarray(read_vectors(self.name, **self.options | {"id_column": name}).ids)
+        Parameters
+        ----------
+        name : str or int
+            The column's name, or its position from 0.
+
+        Returns
+        -------
+        array of shape (n,)
+            Integers if the column holds only those, and otherwise text, with "" for a gap.
+        """
+        if self._origin is None or self.options.get("transpose"):
+            raise ValueError(
+                f"{self.name} is a bare array or was transposed, so it has no column {name!r} to "
+                "label its rows. Save it as a table, with a sample to a row."
+            )
+        return self._origin.labels(name)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -92,17 +157,17 @@ class Vectors:
         wanted, places = np.unique(numbers.astype(np.intp) % len(self), return_inverse=True)
         shares = np.split(wanted, np.searchsorted(wanted, self._starts[1:-1]))
         found = [self[:0, columns]] + [
-            np.asarray(part()[share - start])[:, columns]
-            for part, start, share in zip(self._parts, self._starts, shares, strict=False)
+            np.asarray(piece.load()[share - start])[:, columns]
+            for piece, start, share in zip(self._pieces, self._starts, shares, strict=False)
             if len(share)
         ]
         return np.concatenate(found, dtype=self.dtype)[places]
 
     def _run(self, rows: range, columns: slice) -> Array:
-        first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._parts)) - 1
+        first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._pieces)) - 1
         last = max(int(np.searchsorted(self._starts, rows.stop)), first + 1)
         found = [
-            self._parts[i]()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
+            self._pieces[i].load()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
             for i, start in enumerate(self._starts[first:last].tolist(), first)
         ]
         if len(found) == 1:
@@ -111,21 +176,22 @@ class Vectors:
 
 
 class Spool:
-    """Keeps batches that can be read only once: in memory at first, then in a temporary file."""
+    """Keeps rows that can be read only once: in memory at first, then in a temporary file."""
 
     def __init__(self) -> None:
         self._held = 0
         self._file: Any = None
 
-    def keep(self, values: Array) -> Callable[[], Array]:
+    def keep(self, values: Array) -> Piece:
+        shape, dtype = values.shape, values.dtype
         self._held += 0 if isinstance(values, np.memmap) else values.nbytes
-        if isinstance(values, np.memmap) or self._held <= _IN_MEMORY_BYTES:
-            return lambda: values
+        if isinstance(values, np.memmap) or not values.size or self._held <= _IN_MEMORY_BYTES:
+            return Piece(shape, dtype, lambda: values)
         self._file = file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        offset, dtype, shape = file.tell(), values.dtype, values.shape
+        offset = file.tell()
         file.write(np.ascontiguousarray(values).data)
         file.flush()
-        return lambda: np.ndarray(shape, dtype, self._mapped, offset)
+        return Piece(shape, dtype, lambda: np.ndarray(shape, dtype, self._mapped, offset))
 
     @cached_property
     def _mapped(self) -> mmap.mmap:

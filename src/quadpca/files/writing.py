@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from quadpca._data.types import Array
 from quadpca._format.atomic import atomic_write
 from quadpca.files.npy import write_npy
 from quadpca.files.vectors import Vectors
+
+Part: TypeAlias = list[tuple[str, Any]]  # a run of rows: names, with NumPy or Arrow arrays
 
 TABLES = (".parquet", ".csv", ".tsv")
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
@@ -31,6 +33,16 @@ class Labels:
     def of(cls, vectors: Vectors) -> Self:
         return cls(vectors.columns, vectors.ids, vectors.id_name)
 
+    def with_ids(self, parts: Iterable[Part]) -> Iterator[Part]:
+        """Each part with the ids of its rows, if there are any, as a first column."""
+        start = 0
+        for part in parts:
+            stop = start + len(part[0][1])
+            yield (
+                part if self.ids is None else [(self.id_name or "id", self.ids[start:stop]), *part]
+            )
+            start = stop
+
 
 def check_writable(path: Path, suffixes: Sequence[str] = (".npy", *TABLES)) -> None:
     if path.suffix.lower() not in suffixes:
@@ -45,36 +57,38 @@ def write_vectors(path: Path, n: int, parts: Iterable[Array], labels: Labels) ->
         write_npy(path, first.dtype, (n, first.shape[1]), chain([first], parts))
         return
 
-    def tables() -> Iterator[list[tuple[str, Array]]]:
-        start = 0
-        for part in chain([first], parts):
-            if labels.columns is None and path.suffix.lower() == ".parquet":
-                columns = [("vector", part)]
-            else:
-                names = labels.columns or [f"x{j}" for j in range(part.shape[1])]
-                columns = list(zip(names, np.ascontiguousarray(part.T), strict=True))
-            if labels.ids is not None:
-                columns.insert(0, (labels.id_name or "id", labels.ids[start : start + len(part)]))
-            start += len(part)
-            yield columns
+    def columns(part: Array) -> Part:
+        if labels.columns is None and path.suffix.lower() == ".parquet":
+            return [("vector", part)]
+        names = labels.columns or [f"x{j}" for j in range(part.shape[1])]
+        return list(zip(names, np.ascontiguousarray(part.T), strict=True))
 
-    write_table(path, tables())
+    write_table(path, labels.with_ids(map(columns, chain([first], parts))))
 
 
-def write_table(path: Path, parts: Iterable[list[tuple[str, Array]]]) -> None:
-    """Each part is a run of rows, as (name, column) pairs. A matrix becomes a list column."""
+def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | None = None) -> None:
+    """Write the parts as they come. A matrix becomes a column of lists."""
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.parquet
 
+    from quadpca.files.arrays import as_text
+
     check_writable(path, TABLES)
     is_parquet = path.suffix.lower() == ".parquet"
-    protect = str if is_parquet else _as_text
+    protect = str if is_parquet else escape_formula
 
-    def to_arrow(values: Array) -> Any:
-        if values.ndim == 2:
-            return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        return pa.array(list(map(protect, values)) if values.dtype.kind in "OU" else values)
+    def to_arrow(values: Any) -> Any:
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        elif isinstance(values, np.ndarray) and values.dtype.kind in "OU":
+            column = pa.array([None if cell is None else str(cell) for cell in values], pa.string())
+        else:
+            column = values if isinstance(values, pa.Array) else pa.array(values)
+        if is_parquet or pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
+            return column
+        cells = as_text(column).to_pylist()
+        return pa.array([cell and escape_formula(cell) for cell in cells], pa.string())
 
     tables = (
         pa.table([to_arrow(values) for _, values in part], [protect(name) for name, _ in part])
@@ -83,7 +97,8 @@ def write_table(path: Path, parts: Iterable[list[tuple[str, Array]]]) -> None:
     first = next(tables)
     with atomic_write(path) as file:
         if is_parquet:
-            writer = pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=False)
+            schema = first.schema.with_metadata(metadata or {})
+            writer = pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False)
         else:
             style = pyarrow.csv.WriteOptions(
                 delimiter="," if path.suffix.lower() == ".csv" else "\t"
@@ -94,6 +109,16 @@ def write_table(path: Path, parts: Iterable[list[tuple[str, Array]]]) -> None:
                 writer.write_table(table)
 
 
-def _as_text(text: str) -> str:
+def escape_formula(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else str(text)
+    return f"'{text}" if _is_formula(text) else str(text)
+
+
+def unescape_formula(text: str) -> str:
+    return text.removeprefix("'") if _is_formula(text) else text
+
+
+def _is_formula(text: str) -> bool:
+    """Also behind apostrophes, so that one of the text's own is not taken for an escape."""
+    bare = text.lstrip("'")
+    return bool(_FORMULA.match(bare) and not _PLAIN_NUMBER.fullmatch(bare))

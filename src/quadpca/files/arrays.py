@@ -1,0 +1,168 @@
+"""Arrow arrays as numbers, vectors and ids."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from quadpca._data.rows import float_type
+from quadpca._data.types import Array
+from quadpca.files.table import Holds
+from quadpca.files.tables.cells import LIST, matches, to_numbers
+
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+
+
+def unwrapped(column: Any) -> Any:
+    """Without the encodings that do not change what it holds."""
+    if isinstance(column, pa.DictionaryArray):
+        return unwrapped(column.dictionary_decode())
+    if isinstance(column, pa.ExtensionArray):
+        return unwrapped(column.storage)
+    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+
+
+def holds_of(column: Any) -> Holds:
+    column = unwrapped(column[:20])
+    kind = column.type
+    if _is_number(kind):
+        return "numbers"
+    if pa.types.is_null(kind):
+        return "nothing"
+    if is_text(column):  # as pgvector's are, once exported
+        return "lists" if 2 * matches(column, LIST).sum() > len(column.drop_null()) else "text"
+    if _is_spark_vector(kind) or (hasattr(kind, "value_type") and _is_number(kind.value_type)):
+        return "lists"
+    return "text" if pa.types.is_temporal(kind) or kind == pa.binary(16) else "other"
+
+
+def is_text(column: Any) -> bool:
+    return column.type in (pa.string(), pa.large_string())
+
+
+def as_numbers(columns: list[Any], decimal: str, na: Sequence[str]) -> tuple[Array, Array]:
+    """The columns as the rows of a matrix, and which of its cells hold words."""
+    kinds = {column.type for column in columns}
+    if len(kinds) > 1:
+        found, is_word = zip(
+            *(as_numbers([column], decimal, na) for column in columns), strict=True
+        )
+        return np.vstack(found), np.vstack(is_word)
+    cells = unwrapped(pa.concat_arrays(columns) if len(columns) > 1 else columns[0])
+    if is_text(cells):
+        values, words = to_numbers(cells, decimal, na)
+    else:
+        values, words = _floats(cells), np.zeros(len(cells), bool)
+    return values.reshape(len(columns), -1), words.reshape(len(columns), -1)
+
+
+def as_lists(column: Any) -> tuple[Any, Array]:
+    """The items of all the lists in one array, and the length of each list: -1 for null."""
+    column = unwrapped(column)
+    if _is_spark_vector(column.type):
+        column = _dense(column)
+    elif is_text(column):  # as JSON, pgvector, PostgreSQL and NumPy print them
+        text = pc.utf8_trim_whitespace(column)
+        closed = pc.if_else(pc.or_(pc.ends_with(text, "]"), pc.ends_with(text, "}")), text, None)
+        inner = pc.utf8_trim(pc.replace_substring(closed, ",", " "), "[]{} \n")
+        column = pc.ascii_split_whitespace(inner)
+    elif not hasattr(column.type, "value_type"):
+        column = pa.nulls(len(column), pa.list_(pa.float32()))
+    return column.flatten(), np.asarray(pc.list_value_length(column).fill_null(-1))
+
+
+def as_labels(parts: list[Any], typed: bool) -> Array:
+    """Integers if every part holds those, and otherwise text, with "" for a gap.
+
+    In a text table, what spells integers is integers. "007" stays text.
+    """
+    parts = [_integers_or_text(unwrapped(part)) for part in parts]
+    if all(pa.types.is_integer(part.type) for part in parts):
+        joined = np.concatenate([np.asarray(part) for part in parts])
+        if joined.dtype.kind in "iu":  # signed and unsigned together are not
+            return joined
+    text = pa.chunked_array([part.cast(pa.large_string()).fill_null("") for part in parts])
+    if not typed:
+        text = pc.utf8_trim(text, " \t")
+        if matches(text, r"(0|-?[1-9]\d{0,18})(\.0)?").all():
+            with suppress(pa.ArrowInvalid):
+                return np.array(pc.replace_substring(text, ".0", "").cast(pa.int64()))
+    return np.array(text, object)
+
+
+def first_repeat(labels: Array) -> int | None:
+    """The first row whose label is missing, or is that of an earlier row."""
+    _, places = np.unique(pc.dictionary_encode(pa.array(labels)).indices, return_index=True)
+    is_first = np.zeros(len(labels), bool)
+    is_first[places] = True
+    if labels.dtype == object:
+        is_first &= labels != ""
+    return None if is_first.all() else int(np.argmin(is_first))
+
+
+def is_distinct(column: Any) -> bool:
+    return first_repeat(as_labels([column], typed=True)) is None
+
+
+def _integers_or_text(column: Any) -> Any:
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        with suppress(pa.ArrowInvalid):  # unless all are whole
+            column = column.cast(pa.int64())
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return column
+    return as_text(column)
+
+
+def as_text(column: Any) -> Any:
+    """Any column as strings. 16 bytes are a UUID, and other bytes are UTF-8 or else hexadecimal."""
+    column = unwrapped(column)
+    if column.type == pa.binary(16):
+        return pa.array(
+            [cell and str(uuid.UUID(bytes=cell)) for cell in column.to_pylist()], pa.string()
+        )
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException:
+        cells = (cell.hex() if isinstance(cell, bytes) else cell for cell in column.to_pylist())
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+
+def _floats(column: Any) -> Array:
+    """With NaN for null."""
+    if pa.types.is_null(column.type):
+        return np.full(len(column), np.nan, np.float32)
+    if not (_is_number(column.type) or pa.types.is_boolean(column.type)):
+        raise ValueError(
+            f"a column holds {column.type}, not one number a row. Leave it out with `columns`."
+        )
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = column.cast(pa.float64())
+    values = np.asarray(column)
+    return values.astype(float_type(values.dtype), copy=False)
+
+
+def _dense(vectors: Any) -> Any:
+    """Spark ML stores a vector's values, and for a sparse one also its size and their indices."""
+    _, sizes, indices, values = vectors.flatten()
+    if indices.null_count == len(indices):
+        return values
+    lengths = np.asarray(pc.coalesce(sizes, pc.list_value_length(values)).fill_null(0), np.int64)
+    offsets = np.append(0, np.cumsum(lengths))
+    rows = np.asarray(pc.list_parent_indices(values))
+    within = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    within[np.asarray(indices.is_valid())[rows]] = indices.flatten()
+    dense = np.zeros(offsets[-1])
+    dense[offsets[rows] + within] = values.flatten()
+    return pa.LargeListArray.from_arrays(offsets, dense, mask=vectors.is_null())
+
+
+def _is_number(kind: Any) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+
+
+def _is_spark_vector(kind: Any) -> bool:
+    return pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR

@@ -1,0 +1,190 @@
+"""Write a table back as it was, with its gaps filled."""
+
+import codecs
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from quadpca._data.types import Array
+from quadpca._format.atomic import atomic_write
+from quadpca.files.arrays import as_text
+from quadpca.files.names import Names
+from quadpca.files.options import suffix_of
+from quadpca.files.settling import Origin
+from quadpca.files.shards import LocalFile
+from quadpca.files.table import Block, Table
+from quadpca.files.text import open_text
+from quadpca.files.vectors import Vectors
+from quadpca.files.writing import Labels, check_writable, write_table, write_vectors
+
+Fill = Callable[[Array], Array]
+# A block of the table, its values with the gaps filled, and where the gaps were.
+Filled = tuple[Table, Block, Array, Array]
+
+_DELIMITED = (".csv", ".tsv", ".txt", ".dat")
+_JSON = (".jsonl", ".ndjson")
+
+
+def check_fillable(path: Path, vectors: Vectors) -> None:
+    if not _keeps_lines(path, vectors):
+        check_writable(path)
+
+
+def write_filled(path: Path, vectors: Vectors, fill: Fill) -> None:
+    """`fill` takes rows with NaN, and gives them back without."""
+    if vectors._origin is None or path.suffix.lower() == ".npy":
+        write_vectors(path, len(vectors), map(fill, vectors.batches()), Labels.of(vectors))
+    elif _keeps_lines(path, vectors):
+        _write_lines(path, vectors._origin, _filled_blocks(vectors, fill))
+    else:
+        _write_columns(path, vectors, _filled_blocks(vectors, fill))
+
+
+def _keeps_lines(path: Path, vectors: Vectors) -> bool:
+    """Whether the output is the one text file that was read, in the same format."""
+    origin, suffix = vectors._origin, path.suffix.lower()
+    if origin is None or len(origin.shards) > 1 or suffix != suffix_of(Path(origin.shards[0])):
+        return False
+    is_plain = suffix in _DELIMITED and not origin.shortlist.is_list
+    return is_plain or (suffix in _JSON and origin.shortlist.typed)
+
+
+def _filled_blocks(vectors: Vectors, fill: Fill) -> Iterator[Filled]:
+    origin: Origin = vectors._origin
+    turned = _turned_back(vectors, fill) if origin.options.transpose else None
+    start = 0
+    for table, block in origin.blocks():
+        span = slice(start, start + len(block))
+        start = span.stop
+        if turned is not None:
+            yield table, block, turned[0][span], turned[1][span]
+        else:
+            values = vectors[span]
+            gaps = np.isnan(values)
+            yield table, block, np.where(gaps, fill(values), values) if gaps.any() else values, gaps
+
+
+def _turned_back(vectors: Vectors, fill: Fill) -> tuple[Array, Array]:
+    """The filled values and the gaps of a transposed table, as its file has them."""
+    origin: Origin = vectors._origin
+    observed = vectors[:]
+    order: Any = slice(None)
+    if vectors.columns is not None:  # a model may have put them in its own order
+        names = list(map(str, origin.labels(origin.plan.named("id")[0])))
+        order = np.argsort(Names(names, len(names)).match(vectors.columns))
+        if len(order) < len(names):
+            raise ValueError(f"{vectors.name} has rows that the model lacks. Remove them first.")
+    return fill(observed).T[order], np.isnan(observed).T[order]
+
+
+def _write_lines(path: Path, origin: Origin, blocks: Iterator[Filled]) -> None:
+    """Every line without a gap is copied."""
+    source = LocalFile(origin.shards[0])
+    encoding = origin.options.encoding.removesuffix("-sig")  # a byte-order mark is copied too
+    first = next(blocks)
+    assert first[1].chunk is not None
+    with open_text(source.path, encoding) as file:
+        head = "".join(islice(file, first[1].chunk.first - 1))
+        file.readline()
+        newline = "\r\n" if file.newlines == "\r\n" else "\n"
+    mend = _json_lines if path.suffix.lower() in _JSON else _delimited_lines
+    with atomic_write(path) as binary:
+        output = codecs.getwriter(encoding)(binary)
+        output.write(head.replace("\n", newline))
+        for table, block, values, gaps in chain([first], blocks):
+            assert block.chunk is not None
+            lines = [line.decode() + "\n" for line in block.chunk.lines]
+            whole = ~gaps.any(axis=1)
+            gappy = block.without(whole)
+            places = gappy.places - block.chunk.first
+            mend(lines, places, table, gappy, origin, np.where(gaps, values, None)[~whole])
+            output.write("".join(lines).replace("\n", newline))
+
+
+def _delimited_lines(
+    lines: list[str], places: Array, table: Table, block: Block, origin: Origin, fills: Array
+) -> None:
+    rows = zip(*(column.fill_null("").to_pylist() for column in block.columns), strict=True)
+    for place, cells, row in zip(places, map(list, rows), fills, strict=True):
+        for i, value in zip(origin.plan.values, row, strict=True):
+            if value is not None:
+                cells[i] = repr(value).replace(".", table.decimal)
+        csv.writer(text := io.StringIO(), delimiter=table.delimiter, lineterminator="\n").writerow(
+            cells
+        )
+        spanned = text.getvalue().count("\n")
+        lines[place : place + spanned] = [text.getvalue()] + [""] * (spanned - 1)
+
+
+def _json_lines(
+    lines: list[str], places: Array, table: Table, block: Block, origin: Origin, fills: Array
+) -> None:
+    fields = [(table.names or [])[i] for i in origin.plan.values]
+    for place, row in zip(places, fills, strict=True):
+        record = json.loads(lines[place])
+        cells = record[fields[0]] if origin.shortlist.is_list else record
+        if isinstance(cells, str):
+            raise ValueError(
+                "Lists that are written as text can be filled only into Parquet or CSV."
+            )
+        for j, value in enumerate(row):
+            if value is not None:
+                cells[j if origin.shortlist.is_list else fields[j]] = value
+        lines[place] = json.dumps(record, ensure_ascii=False) + "\n"
+
+
+def _write_columns(path: Path, vectors: Vectors, blocks: Iterator[Filled]) -> None:
+    """Parquet and Arrow keep their types, but that whole numbers with gaps become floats."""
+    origin: Origin = vectors._origin
+    plan, is_list = origin.plan, origin.shortlist.is_list
+    if len(plan.columns) > origin.shortlist.names.width:
+        raise ValueError(f"The shards of {vectors.name} differ in their columns. Fill each alone.")
+    first = next(blocks)
+    schema = first[0].schema
+    has_gaps = np.any([np.isnan(batch).any(axis=0) for batch in vectors.batches()], axis=0)
+    if is_list or origin.options.transpose:
+        has_gaps = np.full(len(plan.values), has_gaps.any())
+    rewritten = {i: j for j, i in enumerate(plan.values) if has_gaps[j] or schema is None}
+    names = first[0].names or [
+        "id" if role == "id" else f"x{i}" for i, role in enumerate(plan.roles)
+    ]
+    metadata = None
+    if schema is not None and path.suffix.lower() == ".parquet" and len(origin.shards) == 1:
+        names = schema.names  # a RangeIndex stays in the metadata
+        metadata = _pandas_metadata(schema, [names[i] for i in rewritten])
+
+    def column(i: int, block: Block, values: Array, start: int) -> Any:
+        original = block.columns[i]
+        if i in rewritten:
+            filled = values if is_list else values[:, rewritten[i]]
+            is_single = schema is not None and schema.types[i] == pa.float32()
+            return filled.astype(np.float32) if is_single else filled
+        if schema is not None:
+            return original.cast(first[1].columns[i].type)
+        if plan.roles[i] == "id" and vectors.ids is not None and not origin.options.transpose:
+            return vectors.ids[start : start + len(block)]
+        return pc.cast(as_text(original), pa.string())
+
+    def parts() -> Iterator[list[tuple[str, Any]]]:
+        start = 0
+        for _, block, values, _ in chain([first], blocks):
+            yield [(name, column(i, block, values, start)) for i, name in enumerate(names)]
+            start += len(block)
+
+    write_table(path, parts(), metadata)
+
+
+def _pandas_metadata(schema: Any, retyped: list[str]) -> dict[str, str] | None:
+    """Without the columns that pandas would turn back into integers."""
+    if (stated := schema.pandas_metadata) is None:
+        return None
+    columns = [column for column in stated["columns"] if column["name"] not in retyped]
+    return {"pandas": json.dumps(stated | {"columns": columns})}

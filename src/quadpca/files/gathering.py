@@ -1,0 +1,152 @@
+"""Read a table's rows as vectors, noting what each column holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from quadpca._data.types import Array
+from quadpca.files.arrays import as_lists, as_numbers, unwrapped
+from quadpca.files.names import Names
+from quadpca.files.options import Options
+from quadpca.files.roles import Shortlist, Tally, make_shortlist
+from quadpca.files.table import Block, Table, ahead
+from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
+from quadpca.files.tables.totals import Totals
+from quadpca.files.vectors import Piece, Spool
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one shard of a table holds, beside its values."""
+
+    shortlist: Shortlist
+    tally: Tally
+    kept: dict[int, list[Any]]  # the parts of each column that may be the id
+    extra: list[str]  # columns that the first shard lacks
+    lines: dict[str, list[int]]
+    delimiter: str
+    decimal: str
+
+
+def gather(
+    table: Table, options: Options, shortlist: Shortlist | None, spool: Spool
+) -> tuple[list[Piece], Survey | None]:
+    """`shortlist` is the first shard's, if this is a later one."""
+    blocks = filter(len, table.blocks)
+    if (first := next(blocks, None)) is None:
+        return [], None
+    shortlist = shortlist or make_shortlist(table, first, options)
+    table, extra = aligned(replace(table, blocks=chain([first], blocks)), shortlist)
+    convert = partial(to_vectors, table, shortlist, options)
+    kept: dict[int, list[Any]] = {i: [] for i in shortlist.ids + shortlist.doubtful}
+    totals = Totals([0, *shortlist.watched, *kept])
+    tally = Tally()
+    pieces: list[Piece] = []
+    for block, values, found in ahead(convert, table.blocks):
+        if not table.typed and (is_total := totals.find(block, values, found.faults)).any():
+            table.lines.setdefault("total", []).extend(block.places[is_total].tolist())
+            block, values, found = convert(block.without(is_total))
+        if pieces and len(block) and values.shape[1] != pieces[0].shape[1]:
+            place = table.place.format(block.places[0])
+            raise _wrong_length(place, values.shape[1], pieces[0].shape[1])
+        tally.add(found)
+        for i, parts in kept.items():
+            parts.append(block.columns[i])
+        pieces += [spool.keep(values)] if len(block) else []
+    lines = {role: numbers for role, numbers in table.lines.items() if numbers}
+    return pieces, Survey(shortlist, tally, kept, extra, lines, table.delimiter, table.decimal)
+
+
+def aligned(table: Table, shortlist: Shortlist) -> tuple[Table, list[str]]:
+    """A shard with its columns in the order of the first shard, and the names of its others."""
+    first = shortlist.names
+    if not first.names or not table.names or table.names == first.names:
+        if len(table.holds) != first.width:
+            raise ValueError(
+                f"it has {len(table.holds)} columns, and the shards before it have {first.width}. "
+                "Every shard needs the same columns."
+            )
+        return table, []
+    names = Names(table.names, len(table.holds))
+    names.match([first.names[i] for i in shortlist.values if shortlist.holds[i] != "nothing"])
+    order = [names.find(name)[:1] for name in first.names]
+    others = sorted(set(range(names.width)).difference(*order))
+    for i in others:
+        if table.holds[i] == "numbers" and not shortlist.chosen:
+            raise ValueError(
+                f"it has a column {names.title(i)!r}, which the shards before it lack. "
+                "Name those that they share with `columns`."
+            )
+
+    def blocks() -> Iterator[Block]:
+        for block in table.blocks:
+            absent = pa.nulls(len(block), pa.null() if table.typed else pa.string())
+            yield replace(block, columns=[block.columns[at[0]] if at else absent for at in order])
+
+    return replace(table, blocks=blocks()), list(map(names.title, others))
+
+
+def to_vectors(
+    table: Table, shortlist: Shortlist, options: Options, block: Block
+) -> tuple[Block, Array, Tally]:
+    """The block again, its shortlisted values with NaN for every word, and what it holds."""
+    tally = Tally()
+
+    def note_words(i: int, cells: Any, rows: Array) -> None:
+        is_amount = matches(cells, f"{AMOUNT}|{LIST}")
+        tally.numbers[i] += int(is_amount.sum())
+        varied = cells.filter(~is_amount & ~matches(cells, STATUS))
+        tally.words[i] += pc.count_distinct(varied).as_py()
+        cell, title = cells[0].as_py().strip()[:40], shortlist.names.title(i)
+        remedy = (
+            "Mend it, or give `decimal`" if is_amount[0] else f'If it is a gap, give `na="{cell}"`'
+        )
+        tally.faults[i] = (
+            f"{table.place.format(block.places[rows[0]])}, column {title!r} has {cell!r}, "
+            f"which is not a number with the decimal mark {table.decimal!r}. {remedy}. "
+            f'If the column is not data, give `leave_out="{title}"`.'
+        )
+
+    def numbers(positions: list[int]) -> Array:
+        if not positions or not len(block):
+            return np.empty((len(block), len(positions)))
+        columns = [block.columns[i] for i in positions]
+        values, is_word = as_numbers(columns, table.decimal, options.na)
+        values = options.with_gaps(values)
+        counts = len(block) - np.isnan(values).sum(axis=1)
+        tally.numbers.update(dict(zip(positions, counts.tolist(), strict=True)))
+        for j in np.flatnonzero(is_word.any(axis=1)):
+            note_words(
+                positions[j], unwrapped(columns[j]).filter(is_word[j]), np.flatnonzero(is_word[j])
+            )
+        return values.T
+
+    def lists(i: int) -> Array:
+        items, lengths = as_lists(block.columns[i])
+        width = int(np.median(lengths))
+        width = width if width > 0 else int(lengths.max())
+        if width < 1 or np.any(lengths != width):
+            row = int(np.argmax(lengths != width))
+            raise _wrong_length(table.place.format(block.places[row]), lengths[row], width)
+        (values,), (is_word,) = as_numbers([items], ".", options.na)
+        if is_word.any():
+            note_words(i, items.filter(is_word), np.flatnonzero(is_word) // width)
+        return options.with_gaps(values.reshape(-1, width))
+
+    if shortlist.is_list and len(block):
+        return block, lists(shortlist.values[0]), tally
+    values = numbers(shortlist.values)
+    numbers(shortlist.watched)
+    return block, values, tally
+
+
+def _wrong_length(place: str, length: int, width: int) -> ValueError:
+    found = f"has {length} values" if length >= 0 else "is null, or not a whole list"
+    others = f", where the others have {width} values" if width > 0 else ""
+    return ValueError(f"{place} {found}{others}. Mend or remove that row.")

@@ -1,0 +1,171 @@
+"""Once every shard of a table is read, settle which columns are the values and which is the id."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from quadpca._data.types import Array
+from quadpca.files.arrays import as_labels, as_numbers, first_repeat
+from quadpca.files.formats import errors_of, open_file
+from quadpca.files.gathering import Survey, aligned
+from quadpca.files.options import Columns, Options
+from quadpca.files.plan import TablePlan
+from quadpca.files.roles import Shortlist, Tally, find_counter, is_axis, settle_values
+from quadpca.files.shards import LocalFile
+from quadpca.files.table import Block, Table
+from quadpca.files.vectors import Vectors
+
+_NAMED_IN_NOTE = 20
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Reads a table's rows again, with all their columns as they stand in the file."""
+
+    options: Options
+    shortlist: Shortlist
+    plan: TablePlan
+    shards: list[str]
+
+    def blocks(self) -> Iterator[tuple[Table, Block]]:
+        for shard in self.shards:
+            file = LocalFile(shard)
+            totals = self.plan.lines.get(shard, {}).get("total", [])
+            with errors_of(file):
+                table, _ = aligned(open_file(file, self.options), self.shortlist)
+                for block in table.blocks:
+                    yield table, block.without(np.isin(block.places, totals))
+
+    def labels(self, name: str | int) -> Array:
+        i = self.shortlist.names.position(name)
+        return as_labels([block.columns[i] for _, block in self.blocks()], self.shortlist.typed)
+
+
+def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vectors:
+    """`raw` has every shortlisted column."""
+    first = next(iter(surveys.values()))
+    shortlist, names = first.shortlist, first.shortlist.names
+    tally = Tally()
+    for shard, survey in surveys.items():
+        tally.add(survey.tally, f"Cannot read {shard}: ")
+    kept = {i: [part for s in surveys.values() for part in s.kept[i]] for i in first.kept}
+
+    values, empty = settle_values(shortlist, tally)
+    id_column, ids = _choose_id(raw, shortlist, kept, options)
+    values = [i for i in values if i != id_column]
+    if not values:
+        raise ValueError(f"Cannot read {raw.name}: it has no column of numbers. Check `delimiter`.")
+    vectors = _with_columns(raw, np.searchsorted(shortlist.values, values), shortlist)
+    _ask_about_ids(vectors, values, shortlist, kept, first.decimal, options)
+
+    extra = list(dict.fromkeys(name for survey in surveys.values() for name in survey.extra))
+    titles = list(map(names.title, range(names.width))) + extra
+    role_of = dict.fromkeys(empty, "empty") | dict.fromkeys(values, "value")
+    roles = ["id" if i == id_column else role_of.get(i, "label") for i in range(len(titles))]
+    lines = {shard: survey.lines for shard, survey in surveys.items() if survey.lines}
+    plan = TablePlan(titles, roles, values, lines, first.delimiter, first.decimal)
+    # An empty column without a name is only a delimiter at the end of each line, or a margin.
+    margins = {i for i in empty if not (names.names and names.names[i])}
+    ignored = [i for i, role in enumerate(roles) if role in ("label", "empty") and i not in margins]
+    asked = ignored if options.columns is not None else names.positions(options.leave_out)
+    unasked = [titles[i] for i in sorted(set(ignored).difference(asked))]
+
+    pinned = replace(
+        options,
+        columns=_spelled(values, shortlist),
+        leave_out=(),
+        id_column=False if id_column is None else titles[id_column],
+        expected=options.expected if options.transpose else None,
+    )
+    return replace(
+        vectors,
+        columns=[names.names[i] for i in values] if names.names and not shortlist.is_list else None,
+        ids=ids,
+        id_name=None if id_column is None else (names.names and names.names[id_column]) or "id",
+        ignored=tuple(titles[i] for i in ignored),
+        plan=plan,
+        options=pinned.arguments(),
+        note=_note(raw.name, unasked, plan, bool(shortlist.ids) and ids is None),
+        _origin=Origin(options, shortlist, plan, list(surveys)),
+    )
+
+
+def _choose_id(
+    raw: Vectors, shortlist: Shortlist, kept: dict[int, list[object]], options: Options
+) -> tuple[int | None, Array | None]:
+    for i in shortlist.ids:
+        if (
+            i in shortlist.values
+            and shortlist.holds[i] == "numbers"
+            and not is_axis(raw[:, :1][:, 0])
+        ):
+            continue
+        ids = as_labels(kept[i], shortlist.typed)
+        if (row := first_repeat(ids)) is None:
+            return i, ids
+        if options.id_column is not None:
+            fault = f"repeats the id {str(ids[row])[:40]!r}" if ids[row] != "" else "has no id"
+            raise ValueError(
+                f"Cannot read {raw.name}: row {row} (counting from 0) {fault} in column "
+                f"{shortlist.names.title(i)!r}, and every row needs its own. Mend it, choose "
+                "another `id_column`, or give `id_column=False` and name this one in `leave_out`."
+            )
+    return None, None
+
+
+def _with_columns(raw: Vectors, wanted: Array, shortlist: Shortlist) -> Vectors:
+    if len(wanted) == len(shortlist.values):
+        return raw
+    return replace(
+        raw,
+        _pieces=[piece.through(lambda X: X[:, wanted]) for piece in raw._pieces],
+        distributed=None if raw.distributed is None else raw.distributed[:, wanted],
+    )
+
+
+def _ask_about_ids(
+    vectors: Vectors,
+    values: list[int],
+    shortlist: Shortlist,
+    kept: dict[int, list[object]],
+    decimal: str,
+    options: Options,
+) -> None:
+    """Stop at a column that is as likely to name the rows as to measure them."""
+
+    def question(i: int, cause: str, if_data: str) -> ValueError:
+        title = shortlist.names.title(i)
+        return ValueError(
+            f"Cannot read {vectors.name}: column {title!r} {cause}, so it may be an id or data. "
+            f'Say which: `id_column="{title}"`, `leave_out="{title}"`, or, for data, {if_data}.'
+        )
+
+    for i in shortlist.doubtful:
+        numbers = (as_numbers([part], decimal, ())[0] for part in kept[i] if len(part))
+        if any(np.any(np.isfinite(part) & (part != np.rint(part))) for part in numbers):
+            cause = "has no name, or that of an id, but holds fractions"
+            raise question(i, cause, "list it with the others in `columns`")
+    is_settled = shortlist.chosen or shortlist.typed or options.id_column is False
+    if not is_settled and (j := find_counter(vectors)) is not None:
+        raise question(values[j], "holds distinct whole numbers", "`id_column=False`")
+
+
+def _spelled(values: list[int], shortlist: Shortlist) -> Columns:
+    """By name, so that they are found in any order; or by runs of positions, if they have none."""
+    if shortlist.names.names:
+        return tuple(map(shortlist.names.title, values))
+    runs = (list(run) for _, run in groupby(enumerate(values), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0][1]}:{run[-1][1] + 1}" for run in runs)
+
+
+def _note(source: str, columns: list[str], plan: TablePlan, lacks_id: bool) -> str:
+    left_out = plan.skipped()
+    if columns:
+        more = f" and {len(columns) - _NAMED_IN_NOTE:,} more" * (len(columns) > _NAMED_IN_NOTE)
+        left_out.insert(0, f"the columns {columns[:_NAMED_IN_NOTE]}{more}")
+    numbered = " No column is distinct in every row, so rows go by number." * (
+        lacks_id and bool(columns)
+    )
+    return f"Left out of {source}: {'; '.join(left_out)}.{numbered}" if left_out else ""

@@ -1,0 +1,109 @@
+"""CSV, TSV, columns padded with spaces, and word vectors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+import pyarrow as pa
+
+from quadpca.files.options import Options
+from quadpca.files.table import Block, Table, ahead
+from quadpca.files.tables.cells import Content, classify, matches
+from quadpca.files.tables.head import Head, read_head
+from quadpca.files.tables.parsing import Dialect
+from quadpca.files.text import CHUNK_BYTES, Chunk, chunks
+
+HEAD_LINES = 200
+_LEAST_HEAD_LINES = 24  # however long they are
+_HEAD_BYTES = 2**16
+_CHUNK_BYTES_A_COLUMN = 2**9  # so that a chunk of a very wide table still has dozens of rows
+
+
+def read_delimited(path: Path, options: Options, quoted: bool = True) -> Table | None:
+    start = _first_lines(path, options.encoding, quoted)
+    dialect = choose_dialect(start, options, quoted)
+    lines = dialect.lines(start, HEAD_LINES)
+    if not lines:
+        return None
+    head = read_head(lines, options)
+    width = len(head.holds)
+    size = max(CHUNK_BYTES, width * _CHUNK_BYTES_A_COLUMN)
+    body = chunks(path, options.encoding, size, head.end, quoted)
+    return text_table(head, ahead(partial(dialect.block, width=width), body), dialect.delimiter)
+
+
+def read_word_vectors(path: Path, options: Options) -> Table | None:
+    """word2vec, fastText and GloVe: a word, which may be anything, and then its numbers."""
+    settled = replace(options, header=False, delimiter=" ", decimal=".")
+    table = read_delimited(path, settled, quoted=False)
+    return table and replace(table, index=[0])
+
+
+def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> Table:
+    """Lines with nothing in them are noted and taken out as the blocks are read."""
+    lines = defaultdict(list, head.lines)
+    lines["blank"] += sorted(set(range(1, head.end)).difference(*head.lines.values()))
+
+    def rows() -> Iterator[Block]:
+        for block in blocks:
+            unfilled = np.ones(len(block), bool)
+            for column in block.columns:
+                if not unfilled.any():
+                    break
+                unfilled &= np.asarray(column.is_null()) | matches(column, "")
+            for number in block.places[unfilled].tolist():
+                has_cells = block.chunk and block.chunk.lines[number - block.chunk.first].strip(
+                    b" "
+                )
+                lines["empty" if has_cells else "blank"].append(number)
+            yield block.without(unfilled)
+
+    return Table(
+        head.names,
+        head.holds,
+        rows(),
+        lines=lines,
+        delimiter=delimiter.decode(),
+        decimal=head.decimal,
+    )
+
+
+def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Dialect:
+    """With the delimiter that cuts the later lines into equal rows with the fewest words."""
+
+    def merit(dialect: Dialect) -> tuple[bool, bool, float]:
+        try:
+            lines = dialect.lines(start, HEAD_LINES)
+        except ValueError:
+            return False, False, 0
+        rows = [line.cells for line in lines[len(lines) // 2 :]] or [[""]]
+        widths = list(map(len, rows))
+        cells = pa.array([cell for cells in rows for cell in cells[:50]])
+        gaps, numbers, lists, statuses, words = np.bincount(
+            classify(cells, options.na), minlength=len(Content)
+        )
+        values = gaps + numbers + statuses + 100 * lists  # a list outweighs its own numbers
+        is_even = widths.count(mode(widths)) > 0.6 * len(widths)
+        fits = is_even and values > 0 and (mode(widths) > 1 or lists > 0)
+        # Spaces also stand inside labels, so they are the last resort.
+        return fits, dialect.delimiter != b" " and 4 * values >= words, values / (values + words)
+
+    if options.delimiter:
+        return Dialect(options.delimiter.encode(), quoted)
+    marks = [mark for mark in (b"\t", b";", b"|", b",", b" ") if mark in start.text]
+    dialects = [Dialect(mark, quoted) for mark in dict.fromkeys([b"\t", *marks])]
+    return max(dialects, key=merit) if len(dialects) > 1 else dialects[0]
+
+
+def _first_lines(path: Path, encoding: str, quoted: bool) -> Chunk:
+    texts, filled = [], 0
+    with closing(chunks(path, encoding, _HEAD_BYTES, quoted=quoted)) as runs:
+        while filled < _LEAST_HEAD_LINES and (chunk := next(runs, None)):
+            texts.append(chunk.text)
+            filled += sum(bool(line.strip(b" \t,;|")) for line in chunk.lines)
+    return Chunk(b"".join(texts), 1)

@@ -1,0 +1,144 @@
+"""Cut lines into cells. Arrow's CSV parser does all the cutting."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from statistics import mode
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from quadpca.files.options import check_table_width
+from quadpca.files.table import Block
+from quadpca.files.text import Chunk
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+class _Record(NamedTuple):
+    """A line, or several if a quoted cell spans them."""
+
+    number: int
+    text: bytes
+    width: int
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: bytes  # a space stands for any run of spaces and tabs
+    quoted: bool = True
+
+    def lines(self, chunk: Chunk, most: int) -> list[Line]:
+        """The first lines with anything in them, each with as many cells as it has."""
+        records = self._records(self._tidy(chunk.text), chunk.first)
+        filled = list(islice(filter(self._is_filled, records), most))
+        if not filled:
+            return []
+        columns = self._parse_padded(filled, max(record.width for record in filled))
+        cells = pa.concat_arrays(columns).fill_null("").to_pylist()
+        return [Line(r.number, cells[i :: len(filled)][: r.width]) for i, r in enumerate(filled)]
+
+    def block(self, chunk: Chunk, width: int) -> Block:
+        """Every line, as `width` cells."""
+        text = self._tidy(chunk.text)
+        with suppress(pa.ArrowInvalid):
+            columns = self._parse(text, width)
+            if len(columns[0]) == chunk.length:
+                return Block(columns, chunk.first + np.arange(chunk.length), chunk)
+        records = [self._fitted(r, width) for r in self._records(text, chunk.first, width)]
+        return Block(self._parse_padded(records, width), np.array([r[0] for r in records]), chunk)
+
+    def _tidy(self, text: bytes) -> bytes:
+        """Without the padding that Arrow would take for cells, or that would hide a quote."""
+        if self.delimiter == b" ":
+            text = text.replace(b"\t", b" ")
+            while b"  " in text:
+                text = text.replace(b"  ", b" ")
+            return text.replace(b"\n ", b"\n").replace(b" \n", b"\n").lstrip(b" ")
+        if b'"' in text and b' "' in text:
+            return re.sub(
+                rb'([%b]) +(?="[^"\n%b])' % (2 * (re.escape(self.delimiter),)), rb"\1", text
+            )
+        return text
+
+    def _records(self, text: bytes, number: int, width: int = 0) -> Iterator[_Record]:
+        """Arrow hands over each row of the wrong width. One more delimiter makes that all rows."""
+        end, rows = self.delimiter + b"\n", []
+        text = self._without_stray_quotes(text, width) + b"\n"
+        self._parse(text.replace(b"\n", end), 1, lambda row: rows.append(row) or "skip")  # type: ignore[func-returns-value]
+        for row in rows[:-1]:
+            record = row.text.encode().replace(end, b"\n")[:-1]
+            yield _Record(number, record, row.actual_columns - 1)
+            number += record.count(b"\n") + 1
+        if not rows or rows[-1].text.encode() != self.delimiter:
+            raise ValueError(f"a quote on line {number} is never closed. Mend that line.")
+
+    def _without_stray_quotes(self, text: bytes, width: int) -> bytes:
+        """Where every line with an unpaired quote is a whole row, such quotes are just text."""
+        lines = text.split(b"\n")
+        odd = {i for i, line in enumerate(lines) if self.quoted and line.count(b'"') % 2}
+        widths = [line.count(self.delimiter) + 1 for line in lines]
+        width = width or mode([w for i, w in enumerate(widths) if lines[i] and i not in odd] or [1])
+        if width == 1 or any(widths[i] != width for i in odd):
+            return text
+        for i in odd:
+            lines[i] = self.delimiter.join(
+                b'"%b"' % cell.replace(b'"', b'""') if cell.count(b'"') % 2 else cell
+                for cell in lines[i].split(self.delimiter)
+            )
+        return b"\n".join(lines)
+
+    def _is_filled(self, record: _Record) -> bool:
+        return bool(record.text.replace(b'""', b"").strip(self.delimiter + b" \t\x1a"))
+
+    def _fitted(self, record: _Record, width: int) -> _Record:
+        """Without empty cells past the last column."""
+        if not self._is_filled(record):
+            return _Record(record.number, b"", 1)
+        text, *extra = record.text.rsplit(self.delimiter, max(record.width - width, 0))
+        if record.width < width or b"".join(extra).strip():
+            raise wrong_width(record.number, record.width, width)
+        return _Record(record.number, text, width)
+
+    def _parse_padded(self, records: list[_Record], width: int) -> list[Any]:
+        check_table_width(width)
+        padded = (r.text + self.delimiter * (width - r.width) + b"\n" for r in records)
+        return self._parse(b"".join(padded), width)
+
+    def _parse(self, text: bytes, width: int, on_wrong_width: Any = None) -> list[Any]:
+        """Columns of text, with null for an empty cell."""
+        names = list(map(str, range(width)))
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter.decode(),
+                quote_char=self.quoted and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_wrong_width,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return table.combine_chunks().to_batches()[0].columns if len(table) else [[]]
+
+
+def wrong_width(number: int, found: int, width: int) -> ValueError:
+    return ValueError(
+        f"line {number} has {found} cells, but the other rows have {width}. "
+        "Mend or remove that line."
+    )

@@ -1,0 +1,104 @@
+"""`impute` gives back the user's table, with only its gaps filled."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from quadpca import ProbabilisticPCA, read_vectors
+from tests.data import curved
+
+X = curved(80, d=4, q=2).round(3)
+GAPS = np.random.default_rng(0).random(X.shape) < 0.08
+GAPPY = pd.DataFrame(np.where(GAPS, np.nan, X), columns=list("abcd"))
+MODEL = ProbabilisticPCA(2).fit(pd.DataFrame(X, columns=list("abcd")).iloc[:, ::-1])
+FILLED = MODEL.impute(GAPPY.iloc[:, ::-1]).iloc[:, ::-1]
+TABLE = GAPPY.assign(site=["north, upper", None] * 40, day=pd.date_range("2024-03-01", periods=80))
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+
+
+@pytest.fixture
+def impute(cli):
+    MODEL.save("model")
+    return lambda line: cli(f"impute {line} --model model")
+
+
+def test_a_text_table_keeps_every_line(impute):
+    body = TABLE.to_csv(sep=";", decimal=",", index=False, float_format="%.3f", na_rep="-200")
+    lines = ["\ufeffLine 2", "", *body.splitlines(), *[";;;;;"] * 114]
+    lines.insert(3, "kg;m;s;K;;")
+    Path("x.csv").write_bytes("".join(line + "\r\n" for line in lines).encode())
+    assert impute("x.csv -o y.csv --na -200")["cells_filled"] == GAPS.sum()
+
+    written = Path("y.csv").read_bytes().decode().split("\r\n")[:-1]
+    before, after = (np.array(";".join(text).split(";")) for text in (lines, written))
+    assert len(written) == len(lines)
+    assert before[before != after].tolist() == ["-200"] * GAPS.sum()
+    assert_allclose(read_vectors("y.csv", columns="a..d"), FILLED)
+
+
+def test_a_cell_of_several_lines_stays_whole(impute):
+    TABLE.assign(site='two\n"lines"').to_csv("x.csv", index=False)
+    impute("x.csv -o y.csv")
+    filled = pd.read_csv("y.csv")
+    assert filled.site.tolist() == ['two\n"lines"'] * 80
+    assert_allclose(filled[list("abcd")], FILLED)
+
+
+def test_parquet_keeps_its_types_and_its_index(impute):
+    table = TABLE.astype({"site": "category", "a": "float32", "b": "Float64"})
+    table = table.set_axis(pd.RangeIndex(5, 85, name="well"))
+    table.to_parquet("x.parquet")
+    impute("x.parquet -o y.parquet --deviations sd.csv")
+    filled = pd.read_parquet("y.parquet")
+    assert_allclose(filled[list("abcd")], FILLED, rtol=1e-4)
+    pd.testing.assert_frame_equal(filled.mask(table.isna()), table.astype({"b": float}))
+    deviations = read_vectors("sd.csv", id_column="well", expected=list("abcd"))
+    assert_array_equal(deviations[:] > 0, GAPS)
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("x.xlsx", "y.csv"),
+        ("x.csv", "y.parquet"),
+        ("x.parquet", "y.tsv"),
+        ("x.jsonl", "y.jsonl"),
+        ("x.jsonl", "y.csv"),
+        ("parts", "y.csv"),
+    ],
+)
+def test_other_formats_keep_every_column(impute, source, output):
+    TABLE.to_excel("x.xlsx", index=False)
+    TABLE.to_csv("x.csv", index=False)
+    TABLE.to_parquet("x.parquet")
+    TABLE.to_json("x.jsonl", orient="records", lines=True, date_format="iso")
+    Path("parts").mkdir()
+    TABLE[:30].to_csv("parts/0.csv", index=False)
+    TABLE.iloc[30:, ::-1].to_csv("parts/1.csv", index=False)
+    impute(f"{source} -o {output}")
+    filled = read_vectors(output)
+    assert_allclose(filled, FILLED)
+    assert filled.plan.columns == list(TABLE)
+    assert filled.labels("site")[:2].tolist() == ["north, upper", ""]
+    assert filled.labels("day")[-1].startswith("2024-05-19")
+
+
+def test_a_transposed_table_stays_transposed(impute):
+    GAPPY.set_axis([f"s{i}" for i in range(80)]).T.to_csv("x.csv", index_label="tag")
+    impute("x.csv -o y.csv --transpose")
+    assert_allclose(pd.read_csv("y.csv", index_col="tag").T, FILLED)
+
+
+@pytest.mark.parametrize("output", ["y.jsonl", "y.parquet", "y.csv"])
+def test_gaps_in_lists(impute, output):
+    rows = GAPPY.to_numpy()[:, ::-1].tolist()
+    Path("x.jsonl").write_text(
+        "".join(json.dumps({"id": i, "v": v}) + "\n" for i, v in enumerate(rows))
+    )
+    impute(f"x.jsonl -o {output}")
+    assert_allclose(read_vectors(output), FILLED.iloc[:, ::-1])
+    assert_array_equal(read_vectors(output).ids, np.arange(80))

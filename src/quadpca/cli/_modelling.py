@@ -42,15 +42,18 @@ def chemometric_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_grouped(
-    read: Reader, data: str, groups: str | None, time_blocks: int | None
+    read: Reader, data: str, groups: str | None, time_blocks: int | None, label: str | None = None
 ) -> tuple["Vectors", "Array | None"]:
-    """The data, and the labels that keep related rows on one side of every split."""
+    """The data, and the labels that keep related rows on one side of every split.
+
+    Neither the column of `groups` nor that of `label` is data.
+    """
     from quadpca._linalg import folds
 
     if groups is not None and time_blocks:
         raise click.UsageError("Give --groups or --time-blocks, not both.")
-    if groups is None:
-        vectors = read(data)
-        return vectors, folds.time_blocks(len(vectors), time_blocks) if time_blocks else None
-    vectors = read(data, leave_out=[*(read.leave_out.split(",") if read.leave_out else ()), groups])
-    return vectors, vectors.labels(groups)
+    left_out = [*(read.leave_out or "").split(","), groups, label]
+    vectors = read(data, leave_out=list(filter(None, left_out)))
+    if groups is not None:
+        return vectors, vectors.labels(groups)
+    return vectors, folds.time_blocks(len(vectors), time_blocks) if time_blocks else None

@@ -102,10 +102,10 @@ def _write_lines(path: Path, origin: Origin, blocks: Iterator[Filled]) -> None:
         for table, block, values, gaps in chain([first], blocks):
             assert block.chunk is not None
             lines = [line.decode() + "\n" for line in block.chunk.lines]
-            whole = ~gaps.any(axis=1)
+            whole = np.count_nonzero(gaps, axis=1) == 0
             gappy = block.without(whole)
             places = gappy.places - block.chunk.first
-            mend(lines, places, table, gappy, origin, np.where(gaps, values, None)[~whole])
+            mend(lines, places, table, gappy, origin, np.where(gaps, values, np.nan)[~whole])
             output.write("".join(lines).replace("\n", newline))
 
 
@@ -114,9 +114,8 @@ def _delimited_lines(
 ) -> None:
     rows = zip(*(column.fill_null("").to_pylist() for column in block.columns), strict=True)
     for place, cells, row in zip(places, map(list, rows), fills, strict=True):
-        for i, value in zip(origin.plan.values, row, strict=True):
-            if value is not None:
-                cells[i] = repr(value).replace(".", table.decimal)
+        for j in np.flatnonzero(~np.isnan(row)):
+            cells[origin.plan.values[j]] = str(row[j]).replace(".", table.decimal)
         csv.writer(text := io.StringIO(), delimiter=table.delimiter, lineterminator="\n").writerow(
             cells
         )
@@ -135,9 +134,8 @@ def _json_lines(
             raise ValueError(
                 "Lists that are written as text can be filled only into Parquet or CSV."
             )
-        for j, value in enumerate(row):
-            if value is not None:
-                cells[j if origin.shortlist.is_list else fields[j]] = value
+        for j in np.flatnonzero(~np.isnan(row)):
+            cells[j if origin.shortlist.is_list else fields[j]] = float(row[j])
         lines[place] = json.dumps(record, ensure_ascii=False) + "\n"
 
 

@@ -54,10 +54,13 @@ class Names:
             raise ValueError(f"{item!r} stands for {len(found)} columns. Name just one.")
         return found[0]
 
+    def name(self, i: int) -> str:
+        return self.names[i] if self.names else ""
+
     def title(self, i: int) -> str:
         """What to call a column: its name if that is its own, and otherwise its position."""
-        if self.names and self.names[i] and len(self._exact[self.names[i]]) == 1:
-            return self.names[i]
+        if (name := self.name(i)) and len(self._exact[name]) == 1:
+            return name
         return f"{i}:{i + 1}" if self.find(str(i)) else str(i)
 
     def _span(self, item: str | int) -> Sequence[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
     lines = {shard: survey.lines for shard, survey in surveys.items() if survey.lines}
     plan = TablePlan(titles, roles, values, lines, first.delimiter, first.decimal)
     # An empty column without a name is only a delimiter at the end of each line, or a margin.
-    margins = {i for i in empty if not (names.names and names.names[i])}
+    margins = {i for i in empty if not names.name(i)}
     ignored = [i for i, role in enumerate(roles) if role in ("label", "empty") and i not in margins]
     asked = ignored if options.columns is not None else names.positions(options.leave_out)
     unasked = [titles[i] for i in sorted(set(ignored).difference(asked))]
@@ -83,7 +84,7 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
         vectors,
         columns=[names.names[i] for i in values] if names.names and not shortlist.is_list else None,
         ids=ids,
-        id_name=None if id_column is None else (names.names and names.names[id_column]) or "id",
+        id_name=None if id_column is None else names.name(id_column) or "id",
         ignored=tuple(titles[i] for i in ignored),
         plan=plan,
         options=pinned.arguments(),
@@ -93,7 +94,7 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
 
 
 def _choose_id(
-    raw: Vectors, shortlist: Shortlist, kept: dict[int, list[object]], options: Options
+    raw: Vectors, shortlist: Shortlist, kept: dict[int, list[Any]], options: Options
 ) -> tuple[int | None, Array | None]:
     for i in shortlist.ids:
         if (
@@ -129,7 +130,7 @@ def _ask_about_ids(
     vectors: Vectors,
     values: list[int],
     shortlist: Shortlist,
-    kept: dict[int, list[object]],
+    kept: dict[int, list[Any]],
     decimal: str,
     options: Options,
 ) -> None:

@@ -125,7 +125,8 @@ class _Grid:
     def _numbers_are_names(self, i: int) -> bool:
         """Whether a line of numbers, such as wavelengths, is the header. Raises if unclear."""
         cells = self.cells[i].tolist()
-        if self.is_units(i + 1) or set(self.options.expected or [None]) <= set(cells):
+        expected = self.options.expected
+        if self.is_units(i + 1) or (expected and set(expected) <= set(cells)):
             return True
         text = pa.array([cell.replace(",", ".") for cell in self.cells[i:].flat])
         values = to_numbers(text, ".", self.options.na)[0].reshape(-1, self.width)

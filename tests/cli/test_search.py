@@ -36,6 +36,38 @@ def test_compress_then_search(cli, corpus):
     ]
 
 
+@pytest.mark.parametrize("options", ["", "--row-numbers", "--columns 9:41 --id-column serial"])
+def test_originals_are_read_as_the_corpus_was(cli, options):
+    serials = np.random.default_rng(0).permutation(300)
+    table = pd.DataFrame(X[:300]).add_prefix("x")
+    table.insert(0, "serial" if "serial" in options else "id", serials)
+    table.to_csv("x.csv", index=False)
+    np.save("q.npy", X[:20, 8:40] if "--columns" in options else X[:20])
+    cli(f"compress x.csv -o index --bytes 16 --no-predict {options}")
+    found = cli("search index q.npy -k 1 --originals x.csv")
+    expected = range(20) if options == "--row-numbers" else serials[:20]
+    assert_array_equal(np.ravel(found["ids"]), expected)
+    assert np.ravel(found["scores"]) == pytest.approx(1, abs=1e-5)
+    table.iloc[:, 1:] = table.iloc[::-1, 1:].to_numpy()
+    table.to_csv("x.csv", index=False)
+    assert "do not match" in cli("search index q.npy --originals x.csv", fails=True)
+
+
+def test_info_gives_the_true_size_and_names_damage(cli):
+    np.save("x.npy", X)
+    Path("index").mkdir()
+    cli("compress x.npy -o index --bytes 16 --no-predict --keep-originals")
+    facts = cli("info index --verify")
+    model = next(Path("index").glob("*.codec")).stat().st_size
+    assert (facts["damaged"], facts["originals_bytes"]) == ([], X.nbytes)
+    assert 1200 * facts["stored_bytes_per_row"] == pytest.approx(
+        facts["file_bytes"] - X.nbytes - model
+    )
+    segment = next(Path("index").glob("*.segment"))
+    segment.write_bytes(b"")
+    assert cli("info index --verify", exit_code=1)["damaged"] == [f"{segment.name} is cut short"]
+
+
 def test_an_interrupted_compress_resumes(cli, corpus, monkeypatch):
     added, add = [], Index.add
 

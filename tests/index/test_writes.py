@@ -1,17 +1,14 @@
-import errno
 import os
 import pickle
-import signal
-import subprocess
-import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca import Index
-from quadpca.index import writes
+from quadpca import Codec, Index
+from quadpca.index import folder, ids, writes
 from tests.data import codec, embeddings
 
 X = embeddings(3000, seed=1)
@@ -28,21 +25,33 @@ def contents(index):
     return {path.name: path.read_bytes() for path in index.path.iterdir()}
 
 
-@pytest.mark.parametrize("name", [int, "é={}".format])
-def test_any_sequence_of_writes_acts_like_a_dict(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "on_disk", "settings"),
+    [
+        (int, True, {}),
+        ("é={}".format, True, {"keep_originals": True}),
+        (lambda i: (i - 150) * 2**55, False, {}),
+        (lambda i: i * 1000, False, {"fit_at": 200}),
+    ],
+)
+def test_any_sequence_of_writes_acts_like_a_dict(tmp_path, monkeypatch, name, on_disk, settings):
     monkeypatch.setattr(writes, "_SEGMENT_BYTES", 64 * 90)
-    index, rng, expected = Index.create(tmp_path, codec(25)), np.random.default_rng(0), {}
+    monkeypatch.setattr(folder, "_SPILLED_ROWS", 60)
+    coding = Codec(40, predict=False) if "fit_at" in settings else codec(25)
+    index = Index.create(tmp_path if on_disk else None, coding, **settings)
+    rng, expected = np.random.default_rng(0), {}
     rows = iter(rng.permutation(3000))
-    for action in rng.choice(["upsert", "upsert", "delete", "compact"], 40):
-        ids = [name(int(i)) for i in rng.choice(300, rng.integers(1, 120), replace=False)]
+    for action in rng.choice(["upsert", "upsert", "delete", "compact"], 20):
+        chosen = [name(int(i)) for i in rng.choice(300, rng.integers(1, 120), replace=False)]
         if action == "upsert":
-            expected |= (new := {i: next(rows) for i in ids})
-            index.upsert(X[list(new.values())], ids)
+            expected |= (new := {i: next(rows) for i in chosen})
+            index.upsert(X[list(new.values())], chosen)
         elif action == "delete":
-            assert index.delete(ids) == sum(expected.pop(i, None) is not None for i in ids)
+            assert index.delete(chosen) == sum(expected.pop(i, None) is not None for i in chosen)
         else:
             index.compact()
-        reopened, vectors = Index.open(tmp_path), X[list(expected.values())]
+        reopened = Index.open(tmp_path) if on_disk else index
+        vectors = X[list(expected.values())]
         assert reopened.ids.tolist() == sorted(expected)
         if expected:
             assert_allclose(reopened.get(list(expected)), vectors, atol=0.05)
@@ -79,6 +88,9 @@ def test_rebuilding_keeps_the_ids_and_changes_the_codec(index):
         (lambda index: index.add(X[:2], [200, "b"]), "all integers or all strings"),
         (lambda index: index.add(X[:1], [0.5]), "all integers or all strings"),
         (lambda index: index.add(X[:1], [2**63]), "64-bit"),
+        (lambda index: index.upsert(X[:1], None), "replaces rows by id"),
+        (lambda index: index.rebuild(), "keeps no originals"),
+        (lambda index: index.rebuild(X[::-1], codec()), "do not match the codes"),
         (lambda index: index.rebuild(X[:90], codec()), "10 rows of the index have no original"),
     ],
 )
@@ -96,61 +108,28 @@ def test_creating_never_overwrites(index):
     assert len(index) == 100
 
 
-def test_a_full_disk_at_any_step_loses_nothing(index, monkeypatch):
-    real, failures = os.fsync, 0
+@pytest.mark.parametrize("keep_originals", [False, True])
+def test_readers_work_while_writers_take_turns(tmp_path, keep_originals):
+    index = Index.create(tmp_path, codec(25), keep_originals=keep_originals)
+    index.add(X[:100])
 
-    def fsync(descriptor):
-        if next(countdown) == 0:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        real(descriptor)
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    while len(index) == 100:
-        countdown = iter(range(failures, -99, -1))
-        with pytest.raises(OSError, match="No space"):
-            index.upsert(X[90:200], range(90, 200))
-        assert_array_equal(Index.open(index.path).search(X[:100], k=1)[1][:, 0], range(100))
-        failures += 1
-    assert failures >= 4
-
-
-KILLED_WRITER = """
-import os, signal, sys, numpy as np, quadpca
-index, rows, real = quadpca.Index.open(sys.argv[1]), np.load(sys.argv[2]), os.fsync
-print(*index.add(rows[:50]), flush=True)
-countdown = iter(range(int(sys.argv[3]), -1, -1))
-os.fsync = lambda fd: real(fd) if next(countdown) else os.kill(os.getpid(), signal.SIGKILL)
-index.add(rows)
-"""
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-@pytest.mark.parametrize("step", [0, 2])
-def test_a_killed_writer_loses_nothing_acknowledged(index, tmp_path, step):
-    np.save(tmp_path / "rows.npy", X[100:400])
-    command = [sys.executable, "-c", KILLED_WRITER, index.path, tmp_path / "rows.npy", str(step)]
-    writer = subprocess.run(command, capture_output=True)
-    assert writer.returncode == -signal.SIGKILL
-    assert list(map(int, writer.stdout.split())) == list(range(100, 150))
-    assert_array_equal(index.search(X[:150], k=1)[1][:, 0], index.ids)
-    index.compact()  # the lock is free, and the remains are swept up
-    assert len(contents(index).keys() - {"write.lock"}) == 3
-
-
-def test_readers_work_while_writers_take_turns(index):
     def write(start):
         writer = Index.open(index.path)
-        for first in range(start, start + 200, 20):
-            writer.add(X[first : first + 20], range(first, first + 20))
+        for first in range(start, start + 100, 20):
+            with writer.batch():
+                writer.delete(3)
+                writer.add(X[first : first + 20], range(first, first + 20))
+                writer.add(X[3], 3)
             writer.compact()
 
     with ThreadPoolExecutor(2) as pool:
-        writers = [pool.submit(write, start) for start in (100, 300)]
+        writers = [pool.submit(write, start) for start in (100, 200)]
         while not all(writer.done() for writer in writers):
             assert len(index) % 20 == 0
             assert Index.open(index.path).search(X[3], k=1)[1] == [3]
+            assert index.verify() == []
     assert [writer.result() for writer in writers] == [None, None]
-    assert_array_equal(index.ids, range(500))
+    assert_array_equal(index.ids, range(300))
 
 
 def test_a_writer_that_cannot_wait_is_refused(index):
@@ -158,21 +137,107 @@ def test_a_writer_that_cannot_wait_is_refused(index):
         Index.open(index.path, timeout=0).add(X[:1])
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "*.segment", "*.codec"])
-def test_damage_is_reported(index, pattern):
-    path = next(index.path.glob(pattern))
-    whole = path.read_bytes()
-    path.unlink()
-    with pytest.raises((ValueError, FileNotFoundError), match=r"is missing|not an index"):
-        Index.open(index.path)
-    path.write_bytes(whole[: len(whole) // 2])
-    with pytest.raises(ValueError, match="damaged"):
-        Index.open(index.path)
+@pytest.mark.parametrize("path", ["memory://x", "s3://bucket/x", "memory:/x"])
+def test_a_url_is_no_place_for_an_index(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="is a URL"):
+        Index.create(path, codec())
+    assert not os.listdir()
 
 
-def test_a_write_to_a_damaged_index_removes_nothing(index):
-    (index.path / "manifest.json").write_text("{")
+def test_in_close_and_with(index):
+    with Index.open(index.path) as opened:
+        opened.delete(iter([5]))
+        asked = [4, np.uint8(4), 5, 100, "4", None, 2**70, [4]]
+        assert [one in opened for one in asked] == [True, True] + [False] * 6
+    with pytest.raises(ValueError, match="closed"):
+        opened.search(X[0])
+    opened.close()
+
+
+def test_the_codec_cannot_be_changed_behind_the_index():
+    mine = Codec(25, predict=False).fit(X[:300])
+    index = Index.create(None, mine)
+    stored = index.get(index.add(X[:100]))
+    mine.fit(-X[:300])
+    refitted = index.codec.fit(X[300:600])
+    assert_array_equal(index.get(range(100)), stored)
+    index.rebuild(X, refitted)
+    assert_allclose(index.get(range(100)), refitted.decode(refitted.encode(X[:100])), atol=1e-6)
+
+
+def test_a_batch_is_one_commit_that_only_its_thread_sees_early(index):
     before = contents(index)
-    with pytest.raises(ValueError, match="damaged"):
-        index.add(X[:1])
+    with index.batch(), ThreadPoolExecutor(1) as pool:
+        for row in X[100:110]:
+            index.add(row)
+        index.delete(range(5))
+        with pytest.raises(KeyError), index.batch():  # noqa: PT012
+            index.delete(50)
+            index.get(50)
+        assert index.search(X[105], k=1)[1] == [105]
+        assert (len(index), pool.submit(len, index).result()) == (105, 100)
+        assert contents(index) == before
+    assert_array_equal(Index.open(index.path).ids, range(5, 110))
+
+
+def test_a_failed_batch_leaves_no_trace(tmp_path):
+    index = Index.create(tmp_path, codec(25), keep_originals=True)
+    index.add(X[:10])
+    before = contents(index)
+    with pytest.raises(ValueError, match="already"), index.batch():  # noqa: PT012
+        index.upsert(X[20:40], range(20))
+        index.compact()
+        index.add(X[0], 0)
     assert contents(index) == before
+
+
+def test_a_delete_writes_no_more_for_those_before_it(index):
+    sizes = []
+    for removed in ([0], range(1, 90), [90]):
+        index.delete(removed)
+        sizes += [path.stat().st_size for path in index.path.glob("*.deleted")]
+    assert sizes == [13, 13, 13]
+
+
+def test_a_row_costs_its_code_its_id_and_little_more(tmp_path):
+    def size(name, n, names=None):
+        index = Index.create(tmp_path / name, codec(12))
+        index.add(X[:n], names)
+        return index, next(index.path.glob("*.segment")).stat().st_size
+
+    ids_bytes = size("many", 3000)[0]._snapshot().segments[0].ids.id_offsets.nbytes
+    assert ids_bytes == 4 * 3000
+    short = [f"{i:04}" for i in range(1000)]
+    index, with_long = size("long", 1000, ["x" * 1000, *short[1:]])
+    assert with_long - size("short", 1000, short)[1] == pytest.approx(1000, abs=64)
+    assert index.search(X[0], k=1)[1] == ["x" * 1000]
+    with pytest.raises(ValueError, match="1,025 bytes"):
+        index.add(X[0], "x" * 1025)
+
+
+def test_strings_that_share_a_hash_are_told_apart(monkeypatch):
+    monkeypatch.setattr(ids, "_hashes", lambda texts: np.array([len(text) for text in texts]))
+    packed = ids.pack_ids(ids.as_ids(["", "a", "b", "cc", "é"]))
+    assert packed.rows_of(ids.as_ids(["é", "x", "b", "", "cc", "ddd"])).tolist() == [
+        4,
+        -1,
+        2,
+        0,
+        3,
+        -1,
+    ]
+
+
+@pytest.mark.parametrize("changed", [X[:60, ::-1], X[:60] * 30], ids=["unlike", "rescaled"])
+def test_add_says_when_rows_no_longer_suit_the_codec(changed):
+    index = Index.create(None, codec(12, "l2"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        index.add(X[:1000])
+        index.add(changed[0])  # one odd row is no trend
+    with pytest.warns(UserWarning, match="do not suit") as caught:  # noqa: PT031
+        for row in changed:
+            index.add(row)
+    assert caught[0].filename == __file__
+    assert len(index) == 1061

@@ -18,8 +18,8 @@ from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.folder import Folder, local_folder
 from quadpca.index.ids import as_ids, check_distinct, pack_ids
 from quadpca.index.index import Index
+from quadpca.index.intake import reading_of
 from quadpca.index.manifest import MANIFEST
-from quadpca.index.originals import reading_of
 from quadpca.index.snapshot import Snapshot
 
 CHECKPOINT_ROWS = 500_000

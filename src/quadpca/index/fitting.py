@@ -56,7 +56,8 @@ def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:
     A row's own code brings it nearer than the mean does, however coarse the code or odd the row.
     Another row's code takes it farther away.
     """
-    if snapshot.kept is not None:
+    if snapshot.scheme is None:
+        assert snapshot.kept is not None
         kept = snapshot.kept.matrix[snapshot.slots_of(ids)]
         # Loosely, as a copy in float16 or in text will do.
         strangers = np.abs(X - kept).max(axis=1) > 0.01 * np.abs(kept).max(axis=1)

@@ -162,8 +162,9 @@ class Folder(Store):
         return files
 
     def _store_kept(self, kept: Kept) -> Entry:
-        with kept.file.open("r+b") as file:
-            os.fsync(file.fileno())
+        if self._latest is None or kept is not self._latest[1].kept:
+            with kept.file.open("r+b") as file:
+                os.fsync(file.fileno())
         return parts.kept_entry(kept)
 
     def _store_codec(self, codec: Codec) -> Entry:

@@ -11,7 +11,6 @@ import numpy as np
 
 from quadpca._data.checks import is_count
 from quadpca._data.inputs import Input, as_rows, column_names
-from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_folder
 from quadpca.codec.codec import LEAST_ROWS, Codec
@@ -19,7 +18,8 @@ from quadpca.index import writes
 from quadpca.index.fitting import with_suitability
 from quadpca.index.folder import Folder, local_folder
 from quadpca.index.ids import as_ids, check_distinct
-from quadpca.index.originals import matched, opened, own_ids, reading_of
+from quadpca.index.intake import new_ids, on_first_rows, opened, own_ids, reading_of
+from quadpca.index.originals import matched
 from quadpca.index.searching import Searchable
 from quadpca.index.snapshot import Snapshot, is_fitted
 from quadpca.index.store import Memory, Store
@@ -326,11 +326,11 @@ class Index(Searchable):
             before = self._snapshot()
             X = opened(before, X)
             rows = before.rows(X)
-            new = _new_ids(before, rows, own_ids(before, X) if ids is None else ids, replacing)
+            new = new_ids(before, rows, own_ids(before, X) if ids is None else ids, replacing)
             if not rows.n:
                 return new
             if before.id_kind is None:
-                before = _on_first_rows(before, X, rows, new)
+                before = on_first_rows(before, X, rows, new)
             if replacing:
                 before = writes.without(before, new)
             after = writes.inserted(self._store, before, rows, new)
@@ -338,28 +338,3 @@ class Index(Searchable):
                 after = with_suitability(after, rows, new)
             self._store.stage(after)
         return new
-
-
-def _new_ids(snapshot: Snapshot, rows: Rows, ids: Any, replacing: bool) -> Array:
-    if ids is None:
-        if replacing:
-            raise ValueError("upsert replaces rows by id, and there are none. Give ids, or add.")
-        if snapshot.id_kind == "string":
-            raise ValueError("This index has string ids, so it cannot make any up. Give ids.")
-        return as_ids(snapshot.next_id + np.arange(rows.n, dtype=np.uint64))
-    new = as_ids(ids, snapshot.id_kind)
-    check_distinct(new, rows.n)
-    if not replacing and (taken := new[snapshot.holds(new)][:1].tolist()):
-        raise ValueError(
-            f"The id {taken[0]!r} is in the index already. Use upsert to replace its row."
-        )
-    return new
-
-
-def _on_first_rows(snapshot: Snapshot, X: Any, rows: Rows, ids: Array) -> Snapshot:
-    """Note how they were read, and refuse now a codec that could not be fitted to them later."""
-    snapshot = replace(snapshot, reading=snapshot.reading or reading_of(X, ids))
-    if snapshot.scheme is not None:
-        return snapshot
-    snapshot.codec._check(Rows(np.broadcast_to(np.float32(0), (LEAST_ROWS, rows.d))))
-    return replace(snapshot, columns=column_names(X))

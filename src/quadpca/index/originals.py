@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,11 +12,11 @@ import numpy as np
 from quadpca._data.inputs import as_rows
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._format.schema import to_record
-from quadpca.files.reading import read_vectors, signature
+from quadpca.files.reading import signature
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import SAMPLE_ROWS, are_originals
-from quadpca.index.ids import PackedIds, as_ids, check_distinct, kind_of_ids, pack_ids
+from quadpca.index.ids import PackedIds, as_ids, check_distinct, pack_ids
+from quadpca.index.intake import is_path, opened, own_ids
 from quadpca.index.snapshot import Snapshot
 
 
@@ -37,7 +36,7 @@ def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
     known: _Known | None = snapshot.memo.get("originals")
     same = known is not None and (known.given is given or known.key == _key(given))
     if known is None or not same or known.snapshot() is not snapshot:
-        stamp = signature(os.fspath(given)) if _is_path(given) else None
+        stamp = signature(os.fspath(given)) if is_path(given) else None
         if known is not None and same and stamp is not None and stamp == known.stamp:
             X = known.X
         else:
@@ -46,34 +45,6 @@ def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
         known = _Known(given, _key(given), stamp, X, table, weakref.ref(snapshot))
         snapshot.memo["originals"] = known
     return known.table
-
-
-def opened(snapshot: Snapshot, X: Any) -> Any:
-    """A path's vectors, read as the index's first file was. Anything else is left as it is."""
-    if not _is_path(X):
-        return X
-    reading = snapshot.reading
-    options = reading["options"] if reading and reading["ending"] == _ending(X) else {}
-    return read_vectors(X, **{"expected": snapshot.column_names, **options})
-
-
-def reading_of(X: Any, ids: Array) -> dict[str, Any] | None:
-    """How a file was read, and whether its own ids were passed over for its row numbers."""
-    if not isinstance(X, Vectors):
-        return None
-    numbered = ids.dtype != object and np.array_equal(ids, np.arange(len(ids)))
-    passed_over = X.ids is not None and not np.array_equal(X.ids[: len(ids)], ids)
-    return {
-        "ending": _ending(X.name),
-        "options": to_record(X.options),
-        "row_numbers": numbered and passed_over,
-    }
-
-
-def own_ids(snapshot: Snapshot, X: Any) -> Array | None:
-    """The ids of a file's vectors, unless the index passed over those of its first file."""
-    wanted = snapshot.reading is None or not snapshot.reading["row_numbers"]
-    return X.ids if wanted and isinstance(X, Vectors) else None
 
 
 @dataclass(frozen=True)
@@ -106,8 +77,7 @@ class Table:
         rows = self.find(ids.ravel()).reshape(ids.shape)
         if missing := ids[rows < 0][:1].tolist():
             raise ValueError(
-                f"{self.rows.name} lacks the id {missing[0]!r}. Give the whole corpus, or a "
-                "function from ids to vectors."
+                f"{self.rows.name} lacks the id {missing[0]!r}. Give every row of the index."
             )
         return rows
 
@@ -120,12 +90,10 @@ class Table:
     @cached_property
     def _matrix(self) -> Array | None:
         source = getattr(self.rows.source, "mapped", self.rows.source)
-        is_plain = isinstance(source, np.ndarray) and source.dtype.isnative
-        return (
-            np.asarray(source)
-            if is_plain and source.flags.c_contiguous and source.flags.aligned
-            else None
-        )
+        if not isinstance(source, np.ndarray):
+            return None
+        is_plain = source.dtype.isnative and source.flags.c_contiguous and source.flags.aligned
+        return np.asarray(source) if is_plain else None
 
 
 def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
@@ -148,7 +116,7 @@ def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
     taken = "its row numbers" if len(tables) == 1 else "its own ids, or its row numbers,"
     raise ValueError(
         f"{rows.name} is not what this index stores: with {taken} as ids, {cause} of the index. "
-        f"Give the same rows and columns, under the same {kind_of_ids(sample)} ids."
+        "Give the rows and columns that were added, under the ids that they were given."
     )
 
 
@@ -195,7 +163,7 @@ def _key(given: Any) -> object:
     """Equal for one path, or for views of the same memory."""
     if isinstance(given, np.ndarray):
         return given.__array_interface__
-    return os.fspath(given) if _is_path(given) else id(given)
+    return os.fspath(given) if is_path(given) else id(given)
 
 
 def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
@@ -212,11 +180,3 @@ def _sampled_ids(snapshot: Snapshot) -> Array:
         among = segment.live_rows() if len(segment.dead) else segment.size
         ids.append(segment.ids_at(rng.choice(among, count, replace=False)))
     return np.concatenate(ids)
-
-
-def _is_path(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike)
-
-
-def _ending(path: Any) -> str:
-    return Path(path).suffix.lower()

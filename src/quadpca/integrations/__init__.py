@@ -1,0 +1,1 @@
+"""quadpca behind the interfaces of other libraries."""

@@ -1,0 +1,146 @@
+"""Texts and metadata in SQLite, each under the number of its row in an index.
+
+Every statement is a constant: users' texts, keys and values are only ever bound parameters.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+from typing import Any, NamedTuple
+
+_TABLES = """
+PRAGMA foreign_keys = ON;
+PRAGMA cache_spill = OFF;  -- or a large write would shut readers out before it commits
+CREATE TABLE IF NOT EXISTS documents (
+    row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, text TEXT NOT NULL, metadata TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS fields (
+    key TEXT NOT NULL, value, row INTEGER NOT NULL REFERENCES documents ON DELETE CASCADE);
+CREATE INDEX IF NOT EXISTS fields_by_value ON fields (key, value, row);
+CREATE INDEX IF NOT EXISTS fields_by_row ON fields (row);
+"""
+# SQLite puts all numbers before all text, so a comparison also asks for one type, or two numbers.
+_COMPARISONS = {
+    name: f"SELECT row FROM fields WHERE key = :key AND value {sign} :value "
+    "AND (typeof(value) = typeof(:value) OR max(value, :value) < '')"
+    for name, sign in {"$eq": "IS", "$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}.items()
+}
+_OPPOSITES = {"$ne": "$eq", "$nin": "$in"}
+_SCALARS = str | int | float | None
+
+
+class Entry(NamedTuple):
+    id: str
+    text: str
+    metadata: dict[str, Any]
+
+
+class Documents:
+    """Call its methods inside `transaction`."""
+
+    def __init__(self, path: Path | None, timeout: float) -> None:
+        self._lock = Lock()
+        self._db = sqlite3.connect(
+            path or ":memory:", timeout, isolation_level=None, check_same_thread=False
+        )
+        self._db.executescript(_TABLES)
+
+    @contextmanager
+    def transaction(self, writing: bool) -> Iterator[None]:
+        """No other thread or process commits until it ends."""
+        with self._lock, self._db:
+            self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            self._db.execute("SELECT 1 FROM documents LIMIT 1").fetchall()  # takes the read lock
+            yield
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __len__(self) -> int:
+        return self._db.execute("SELECT count(*) FROM documents").fetchone()[0]
+
+    def insert(self, row: int, entry: Entry) -> None:
+        try:
+            metadata = json.dumps(entry.metadata)
+        except TypeError as error:
+            raise ValueError(
+                f"The metadata of {entry.id!r} cannot be stored ({error}). "
+                "Give only text, numbers, booleans, None, lists and dicts."
+            ) from None
+        values = row, entry.id, entry.text, metadata
+        self._db.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", values)
+        fields = ((key, _bound(value), row) for key, value in _fields(json.loads(metadata)))
+        self._db.executemany("INSERT INTO fields VALUES (?, ?, ?)", fields)
+
+    def remove(self, rows: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM documents WHERE row = ?", zip(rows))
+
+    def entry(self, row: int) -> Entry | None:
+        query = "SELECT id, text, metadata FROM documents WHERE row = ?"
+        found = self._db.execute(query, (row,)).fetchone()
+        return found and Entry(found[0], found[1], json.loads(found[2]))
+
+    def rows_of(self, ids: Iterable[str]) -> list[int]:
+        """In the order of `ids`, less those that are not here."""
+        query = "SELECT row FROM documents WHERE id = ?"
+        return [row for one in ids for row in self._rows(query, (one,))]
+
+    def all_rows(self) -> set[int]:
+        return self._rows("SELECT row FROM documents")
+
+    def matching(self, conditions: Any) -> set[int]:
+        """The rows whose metadata meets every condition of a filter."""
+        if not isinstance(conditions, dict):
+            raise ValueError(f"filter holds {conditions!r}. Give a dict, such as {{'year': 2024}}.")
+        found: list[set[int]] = []
+        for key, condition in conditions.items():
+            if key == "$and":
+                found += map(self.matching, _listed(key, condition))
+            elif key == "$or":
+                found.append(set().union(*map(self.matching, _listed(key, condition))))
+            elif key == "$not":
+                found.append(self.all_rows() - self.matching(condition))
+            elif isinstance(condition, dict) and condition:
+                found += (self._compared(key, *test) for test in condition.items())
+            else:
+                found.append(self._compared(key, "$eq", condition))
+        return set.intersection(*found) if found else self.all_rows()
+
+    def _compared(self, key: str, operator: str, value: Any) -> set[int]:
+        if operator in _OPPOSITES:
+            return self.all_rows() - self._compared(key, _OPPOSITES[operator], value)
+        if operator == "$in":
+            return set().union(*(self._compared(key, "$eq", one) for one in _listed("$in", value)))
+        if operator not in _COMPARISONS or not isinstance(value, _SCALARS):
+            raise ValueError(
+                f"filter cannot test {key!r} by {operator!r} against {value!r}. Compare with text, "
+                f"a number or None, by one of {', '.join([*_COMPARISONS, '$in', *_OPPOSITES])}."
+            )
+        return self._rows(_COMPARISONS[operator], {"key": key, "value": _bound(value)})
+
+    def _rows(self, query: str, parameters: Any = ()) -> set[int]:
+        return {row for (row,) in self._db.execute(query, parameters)}
+
+
+def _fields(metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each value, or each item of a list. A nested key is joined to its parent's by a dot."""
+    for key, value in metadata.items():
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                yield from ((f"{key}.{inner}", leaf) for inner, leaf in _fields(item))
+            elif not isinstance(item, list):
+                yield key, item
+
+
+def _bound(value: Any) -> Any:
+    """SQLite has no integers beyond 64 bits. As bytes, such a one still equals only itself."""
+    is_huge = isinstance(value, int) and not -(2**63) <= value < 2**63
+    return str(value).encode() if is_huge else value
+
+
+def _listed(operator: str, values: Any) -> Iterable[Any]:
+    if not isinstance(values, list | tuple | set):
+        raise ValueError(f"In filter, {operator} has {values!r}. Give it a list.")
+    return values

@@ -6,10 +6,7 @@ from scipy import stats
 
 from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA, load
 from tests.data import curved, embeddings, low_rank, process, with_gaps
-
-
-def alarms(monitor, X):
-    return np.mean(monitor.predict(X) == -1)
+from tests.monitor.plants import alarms
 
 
 @pytest.mark.parametrize(
@@ -112,6 +109,11 @@ def test_rows_with_gaps_are_scored():
     assert 0.004 < alarms(monitor, fresh) < 0.025
     assert 0.004 < alarms(monitor, with_gaps(fresh, 0.1)) < 0.04
     assert alarms(monitor, with_gaps(fresh + 2 * (-1) ** np.arange(12), 0.1)) > 0.99
+
+
+def test_rows_without_a_history_are_no_likelier_to_alarm():
+    monitor = Monitor(lags=2).fit(low_rank(2000))
+    assert np.mean([alarms(monitor, X) for X in np.split(low_rank(400, seed=1), 200)]) < 0.04
 
 
 def test_the_log_likelihood_is_in_the_users_units():

@@ -51,5 +51,5 @@ def detector_of_format_1(state: Record) -> Detector:
         textbook = Textbook(settings["limits"], state["n_samples"] - lags, state["limit_basis"])
     manifold = from_record(Manifold, state["surface"])
     bare = replace(manifold, preprocessing=NO_PREPROCESSING)
-    mode = Mode(bare, Limits.at_rate(bare, rate, smoothing, textbook))
+    mode = Mode(bare, Limits.at_rate(bare, rate, smoothing, textbook), gaps_spend_all_axes=True)
     return Detector((mode,), manifold.preprocessing, rate, lags, smoothing)

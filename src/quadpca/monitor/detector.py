@@ -73,6 +73,7 @@ class Detector:
             rows = replace(rows.through(self.preprocess), allow_nan=True)
         return lagged(rows, self.lags)
 
+    @np.errstate(over="ignore")
     def judge(self, windows: Array) -> tuple[Array, Array]:
         """Each window's mode, and its T² and SPE there, (2, rows), before smoothing.
 
@@ -103,10 +104,10 @@ class Detector:
         """The moving averages of a series that starts afresh."""
         return smooth(values, self.smoothing, self.usual)[0]
 
+    @np.errstate(over="ignore")
     def excess(self, values: Array) -> Array:
         """The larger of T² and SPE over its limit: above 1 is an alarm. Infinite for NaN."""
-        with np.errstate(over="ignore"):
-            ratios = np.fmin(values, _LARGEST) / self.limits[:, None]
+        ratios = np.fmin(values, _LARGEST) / self.limits[:, None]
         return np.where(np.isnan(values[0]), np.inf, ratios.max(axis=0))
 
     def explain_blocks(self, windows: Rows, statistic: str) -> Array:
@@ -114,12 +115,17 @@ class Detector:
         parts = windows.map(lambda block: self._explain(block, statistic), self.block_rows)
         return np.vstack(list(parts))
 
+    @np.errstate(over="ignore")
     def _explain(self, windows: Array, statistic: str) -> Array:
         modes, values = self.judge(windows)
+        values = np.minimum(values, _LARGEST)
         if statistic == "alarm":
             by_t2 = values[0] / self.limits[0] > values[1] / self.limits[1]
         else:
             by_t2 = np.array(statistic == "t2")
+        # A sensor's error code may be the largest number of its type, which squaring overflows.
+        largest = np.finfo(windows.dtype).max ** 0.3
+        tamed = np.clip(windows, -largest, largest)
         parts = np.zeros((len(windows), windows.shape[1] // (self.lags + 1)))
         for number in np.unique(modes[modes >= 0]):
             mode, own = self.modes[number], modes == number
@@ -127,7 +133,7 @@ class Detector:
             # some directions, and so cannot tell some sensors apart.
             both = (1 / mode.limits.t2, 1 / mode.limits.spe)
             weights = np.array({"t2": (1, 0), "spe": (0, 1), "alarm": both}[statistic], float)
-            parts[own] = mode.blame(windows[own], weights / (weights.max() or 1), self.lags)
+            parts[own] = mode.blame(tamed[own], weights / (weights.max() or 1), self.lags)
         totals = parts.sum(axis=1, keepdims=True)
         return parts / np.where(totals > 0, totals, 1) * np.where(by_t2, *values)[:, None]
 

@@ -34,6 +34,7 @@ def gross_rows(rows: Rows, seed: int) -> Array:
     sketch = Sketch.fit(sample, seed, _TRIM)
     farthest = _cutoffs(sketch.distances(sample)[:, None], _LEAST_ROW_RATIO)
 
+    @np.errstate(over="ignore", invalid="ignore")  # only in rows that are wild anyway
     def is_gross(X: Array) -> Array:
         wild = np.any(np.abs(X - centre) > reach, axis=1)
         return wild | (sketch.distances(X if judged.all() else X[:, judged]) > farthest)

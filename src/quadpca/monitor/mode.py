@@ -8,11 +8,13 @@ import numpy as np
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
-from quadpca._linalg.subspace import squared_norms
+from quadpca._linalg.subspace import squared_norms, unit_rows
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.monitor.columns import dead_axes
 from quadpca.monitor.limits import Limits
 from quadpca.quadratic.manifold import Manifold
+
+_TINY = 1e-200
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Mode:
     trusted_t2: Annotated[float | None, Key("trusted_t2")] = None
     # (k, d) weights of sums of x − μ that were always 0. Their squares are added to T².
     invariants: Annotated[Array | None, Key("invariants")] = None
+    # Format 1 took q degrees of freedom from a row's observed cells, however few they were.
+    gaps_spend_all_axes: Annotated[bool, Key("gaps_spend_all_axes")] = False
 
     @classmethod
     def guarded(cls, manifold: Manifold, limits: Limits, share: float = 1.0) -> Self:
@@ -35,6 +39,7 @@ class Mode:
             trusted = max(2 * float(np.quantile(manifold.calibration.t2, 0.99)), limits.t2)
         return cls(manifold, limits, share, trusted, dead_axes(manifold.subspace))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def statistics(self, X: Array) -> Array:
         """T² and SPE, (2, rows)."""
         _, t2, misses = self._split(X)
@@ -51,25 +56,20 @@ class Mode:
         cᵀMc, the fall is gⱼᵀ Mⱼⱼ⁻¹ gⱼ with g = Mc. A large fault in one sensor makes that sensor's
         the largest, which is not so for the terms of the statistic itself.
         """
-        subspace, (of_t2, of_spe) = self.manifold.subspace, weights
+        subspace = self.manifold.subspace
+        of_t2, of_spe = weights
         T, _, misses = self._split(X)
         P = subspace.components.astype(FLOAT64)
-        # M = of_spe·I + Aᵀ diag(stiffness) A, where A is the axes and below them any invariants.
         precisions = of_t2 * subspace.whitening.astype(FLOAT64) ** 2
-        pull = (T * precisions) @ P + of_spe * misses
-        A, stiffness = P, precisions - of_spe
-        if self.invariants is not None:
-            standardised = self.invariants * (1 if subspace.scale is None else subspace.scale)
-            pull += of_t2 * self._breaches(X) @ standardised
-            A = np.vstack([P, standardised])
-            stiffness = np.append(stiffness, np.full(len(standardised), of_t2))
-        pull[np.isnan(X)] = 0
+        pull = np.where(np.isnan(X), 0, (T * precisions) @ P + of_spe * misses)
 
-        by_sensor = A.reshape(len(A), lags + 1, -1).T
-        blocks = of_spe * np.eye(lags + 1) + (by_sensor * stiffness) @ by_sensor.mT
+        # M = of_spe·I + P diag(precisions − of_spe) Pᵀ. Below, the first axis is the sensor.
+        loadings = P.reshape(len(P), lags + 1, -1).T
+        blocks = of_spe * np.eye(lags + 1) + (loadings * (precisions - of_spe)) @ loadings.mT
         pull = pull.reshape(len(X), lags + 1, -1).T
-        falls = np.sum(pull * (np.linalg.pinv(blocks, hermitian=True) @ pull), axis=1)
-        return np.maximum(falls.T, 0)
+        falls = np.sum(pull * (np.linalg.pinv(blocks, hermitian=True) @ pull), axis=1).T
+        falls = np.maximum(falls, _TINY)  # so that some suspect has a part
+        return falls * self._suspects(X, lags) if of_t2 and self.invariants is not None else falls
 
     def log_likelihoods(self, X: Array) -> Array:
         """Of the observed cells in their own units, under probabilistic PCA on the same axes."""
@@ -88,11 +88,17 @@ class Mode:
         if (predicted := self.manifold.residuals(T)) is not None:
             misses -= self._guarded(predicted, t2)
         if has_gaps(X):
-            # Only observed cells can miss. Scaled by the degrees of freedom, all share a limit.
-            seen = ~np.isnan(X)
-            free = np.maximum(seen.sum(axis=1, keepdims=True) - subspace.q, 1)
-            misses = misses * seen * np.sqrt(max(subspace.d - subspace.q, 1) / free)
+            misses = misses * self._gap_factors(~np.isnan(X))
         return T, t2, misses
+
+    def _gap_factors(self, seen: Array) -> Array:
+        """Only observed cells can miss. Scaled by the degrees of freedom, all share one limit."""
+        subspace = self.manifold.subspace
+        spent = (
+            subspace.q if self.gaps_spend_all_axes else seen @ squared_norms(subspace.components.T)
+        )
+        free = np.maximum(seen.sum(axis=1) - spent, 1)
+        return seen * np.sqrt(max(subspace.d - subspace.q, 1) / free)[:, None]
 
     def _guarded(self, predicted: Array, t2: Array) -> Array:
         """Far out, r(t) grows as ‖t‖², and its miss would land on sensors that are fine.
@@ -112,3 +118,12 @@ class Mode:
             return centred @ self.invariants.T
         suspended = np.isnan(X) @ np.abs(self.invariants.T) > 0
         return np.where(suspended, 0, np.nan_to_num(centred) @ self.invariants.T)
+
+    def _suspects(self, X: Array, lags: int) -> Array:
+        """The sensors that could each mend most of a row's broken invariants; all, if none is."""
+        assert self.invariants is not None
+        breaches = self._breaches(X)
+        largest = np.abs(breaches).max(axis=1, keepdims=True)
+        mended = unit_rows(breaches / np.maximum(largest, 1))[0] @ unit_rows(self.invariants.T)[0].T
+        mended = np.sum(mended.reshape(len(X), lags + 1, -1) ** 2, axis=1)
+        return (largest < 1) | (mended >= mended.max(axis=1, keepdims=True) / 2)

@@ -278,8 +278,7 @@ class Monitor(OutlierMixin, Model):
         (True, 1)
         """
         self._require_fit()
-        frozen = self.from_model(self, self._detector.false_alarm_rate)
-        return Stream(frozen._detector, frozen._names, frozen._rows)
+        return Stream(self._detector, self._names)
 
     def _windows(self, X: ArrayLike) -> Rows:
         rows = self._rows(X)

@@ -1,13 +1,13 @@
 """Judge rows as they arrive, with the memory that lags and smoothing need."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from quadpca._data.checks import check_choice
-from quadpca._data.inputs import is_vector, like
+from quadpca._data.inputs import as_rows, is_vector, like
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca.monitor.detector import STATISTICS, Detector
@@ -55,12 +55,9 @@ class Stream:
     rounding. A stream keeps the monitor as it was at the start, and serves one thread at a time.
     """
 
-    def __init__(
-        self, detector: Detector, names: list[str] | None, as_rows: Callable[[Any], Rows]
-    ) -> None:
+    def __init__(self, detector: Detector, names: list[str] | None) -> None:
         self._detector = detector
         self._names = names
-        self._as_rows = as_rows
         self._d = detector.modes[0].manifold.subspace.d // (detector.lags + 1)
         self._history = np.full((detector.lags, self._d), np.nan)  # preprocessed, oldest first
         self._averages = detector.usual
@@ -80,7 +77,7 @@ class Stream:
         """
         one_row = isinstance(X, Mapping) or is_vector(X)
         detector = self._detector
-        block = detector.preprocess(self._one_row(X) if one_row else self._as_rows(X).read())
+        block = detector.preprocess(self._one_row(X) if one_row else self._batch(X))
         windows = self._advance(block)
         if one_row:
             modes, values = detector.judge(windows)
@@ -104,6 +101,12 @@ class Stream:
             return series
         self._history = series[n:].copy()
         return np.concatenate([series[lags - lag :][:n] for lag in range(lags + 1)], axis=1)
+
+    def _batch(self, X: Any) -> Array:
+        rows = as_rows(X, self._d, columns=self._names)
+        if not rows.n:
+            raise ValueError("X has no rows. Give at least one.")
+        return replace(rows, allow_nan=True).read()
 
     def _one_row(self, row: Any) -> Array:
         is_series = hasattr(row, "to_dict") and hasattr(row, "index")

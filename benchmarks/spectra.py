@@ -12,10 +12,14 @@ from benchmarks.measure import Table, errors, timed
 from quadpca import ProbabilisticPCA, QuadraticPCA, read_vectors
 
 
+def tecator(data):
+    return np.asarray(read_vectors(data / "tecator.csv", columns=":100"))
+
+
 def run(data):
     if not data:
         return
-    X = np.asarray(read_vectors(data / "tecator.csv", columns=":100"))
+    X = tecator(data)
     duplicates = np.unique(X, axis=0, return_inverse=True)[1]
     folds = [
         (X[a], X[b])

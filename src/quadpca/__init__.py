@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.index.index import Index
     from quadpca.monitor.monitor import Monitor
+    from quadpca.monitor.stream import Status, Stream
     from quadpca.quadratic.estimator import QuadraticPCA
     from quadpca.quadratic.polynomial import Polynomial
     from quadpca.quadratic.validation import CrossValidation, cross_validate
     from quadpca.report.drift import Drift, StrangeRow, check
-    from quadpca.report.evaluation import Evaluation, evaluate
+    from quadpca.report.evaluation import Evaluation, Result, evaluate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +36,10 @@ __all__ = [
     "Polynomial",
     "ProbabilisticPCA",
     "QuadraticPCA",
+    "Result",
+    "Status",
     "StrangeRow",
+    "Stream",
     "Vectors",
     "check",
     "cross_validate",
@@ -56,7 +60,10 @@ _HOMES = {
     "Polynomial": "quadratic.polynomial",
     "ProbabilisticPCA": "gaussian.probabilistic",
     "QuadraticPCA": "quadratic.estimator",
+    "Result": "report.evaluation",
+    "Status": "monitor.stream",
     "StrangeRow": "report.drift",
+    "Stream": "monitor.stream",
     "Vectors": "files.vectors",
     "check": "report.drift",
     "cross_validate": "quadratic.validation",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from quadpca import QuadraticPCA, plots
+from quadpca.report import page as report_page
 from tests.data import curved, low_rank
 
 HOSTILE = "<script>document.write('ran')</script>$\\oops$"
@@ -16,12 +16,13 @@ HOSTILE = "<script>document.write('ran')</script>$\\oops$"
 
 @pytest.fixture
 def page(cli):
-    frame = pd.DataFrame(curved(2000, q=2), [f"{HOSTILE}{i}" for i in range(2000)]).add_prefix(
-        HOSTILE
-    )
-    frame.to_csv("<b>.csv")
+    ids = [f"{HOSTILE}{i}" for i in range(1000)]
+    frame = pd.DataFrame(curved(1000, q=2), ids).add_prefix(HOSTILE)
     (4 * frame).to_csv("other.csv")
-    facts = cli("report <b>.csv -o report.html --against other.csv -q 1,2,4,6 --bytes 8,12")
+    frame.iloc[5, 3] = 9999
+    frame.assign(kind=[HOSTILE, "_plain"] * 500).to_csv("<b>.csv")
+    options = "--against other.csv -q 1,2 --bytes 8 --label-column kind"
+    facts = cli(f"report <b>.csv -o report.html {options}")
     assert (facts["worthwhile"], facts["components"]) == (True, 2)
     return Path("report.html").resolve()
 
@@ -30,7 +31,7 @@ def test_the_page_is_self_contained_and_text_stays_text(page):
     html = page.read_text(encoding="utf-8")
     assert [source[:15] for source in re.findall('(?:src|href)="(.*?)"', html)] == [
         "data:image/png;"
-    ] * 7
+    ] * 10
     assert "&lt;b&gt;.csv" in html
     assert "<script" not in html
 
@@ -56,7 +57,7 @@ def test_chromium_shows_the_verdict_first(page):
     ]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert re.search(r'<body><h1>[^<]*</h1>\s*<p id="verdict">The quadratic is worth it', dom)
-    assert (dom.count("<img"), dom.count("<b>")) == (7, 0)
+    assert (dom.count("<img"), dom.count("<b>")) == (10, 0)
 
 
 def test_gaussian_data_gets_a_plain_no(cli):
@@ -64,16 +65,28 @@ def test_gaussian_data_gets_a_plain_no(cli):
     assert "not worth it" in cli("report x.npy -o report.html -q 2,3")["verdict"]
 
 
-def test_plots_draw_the_models_own_numbers():
-    X = curved(200)
-    model = QuadraticPCA(3).fit(X)
-    X[17] += 9
-    assert np.allclose(
-        plots.scores(model, X).axes[0].collections[0].get_offsets(), model.transform(X)[:, :2]
-    )
-    assert np.allclose(plots.loadings(model).axes[0].lines[1].get_ydata(), model.components_[1])
-    assert plots.worst_rows(model, X).axes[0].get_title("left") == "row 17"
-    assert (
-        plots.guard_comparison(model, 9 * X).axes[0].collections[1].get_offsets()[:, 1].max()
-        <= 1 + 1e-9
-    )
+def test_outliers_outside_the_sample_are_named_and_do_not_sway_the_fit(monkeypatch):
+    monkeypatch.setattr(report_page, "_MOST_ROWS", 400)
+    frame = pd.DataFrame(curved(1200, q=2), [f"lot {i}" for i in range(1200)]).add_prefix("tag ")
+    wrong = [*range(300, 306), 1199]  # the sample takes one row in three
+    frame.iloc[wrong, 4] = 9999
+    frame.iloc[50] = np.nan
+    report = report_page.build_report(frame, "title", components=[1, 2, 4])
+    assert (report.worthwhile, report.components) == (True, 2)
+    assert "Left out of the fits" in report.notices[0]
+    for row in wrong:
+        assert re.search(f"<td>lot {row}</td><td>{row}</td><td>[^<]*</td><td>tag 4<", report.html)
+    assert re.search("<td>lot 50</td><td>50</td>(<td></td>)*<td>too few readings", report.html)
+
+
+def test_the_page_states_its_preprocessing_and_a_dominant_column(cli):
+    frame = pd.DataFrame(low_rank(60, d=7)).add_prefix("c")
+    frame.assign(c2=1000 * frame.c2).to_csv("x.csv", index=False)
+    (notice,) = cli("report x.csv -o report.html -q 2")["notices"]
+    assert re.match("Column 'c2' holds 100% .* --scale", notice)
+    assert "centred, and not scaled" in Path("report.html").read_text(encoding="utf-8")
+
+    frame.to_csv("x.csv", index=False)
+    assert not cli("report x.csv -o report.html -q 2 --scale --snv --savgol 5,2,1")["notices"]
+    steps = "SNV .* then .*window 5, order 2, derivative 1.* then .* scaled to unit variance"
+    assert re.search(steps, Path("report.html").read_text(encoding="utf-8"))

@@ -3,7 +3,13 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import chemometric_options, integers, metric_option, read_grouped
+from quadpca.cli._modelling import (
+    chemometric_options,
+    chosen_metric,
+    integers,
+    metric_option,
+    read_grouped,
+)
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 
@@ -14,6 +20,7 @@ from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 @click.option("--against", help="Other data to try the model on.")
 @click.option("-q", "--components", type=integers, help="The counts to try.  [default: 1 to 64]")
 @click.option("-b", "--bytes", "sizes", type=integers, help="Also try codes of these sizes.")
+@click.option("--label-column", help="A column to colour the scores by.")
 @metric_option
 @chemometric_options
 @reads_data
@@ -22,24 +29,28 @@ def run(
     output: Path,
     against: str | None,
     sizes: tuple[int, ...] | None,
+    label_column: str | None,
     metric: Any,
     groups: str | None,
     time_blocks: int | None,
     read: Reader,
     **settings: Any,
 ) -> Answer:
-    """Write one offline HTML page on whether the quadratic is worth it for DATA."""
+    """Write an offline page on DATA: its components, its outliers, and the quadratic's worth."""
     import quadpca
     from quadpca._format.atomic import atomic_write
     from quadpca.report.page import build_report
 
     protect_inputs(output, data, against)
-    X, labels = read_grouped(read, data, groups, time_blocks)
+    X, together = read_grouped(read, data, groups, time_blocks)
+    metric = chosen_metric(metric, X)
     report = build_report(
         X,
         f"quadpca on {Path(data).name}",
         other=None if against is None else read(against, X.columns),
-        groups=labels,
+        groups=together,
+        labels=None if label_column is None else X.labels(label_column),
+        label_name=label_column or "",
         evaluation=quadpca.evaluate(X, sizes, metric=metric) if sizes else None,
         **settings,
     )
@@ -49,5 +60,8 @@ def run(
         "output": str(output),
         "worthwhile": report.worthwhile,
         "components": report.components,
+        "verdict": report.verdict,
+        "outliers": report.outliers,
+        "notices": report.notices,
     }
-    return Answer(facts | {"verdict": report.verdict}, f"{report.verdict}\nWrote {output}.")
+    return Answer(facts, "\n".join([report.verdict, *report.notices, f"Wrote {output}."]))

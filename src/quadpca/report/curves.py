@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.progress import track
-from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._linalg.subspace import squared_norms
+from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
+from quadpca.quadratic.manifold import RowErrors
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _MEASURED_ROWS = 5000
@@ -35,36 +35,41 @@ def error_curve(
     groups: Array | None = None,
     **settings: Any,
 ) -> ErrorCurve:
-    """Fit a `QuadraticPCA` with these `settings` at each count, and measure it on both parts.
+    """Fit a `QuadraticPCA` at each count, and measure it on training and on held-out rows.
 
     The quadratic is measured from the scores alone, so that it has exactly PCA's bytes.
+
+    Parameters
+    ----------
+    train, test : arrays or data frames with the same columns
+    components : sequence of int, optional
+        The counts to try. The default is a ladder from 1 to 64, as far as `train` allows.
+    groups : array of shape (len(train),), optional
+        As in `QuadraticPCA.fit`.
+    **settings
+        For `QuadraticPCA`, such as `scale=True`.
+
+    Returns
+    -------
+    curve : ErrorCurve
+        For `error_against_components`.
     """
     most = max(min(len(train) // 2, train.shape[1] - 1), 1)
     counts = sorted(components or [q for q in _COUNTS if q <= most])
-    models, rows = [], []
-    for q in track(counts, "components", len(counts)):
-        models.append(QuadraticPCA(q, **settings).fit(train, groups=groups))
-        parts = [row_errors(models[-1], X[:: len(X) // _MEASURED_ROWS + 1]) for X in (train, test)]
-        rows.append(
-            [
-                p[name].sum() / (p["mean"].sum() or 1)
-                for p in parts
-                for name in ("PCA", "scores only")
-            ]
-        )
-    return ErrorCurve(models, np.array(counts), *np.transpose(rows))
+    models = [
+        QuadraticPCA(q, **settings).fit(train, groups=groups)
+        for q in track(counts, "components", len(counts))
+    ]
+    training, held_out = ([_shares(model, X) for model in models] for X in (train, test))
+    return ErrorCurve(models, np.array(counts), *np.transpose(training), *np.transpose(held_out))
 
 
-def row_errors(model: QuadraticPCA, X: Any) -> dict[str, Array]:
-    """Each row's squared error under each decoder, over its observed cells, in scaled units."""
-    manifold, rows = model._as_manifold(), model._rows(X)
-    T, gains = manifold.encode(rows)
-    seen = manifold.preprocessing(rows.read())
-    unit = 1 if model.scale_ is None else model.scale_
+def row_errors(model: QuadraticPCA, X: Any) -> RowErrors:
+    """Those of a sample of the rows that is large enough for their sums."""
+    view = View.of(model)
+    return view.manifold.errors(view.rows(X).drawn(_MEASURED_ROWS))
 
-    def errors(rebuilt: Array) -> Array:
-        return squared_norms(np.where(np.isnan(seen), 0, (seen - rebuilt) / unit))
 
-    decoders = {"PCA": 0 * gains, "unguarded": 0 * gains + 1, "scores only": None, "guarded": gains}
-    by_decoder = {name: errors(manifold.decode(Rows(T), g)) for name, g in decoders.items()}
-    return {"mean": errors(model.mean_), **by_decoder}
+def _shares(model: QuadraticPCA, X: Any) -> Array:
+    errors = row_errors(model, X)
+    return np.array([errors.pca.sum(), errors.scores_only.sum()]) / (errors.mean.sum() or 1)

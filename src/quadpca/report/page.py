@@ -1,41 +1,32 @@
 """The report: one HTML file that needs nothing else and runs no script."""
 
-import base64
-import io
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from html import escape
 from typing import Any
 
 import numpy as np
 
 from quadpca._data.extras import require
-from quadpca._data.inputs import as_rows, column_names, row_labels
+from quadpca._data.inputs import as_rows, column_names
+from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.report import plots
+from quadpca._linalg.folds import hold_out
+from quadpca.monitor.view import View
+from quadpca.quadratic.estimator import QuadraticPCA
+from quadpca.quadratic.validation import cross_validate
+from quadpca.report import curve_plots, markup, plots
 from quadpca.report.curves import ErrorCurve, error_curve, row_errors
 from quadpca.report.drift import check
-from quadpca.report.sampling import split_in_two
+from quadpca.report.screen import Screen
+from quadpca.report.verdict import judge, plural
 
+# Every count of components is fitted, and for Q² several times over, so both go by a sample.
 _SAMPLE_VALUES = 2**25
+_MOST_ROWS = 100_000
+_VALIDATED_ROWS = 3000
+_OTHER_ROWS = 20_000
 _LEAST_ROWS = 10
-_LEAST_SAVING = 0.05  # of PCA's error
-_LEAST_STRETCH = 1.15  # in the components that PCA would need to match it
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; color: #1f2937; max-width: 52rem; margin: 2rem auto;
-       padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2.2rem } img { width: 100% }
-#verdict { background: #eef5fc; border-left: 4px solid #0b6bcb; padding: .8rem 1rem }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { text-align: right; padding: .2rem .6rem; border-bottom: 1px solid #e5e7eb }
-th:first-child, td:first-child { text-align: left }
-</style>
-"""
+_HELD_OUT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,6 +35,23 @@ class Report:
     verdict: str
     worthwhile: bool
     components: int
+    outliers: int
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of the data, in memory."""
+
+    numbers: Array
+    values: Array
+    groups: Array | None
+
+    def __getitem__(self, which: Array) -> "Sample":
+        groups = None if self.groups is None else self.groups[which]
+        if groups is not None and len(set(groups)) < 2:
+            groups = None
+        return Sample(self.numbers[which], self.values[which], groups)
 
 
 def build_report(
@@ -53,160 +61,164 @@ def build_report(
     other: Any = None,
     components: Sequence[int] | None = None,
     groups: Array | None = None,
+    labels: Array | None = None,
+    label_name: str = "",
     evaluation: Any = None,
     **settings: Any,
 ) -> Report:
     """`other` is a second data set to try the model on, and `settings` go to `QuadraticPCA`."""
     require("matplotlib", "report")
-    numbers, data = _sample(X, None)
-    if len(data) < _LEAST_ROWS:
-        raise ValueError(f"X has {len(data)} rows, and a report needs {_LEAST_ROWS}. Give more.")
-    groups = None if groups is None else groups[numbers]
-    held_out = split_in_two(data, 0.2, groups=groups)
+    rows = replace(as_rows(X), allow_nan=True)
+    if rows.n < _LEAST_ROWS:
+        raise ValueError(f"X has {rows.n} rows, and a report needs {_LEAST_ROWS}. Give more.")
+    numbers = rows.sample_numbers(_sample_size(rows, _MOST_ROWS))
+    sample = Sample(numbers, rows.take(numbers), None if groups is None else groups[numbers])
+    others = None
+    if other is not None:
+        others = replace(as_rows(other, rows.d), allow_nan=True)
+        others = others.sample(_sample_size(others, _OTHER_ROWS))
+
+    screen = Screen.of(X, rows, numbers, sample.groups, settings)
+    clean = sample[~np.isin(numbers, screen.gross)]
+    train, test = _split(clean)
+    curve = error_curve(train.values, test.values, components, train.groups, **settings)
+    verdict = judge(curve)
+    model, names = verdict.model, column_names(X)
+    notices = _notices(model, names, screen)
+
+    shown = None if labels is None else labels[clean.numbers]
+    parts = [
+        markup.opening(title, verdict.text),
+        *map(markup.notice, notices),
+        markup.section("The data", _preparation(rows, sample, View.of(model))),
+        *_on_components(curve, train, test),
+        _on_q2(clean, curve.components, settings),
+        *_on_bytes(evaluation),
+        markup.section(
+            "Scores",
+            "The ellipse would hold 95% of Gaussian scores. A bend in the cloud is what the "
+            "quadratic can use.",
+            plots.scores(_with_three_scores(curve, model), clean.values, shown, label_name),
+        ),
+        markup.section(
+            "Loadings",
+            "Each column's weight in those scores.",
+            plots.loadings(_with_three_scores(curve, model), columns=names),
+        ),
+        markup.section(
+            "The worst reconstructions",
+            f"Of the held-out rows, with {plural(model.n_components_, 'component')}.",
+            plots.worst_rows(model, test.values, 3, list(map(screen.name, test.numbers)), names),
+        ),
+        *screen.sections(others),
+        *_on_other_data(model, test.values, others),
+    ]
+    facts = verdict.text, verdict.worthwhile, model.n_components_, len(screen.outliers), notices
+    return Report("\n".join(parts), *facts)
+
+
+def _sample_size(rows: Rows, most: int) -> int:
+    return min(max(_SAMPLE_VALUES // rows.d, 500), most)
+
+
+def _split(sample: Sample) -> tuple[Sample, Sample]:
+    held_out = hold_out(Rows(sample.values, allow_nan=True), _HELD_OUT_SHARE, sample.groups)
     if not held_out.any():
         raise ValueError("Every row is the same or in one group, so none can be held out.")
-    train, test, names, ids = data[~held_out], data[held_out], column_names(X), row_labels(X)
-    labels = [f"row {n}" if ids is None else ids[n] for n in numbers[held_out]]
-    groups = None if groups is None or len(set(groups[~held_out])) < 2 else groups[~held_out]
-    curve = error_curve(train, test, components, groups, **settings)
-    best, worthwhile, verdict = _verdict(curve)
-    model = curve.models[best]
-    others = None if other is None else _sample(other, data.shape[1])[1][:20_000]
-    about = f"With {model.n_components_} components, on the held-out rows."
-
-    parts = [
-        f"{_HEAD}<title>{escape(title)}</title><h1>{escape(title)}</h1>",
-        f'<p id="verdict">{escape(verdict)}</p>',
-        _section(
-            "Error against components",
-            f"Fitted on {len(train):,} rows of {data.shape[1]:,} columns, and measured on "
-            f"{len(test):,} others. The quadratic has only PCA's scores to work from.",
-            plots.error_against_components(curve),
-        ),
-        _table(
-            ("components", "PCA's error", "quadratic's error", "ratio", "model size"),
-            (
-                (
-                    q,
-                    f"{pca:.3g}",
-                    f"{ours:.3g}",
-                    f"{ours / (pca or 1):.2f}",
-                    f"{m.model_bytes_ / 1e3:,.0f} kB",
-                )
-                for q, pca, ours, m in zip(
-                    curve.components,
-                    curve.pca_held_out,
-                    curve.quadratic_held_out,
-                    curve.models,
-                    strict=True,
-                )
-            ),
-        ),
-    ]
-    if evaluation is not None:
-        text = "Fixed-size codes on held-out rows, beside PCA and truncation at 8 bits a value."
-        parts.append(_section("Error against bytes", text, plots.error_against_bytes(evaluation)))
-    parts += [
-        _section(
-            "Scores",
-            "A bend in the cloud is what the quadratic can use.",
-            plots.scores(model, data),
-        ),
-        _section("Loadings", "The leading axes.", plots.loadings(model, columns=names)),
-        _section(
-            "T² against SPE",
-            f"{about} To the right, a row's scores are unusual; above, it does not fit.",
-            plots.control_chart(model, test, others),
-        ),
-        _section(
-            "The worst rows", about, plots.worst_rows(model, test, labels=labels, columns=names)
-        ),
-    ]
-    if others is not None:
-        parts += _on_other_data(model, test, others)
-    return Report("\n".join(parts), verdict, worthwhile, model.n_components_)
+    return sample[~held_out], sample[held_out]
 
 
-def _verdict(curve: ErrorCurve) -> tuple[int, bool, str]:
-    """Which model to show, whether its quadratic is worth having, and that in words."""
-    pca, ours, counts = curve.pca_held_out, curve.quadratic_held_out, curve.components
-    savings = np.where(pca > 1e-12, 1 - ours / np.maximum(pca, 1e-12), 0)
-    helps = (savings >= _LEAST_SAVING) & (_matching_counts(curve) >= _LEAST_STRETCH * counts)
-    if not helps.any():
-        enough = int(np.argmax((pca <= 0.1) | (counts == counts[-1])))
-        cause = f"at no size does it lower PCA's held-out error by {_LEAST_SAVING:.0%}"
-        if savings.max() >= _LEAST_SAVING:
-            cause = f"it saves up to {savings.max():.0%}, but so would a slightly larger PCA"
-        kept = f"{_components(counts[enough])} keeps {1 - pca[enough]:.1%} of the variance"
-        return enough, False, f"The quadratic is not worth it here: {cause}. PCA with {kept}."
-    best = int(np.argmax(helps & (savings >= 0.95 * savings[helps].max())))
-    matching = int(np.ceil(_matching_counts(curve)[best]))
-    rival = f"about {matching}" if matching <= counts[-1] else f"more than {counts[-1]}"
-    return (
-        best,
-        True,
-        (
-            f"The quadratic is worth it here, most of all with {_components(counts[best])}: on "
-            f"held-out rows its error is {savings[best]:.0%} below PCA's. "
-            f"PCA needs {rival} to match "
-            f"it. The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
-        ),
-    )
+def _with_three_scores(curve: ErrorCurve, model: QuadraticPCA) -> QuadraticPCA:
+    """A model whose leading axes are the same, and which has three to draw if any has."""
+    return model if model.n_components_ >= 3 else curve.models[-1]
 
 
-def _matching_counts(curve: ErrorCurve) -> Array:
-    """The components with which PCA would match each quadratic, along its curve of log error."""
-    levels, counts = -np.log(curve.pca_held_out + 1e-300), curve.components
-    wanted = -np.log(curve.quadratic_held_out + 1e-300)
-    slope = (levels[-1] - levels[-2]) / (counts[-1] - counts[-2]) if len(counts) > 1 else 0
-    beyond = np.maximum(wanted - levels[-1], 0) / max(slope, 1e-9)
-    return np.interp(wanted, levels, counts) + beyond
+def _notices(model: QuadraticPCA, names: list[str] | None, screen: Screen) -> list[str]:
+    notices = []
+    if dominant := View.of(model).dominant_column(names):
+        notices.append(f"{dominant} If the columns have different units, use --scale.")
+    if len(screen.gross):
+        notices.append(
+            f"Left out of the fits as grossly wrong or nearly empty: "
+            f"{plural(len(screen.gross), 'row')}, listed under Outliers. Correct or remove such "
+            "rows before fitting a model."
+        )
+    return notices
 
 
-def _components(count: int) -> str:
-    return f"{count} component" + "s" * int(count != 1)
+def _preparation(rows: Rows, sample: Sample, view: View) -> str:
+    """The data's size, and each step between the file and the model."""
+    steps = []
+    if view.preprocessing.snv:
+        steps.append("SNV gives each row mean 0 and deviation 1")
+    if view.preprocessing.savgol:
+        window, order, derivative = view.preprocessing.savgol
+        steps.append(
+            f"a Savitzky–Golay filter (window {window}, order {order}, derivative {derivative}) "
+            "runs along each row"
+        )
+    scaled = "not scaled" if view.manifold.subspace.scale is None else "scaled to unit variance"
+    steps.append(f"each column is centred, and {scaled}")
+    text = f"{rows.n:,} rows of {plural(rows.d, 'column')}. Preprocessing: {'; then '.join(steps)}."
+    if len(sample.numbers) < rows.n:
+        text += f" Models are fitted on {len(sample.numbers):,} rows from all over the data."
+    if missing := np.isnan(sample.values).mean():
+        text += f" {100 * missing:.2g}% of cells are gaps, which count in no error."
+    together = "Identical rows" if sample.groups is None else "The rows of a group or time block"
+    return f"{text} {together} are held out together."
 
 
-def _on_other_data(model: Any, test: Array, others: Array) -> list[str]:
-    drift = check(model, others)
+def _on_components(curve: ErrorCurve, train: Sample, test: Sample) -> list[str]:
     text = (
-        "It is familiar to the model."
-        if drift.familiar
-        else f"Refit for it: {'; '.join(drift.reasons)}."
+        f"Fitted on {len(train.numbers):,} rows, and measured on {len(test.numbers):,} others. "
+        "The quadratic has only PCA's scores to work from."
     )
-    decoders = ("unguarded", "scores only", "guarded")
-    rows = []
+    lines = []
+    for model, pca, ours in zip(
+        curve.models, curve.pca_held_out, curve.quadratic_held_out, strict=True
+    ):
+        errors = f"{pca:.3g}", f"{ours:.3g}", f"{ours / (pca or 1):.2f}"
+        lines.append((model.n_components_, *errors, f"{model.model_bytes_ / 1e3:,.0f} kB"))
+    header = "components", "PCA's error", "quadratic's error", "ratio", "model size"
+    figure = curve_plots.error_against_components(curve)
+    return [markup.section("Error against components", text, figure), markup.table(header, lines)]
+
+
+def _on_q2(sample: Sample, counts: Array, settings: dict[str, Any]) -> str:
+    few = sample[Rows(sample.values).sample_numbers(_VALIDATED_ROWS)]
+    try:
+        validation = cross_validate(few.values, counts.tolist(), groups=few.groups, **settings)
+    except ValueError as error:  # the folds are too small for these counts
+        return markup.section("Q²", f"Not measured. {error}")
+    text = (
+        "Q² is the share of the variance of hidden cells, in held-out rows, that the rest of their "
+        "row predicts. Unlike R², it stops rising when components stop helping: here at "
+        f"{validation.best_linear} for PCA, and at {validation.best_quadratic} for the quadratic."
+    )
+    return markup.section("Q²", text, curve_plots.q2_against_components(validation))
+
+
+def _on_bytes(evaluation: Any) -> list[str]:
+    if evaluation is None:
+        return []
+    text = "Fixed-size codes, beside other ways to store a vector in few bytes."
+    figure = curve_plots.error_against_bytes(evaluation)
+    return [markup.section("Error against bytes", text, figure)]
+
+
+def _on_other_data(model: QuadraticPCA, test: Array, others: Array | None) -> list[str]:
+    if others is None:
+        return []
+    reasons = check(model, others).reasons
+    text = f"Refit for it: {'; '.join(reasons)}." if reasons else "It is familiar to the model."
+    if View.of(model).manifold.decoder is None:
+        return [markup.section("On the other data", text)]
+    lines = []
     for name, X in (("held-out rows", test), ("other data", others)):
         errors = row_errors(model, X)
-        rows.append(
-            (name, *(f"{errors[d].sum() / (errors['PCA'].sum() or 1):.3g}" for d in decoders))
-        )
+        decoders = errors.unguarded, errors.scores_only, errors.guarded
+        lines.append((name, *(f"{each.sum() / (errors.pca.sum() or 1):.3g}" for each in decoders)))
     return [
-        _section("On the other data", text, plots.guard_comparison(model, others)),
-        _table(("error ÷ PCA's", *decoders), rows),
+        markup.section("On the other data", text, plots.guard_comparison(model, others)),
+        markup.table(("error ÷ PCA's", "unguarded", "scores only", "guarded"), lines),
     ]
-
-
-def _sample(X: Any, width: int | None) -> tuple[Array, Array]:
-    """Row numbers from all over X, and those rows."""
-    rows = replace(as_rows(X, width), allow_nan=True)
-    count = min(rows.n, max(_SAMPLE_VALUES // rows.d, 500), 100_000)
-    numbers = np.sort(np.random.default_rng(0).choice(rows.n, count, replace=False))
-    return numbers, rows.take(numbers)
-
-
-def _section(heading: str, text: str, figure: Any) -> str:
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a label in another script
-        figure.savefig(image, format="png", dpi=150)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    heading = escape(heading)
-    return f'<h2>{heading}</h2><p>{escape(text)}</p><img alt="{heading}" src="{source}">'
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
-
-    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"

@@ -1,165 +1,229 @@
 """Plots of a model and its rows. Import them from `quadpca.plots`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import chi2
 
-from quadpca._data.extras import require
-from quadpca._data.inputs import row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.monitor.monitor import Monitor
-from quadpca.quadratic.estimator import QuadraticPCA
-from quadpca.report.curves import ErrorCurve, row_errors
+from quadpca._linalg.subspace import Subspace
+from quadpca.monitor.series import picked
+from quadpca.monitor.view import View
+from quadpca.quadratic.manifold import Manifold
+from quadpca.report import canvas
+from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
+from quadpca.report.charts import row_name
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from quadpca.report.evaluation import Evaluation
-
-PCA, OURS, WARNING, FADED = "#6b7280", "#0b6bcb", "#c2410c", "#7db7e8"
-_MOST_POINTS = 4000
-
-
-def error_against_components(curve: ErrorCurve) -> "Figure":
-    """PCA and the quadratic, on training rows and on held-out rows."""
-    figure, (axes,) = _panels(1, "components", "squared error ÷ variance")
-    for name, colour, training, held_out in (
-        ("PCA", PCA, curve.pca_training, curve.pca_held_out),
-        ("quadratic", OURS, curve.quadratic_training, curve.quadratic_held_out),
-    ):
-        for part, values, style in (("held-out", held_out, "o-"), ("training", training, ":")):
-            axes.loglog(curve.components, values + 1e-32, style, c=colour, label=f"{name}, {part}")
-    _ticks_at(axes, curve.components)
-    axes.legend()
-    return figure
+_MOST_CLASSES = 10  # the colours in Matplotlib's cycle
+_INSIDE = 0.95
 
 
-def error_against_bytes(evaluation: "Evaluation") -> "Figure":
-    """Held-out error and recall, from `quadpca.evaluate`."""
-    figure, (left, right) = _panels(2, "bytes a vector", "squared error ÷ variance")
-    for method, colour in (("truncation", FADED), ("PCA", PCA), ("quadpca", OURS)):
-        rows = [
-            (r.n_bytes, r.error + 1e-32, r.recall) for r in evaluation.results if r.method == method
-        ]
-        sizes, errors, recalls = zip(*rows, strict=True)
-        left.loglog(sizes, errors, "o-", c=colour, label=method)
-        right.semilogx(sizes, recalls, "o-", c=colour)
-    right.set_ylabel("recall@10")
-    for axes in (left, right):
-        _ticks_at(axes, sizes)
-    left.legend()
-    return figure
+def scores(model: Any, X: Any, labels: ArrayLike | None = None, legend: str = "") -> Figure:
+    """The first score against the second and the third, with the ellipse of Hotelling's T².
 
+    The ellipse would hold 95% of Gaussian scores. A bend in the cloud is what the quadratic can
+    use. A model with several modes is drawn on the axes of its commonest.
 
-def scores(model: QuadraticPCA, X: Any) -> "Figure":
-    """The first score against the second and the third. A bend is what the quadratic can use."""
-    T = model._as_manifold().scores(Rows(model._rows(X).sample(_MOST_POINTS), allow_nan=True))
-    figure, panels = _panels(int(np.clip(T.shape[1] - 1, 1, 2)), "score 1", "row")
-    for j, axes in enumerate(panels, 1):
-        axes.scatter(
-            T[:, 0], T[:, j] if j < T.shape[1] else np.arange(len(T)), 8, OURS, alpha=0.5, lw=0
+    Parameters
+    ----------
+    model : any fitted model or index
+    X : array or data frame of shape (n, d)
+    labels : array of shape (n,), optional
+        Classes or numbers to colour the rows by. The default is their modes, if there are several.
+    legend : str
+        What the labels are.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    rows, subspace = view.rows(X), view.manifold.subspace
+    if labels is None and view.monitor.n_modes_ > 1:
+        labels, legend = view.monitor.modes(X), "mode"
+    if labels is not None and np.shape(labels) != (rows.n,):
+        raise ValueError(
+            f"labels has shape {np.shape(labels)}, but X has {rows.n} rows. Give one to each row."
         )
-        if j < T.shape[1]:
-            axes.set_ylabel(f"score {j + 1}")
+    shown = rows.sample_numbers(MOST_POINTS)
+    T = view.manifold.scores(picked(rows, shown))
+    colouring = list(_colours(None if labels is None else np.asarray(labels)[shown]))
+
+    figure, panels = canvas.panels(_axis_name(subspace, 0), "row", 1 + (subspace.q > 2))
+    for j, axes in enumerate(panels, 1):
+        heights = T[:, j] if j < subspace.q else shown
+        for which, style in colouring:
+            dots = axes.scatter(T[which, 0], heights[which], **DOTS | style)
+        if j < subspace.q:
+            axes.set_ylabel(_axis_name(subspace, j))
+            angles = np.linspace(0, 2 * np.pi, 200)
+            width, height = np.sqrt(chi2.ppf(_INSIDE, 2) * subspace.variances[[0, j]])
+            axes.plot(width * np.cos(angles), height * np.sin(angles), **LIMIT)
+        else:
+            for side in (-1, 1):
+                axes.axvline(side * np.sqrt(chi2.ppf(_INSIDE, 1) * subspace.variances[0]), **LIMIT)
+    if dots.get_array() is not None:
+        figure.colorbar(dots, ax=panels).set_label(legend, parse_math=False)
+    elif labels is not None:
+        canvas.legend(panels[0], beside=True, heading=legend)
     return figure
 
 
-def loadings(model: QuadraticPCA, count: int = 3, columns: Sequence[str] | None = None) -> "Figure":
-    """The first few components, column by column."""
-    figure, (axes,) = _panels(1, "column", "loading")
-    for j, loading in enumerate(model.components_[:count]):
-        share = model.explained_variance_ratio_[j]
-        axes.plot(loading, lw=1.2, label=f"component {j + 1} ({share:.1%})")
-    _name_columns(axes, columns or model._names)
-    axes.legend()
-    return figure
+def loadings(model: Any, count: int = 3, columns: Sequence[str] | None = None) -> Figure:
+    """The first few components, column by column.
 
+    Parameters
+    ----------
+    model : any fitted model or index
+    count : int
+        How many components to draw.
+    columns : list of str, optional
+        The columns' names. The default is those that the model was fitted with.
 
-def control_chart(model: Any, X: Any, other: Any = None) -> "Figure":
-    """T² against SPE, with the limits of a monitor or of any fitted model."""
-    monitor = model if isinstance(model, Monitor) else Monitor.from_model(model)
-    figure, (axes,) = _panels(1, "Hotelling's T²", "SPE")
-    for name, colour, rows in (("other data", WARNING, other), ("rows", OURS, X)):
-        if rows is not None:
-            t2, spe = (np.clip(values, 1e-32, 1e32) for values in monitor.statistics(rows))
-            step = len(t2) // _MOST_POINTS + 1
-            axes.scatter(t2[::step], spe[::step], 10, colour, alpha=0.5, lw=0, label=name)
-    axes.axvline(
-        monitor.t2_limit_, c="black", ls="--", lw=1, label=f"{monitor.false_alarm_rate:.0%} limits"
-    )
-    if np.isfinite(monitor.spe_limit_):
-        axes.axhline(monitor.spe_limit_, c="black", ls="--", lw=1)
-    axes.set(xscale="log", yscale="log")
-    axes.legend()
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    subspace = view.manifold.subspace
+    figure, (axes,) = canvas.panels("column", "loading")
+    for j, loading in enumerate(subspace.components[:count]):
+        axes.plot(loading, lw=1.2, label=f"component {j + 1} ({_share(subspace, j)})")
+    canvas.name_columns(axes, view.columns if columns is None else columns)
+    canvas.legend(axes)
     return figure
 
 
 def worst_rows(
-    model: QuadraticPCA,
-    X: Any,
-    count: int = 3,
-    labels: Any = None,
-    columns: Sequence[str] | None = None,
-) -> "Figure":
-    """The rows that the model rebuilds worst, each beside its reconstruction and PCA's."""
-    manifold, rows = model._as_manifold(), model._rows(X).read()
-    worst = np.argsort(-row_errors(model, X)["guarded"])[:count]
-    labels = row_labels(X) if labels is None else labels
-    T, gains = manifold.encode(Rows(rows[worst], allow_nan=True))
-    pca, ours = (manifold.decode(Rows(T), g) for g in (0 * gains, gains))
-    figure, panels = _panels(len(worst), "column", "value", stacked=True)
-    for i, (axes, seen) in enumerate(zip(panels, manifold.preprocessing(rows[worst]), strict=True)):
-        axes.plot(seen, c="black", lw=1.6, label="row")
-        axes.plot(pca[i], c=PCA, lw=1, ls="--", label="PCA")
-        axes.plot(ours[i], c=OURS, lw=1, label="quadratic")
-        title = f"row {worst[i]}" if labels is None else str(labels[worst[i]])
-        axes.set_title(title[:80], loc="left", fontsize=10, parse_math=False)
-        _name_columns(axes, columns or model._names)
-        axes.label_outer()
-    panels[0].legend(ncols=3)
+    model: Any, X: Any, count: int = 3, labels: Any = None, columns: Sequence[str] | None = None
+) -> Figure:
+    """The rows that the model rebuilds worst, each beside its reconstruction and PCA's.
+
+    To the right are the residuals. Rows are drawn as the model sees them: preprocessed, and
+    standardised if it scales columns.
+
+    Parameters
+    ----------
+    model : any fitted model or index
+    X : array or data frame of shape (n, d)
+    count : int
+        How many rows to draw.
+    labels : sequence of length n, optional
+        The rows' names. The default is their ids, or their positions.
+    columns : list of str, optional
+        The columns' names. The default is those that the model was fitted with.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    rows = view.rows(X)
+    errors, surfaces = np.empty(rows.n), np.empty(rows.n, object)
+    for manifold, numbers in _by_mode(view, rows):
+        errors[numbers] = manifold.errors(picked(rows, numbers)).guarded
+        surfaces[numbers] = manifold
+    worst = np.argsort(-errors)[:count]
+
+    unit = "value" if view.manifold.subspace.scale is None else "standardised value"
+    figure, panels = canvas.panels("column", unit, across=2, down=len(worst))
+    for left, right, row in zip(panels[::2], panels[1::2], worst, strict=True):
+        seen, pca, ours = _beside_reconstructions(surfaces[row], rows.take(np.array([row])))
+        left.plot(seen, c="black", lw=1.6, label="row")
+        decoders = [("PCA", PCA, pca)]
+        if view.manifold.decoder is not None:
+            decoders.append(("quadratic", OURS, ours))
+        for name, colour, rebuilt in decoders:
+            left.plot(rebuilt, c=colour, lw=1, label=name)
+            right.plot(seen - rebuilt, c=colour, lw=1)
+        right.set_ylabel("residual")
+        canvas.title(left, row_name(X, row) if labels is None else str(np.asarray(labels)[row]))
+    for axes in panels[-2:]:
+        canvas.name_columns(axes, view.columns if columns is None else columns, most=8)
+    canvas.legend(panels[0])
     return figure
 
 
-def guard_comparison(model: QuadraticPCA, X: Any) -> "Figure":
-    """Each row's error over PCA's, with and without the guard, against the row's T²."""
-    errors = row_errors(model, X)
-    manifold, step = model._as_manifold(), len(errors["PCA"]) // _MOST_POINTS + 1
-    t2 = manifold.subspace.t2(manifold.scores(model._rows(X)))
-    figure, (axes,) = _panels(1, "Hotelling's T²", "squared error ÷ PCA's")
-    for name, colour in (("unguarded", WARNING), ("guarded", OURS)):
-        ratios = (errors[name] + 1e-300) / (errors["PCA"] + 1e-300)
-        axes.scatter(t2[::step] + 1e-32, ratios[::step], 10, colour, alpha=0.5, lw=0, label=name)
+def guard_comparison(model: Any, X: Any) -> Figure:
+    """Each row's error over PCA's, with and without the guard, against the row's T².
+
+    Parameters
+    ----------
+    model : any fitted model or index
+    X : array or data frame of shape (n, d)
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    rows = view.rows(X).drawn(MOST_POINTS)
+    t2, errors = np.empty(rows.n), np.empty((3, rows.n))
+    for manifold, numbers in _by_mode(view, rows):
+        own = picked(rows, numbers)
+        found = manifold.errors(own)
+        t2[numbers] = manifold.subspace.t2(manifold.scores(own))
+        errors[:, numbers] = found.pca, found.unguarded, found.guarded
+    pca, unguarded, guarded = errors
+
+    figure, (axes,) = canvas.panels("Hotelling's T²", "squared error ÷ PCA's")
+    for name, colour, ours in (("unguarded", WARNING, unguarded), ("guarded", OURS, guarded)):
+        ratios = np.divide(ours, pca, out=np.ones(rows.n), where=pca > 0)
+        axes.scatter(canvas.loggable(t2), canvas.loggable(ratios), c=colour, label=name, **DOTS)
     axes.axhline(1, c=PCA, lw=1, label="PCA")
     axes.set(xscale="log", yscale="log")
-    axes.legend()
+    canvas.legend(axes)
     return figure
 
 
-def _panels(
-    count: int, x_label: str, y_label: str, stacked: bool = False
-) -> tuple["Figure", list[Any]]:
-    size = (8, 2.1 * count) if stacked else (8, 3.8)
-    figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
-    panels = (
-        figure.subplots(*((count, 1) if stacked else (1, count)), squeeze=False).ravel().tolist()
-    )
-    for axes in panels:
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.2)
-    return figure, panels
+def _by_mode(view: View, rows: Rows) -> Iterator[tuple[Manifold, Array]]:
+    """Each surface, and the numbers of the rows that are judged on it."""
+    modes = np.maximum(view.detector.judge_blocks(rows)[0], 0)
+    for mode in np.unique(modes):
+        yield view.detector.modes[mode].manifold, np.flatnonzero(modes == mode)
 
 
-def _ticks_at(axes: Any, values: Array | Sequence[int]) -> None:
-    axes.set_xticks(values, list(map(str, values)))
-    axes.set_xticks([], minor=True)
+def _beside_reconstructions(manifold: Manifold, X: Array) -> Array:
+    """One row, PCA's reconstruction of it, and the guarded quadratic's."""
+    T, gains = manifold.encode(Rows(X, allow_nan=True))
+    three = np.vstack([X, manifold.decode(Rows(T), 0 * gains), manifold.decode(Rows(T), gains)])
+    return three if manifold.subspace.scale is None else manifold.subspace.standardise(three)
 
 
-def _name_columns(axes: Any, names: Sequence[str] | None) -> None:
-    if names:
-        shown = np.unique(np.linspace(0, len(names) - 1, 12).round().astype(int))
-        texts = [names[i][:16] for i in shown]
-        slant = {"rotation": 30, "ha": "right"} if max(map(len, texts)) > 7 else {}
-        axes.set_xticks(shown, texts, parse_math=False, **slant)
+def _axis_name(subspace: Subspace, j: int) -> str:
+    return f"score {j + 1} ({_share(subspace, j)} of variance)"
+
+
+def _share(subspace: Subspace, j: int) -> str:
+    percent = 100 * subspace.variances[j] / (subspace.total_variance or 1)
+    return f"{percent:.1f}%" if percent >= 1 else f"{percent:.2g}%"
+
+
+def _colours(labels: Array | None) -> Iterator[tuple[Array | slice, dict[str, Any]]]:
+    """Sets of rows, and how to draw each: a scale for many numbers, else a colour to a class."""
+    if labels is None:
+        yield slice(None), {"c": OURS}
+        return
+    texts = np.array([str(label) for label in labels])
+    names, classes, counts = np.unique(texts, return_inverse=True, return_counts=True)
+    if len(names) > _MOST_CLASSES and (numbers := _as_numbers(texts)) is not None:
+        yield np.isnan(numbers), {"c": "lightgrey"}
+        yield slice(None), {"c": numbers, "alpha": 0.9}
+        return
+    commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
+    if len(names) > _MOST_CLASSES:
+        yield ~np.isin(classes, commonest), {"c": "lightgrey", "label": " others"}
+    for place, k in enumerate(commonest):
+        # Matplotlib leaves out of a legend any label that begins with an underscore.
+        yield classes == k, {"c": f"C{place}", "label": f" {canvas.shortened(names[k])}"}
+
+
+def _as_numbers(texts: Array) -> Array | None:
+    """A file's labels come as text, even if they are measurements."""
+    try:
+        return np.array([float(text.replace(",", ".") or "nan") for text in texts])
+    except ValueError:
+        return None

@@ -1,0 +1,199 @@
+"""Control charts: T² and SPE beside their limits. Import them from `quadpca.plots`."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quadpca._data.checks import check_choice
+from quadpca._data.inputs import row_labels
+from quadpca._data.rows import spans
+from quadpca._data.types import Array
+from quadpca.monitor.detector import STATISTICS
+from quadpca.monitor.series import picked
+from quadpca.monitor.view import View
+from quadpca.report import canvas
+from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
+
+_MOST_BARS = 200  # any more are thinner than a pixel or two, and become a filled curve
+_NAMED_BARS = 3
+
+
+def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> Figure:
+    """T² and SPE of each row in turn, with their limits. Rows over a limit are marked.
+
+    A long series is thinned to the highest row of each short run, so that no peak is lost.
+
+    Parameters
+    ----------
+    model : Monitor, or any other fitted model or index
+    X : array or data frame of shape (n, d)
+    times : array of shape (n,), optional
+        Numbers or dates. The default is the rows' ids if they are dates, or else row numbers.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    values = view.monitor.statistics(X)
+    n = len(values[0])
+    times = row_times(X) if times is None else times
+    places = np.arange(n) if times is None else np.asarray(times)
+    if places.shape != (n,):
+        raise ValueError(f"times has shape {places.shape}, but X has {n} rows. Give one to each.")
+    count = 2 if np.isfinite(view.monitor.spe_limit_) else 1
+    figure, panels = canvas.panels("row" if times is None else "time", "", down=count)
+    for axes, name, series, limit in zip(
+        panels, _axis_names(view), values, view.detector.limits, strict=False
+    ):
+        shown = _peaks(series)
+        x, y = places[shown], canvas.loggable(series)[shown]
+        axes.plot(x, y, c=OURS, lw=0.8)
+        axes.axhline(limit, **LIMIT, label=_limit_name(view))
+        axes.plot(x[y > limit], y[y > limit], ".", c=WARNING, ms=5, label="over the limit")
+        if (unread := np.isnan(series[shown])).any():
+            on_the_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+            axes.plot(x[unread], 0 * unread[unread], "|", c=PCA, label="no reading", **on_the_axis)
+        axes.set(yscale="log", ylabel=name)
+    if places.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    canvas.legend(panels[0])
+    return figure
+
+
+def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
+    """T² against SPE, with their limits. To the right, scores are unusual; above, a row misfits.
+
+    Parameters
+    ----------
+    model : Monitor, or any other fitted model or index
+    X : array or data frame of shape (n, d)
+    other : array or data frame of shape (m, d), optional
+        More rows, drawn in another colour.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    view = View.of(model)
+    figure, (axes,) = canvas.panels(*_axis_names(view))
+    for name, colour, rows in (("other data", WARNING, other), ("rows", OURS, X)):
+        if rows is not None:
+            values = np.array(view.monitor.statistics(rows))
+            # An even sample shows the cloud, and the highest rows what is outside it.
+            even = np.arange(0, values.shape[1], values.shape[1] // MOST_POINTS + 1)
+            highest = np.argsort(-view.detector.excess(values))[: MOST_POINTS // 10]
+            t2, spe = map(canvas.loggable, values[:, np.union1d(even, highest)])
+            axes.scatter(t2, spe, c=colour, label=name, **DOTS)
+    axes.axvline(view.monitor.t2_limit_, **LIMIT, label=_limit_name(view))
+    if np.isfinite(view.monitor.spe_limit_):
+        axes.axhline(view.monitor.spe_limit_, **LIMIT)
+    axes.set(xscale="log", yscale="log")
+    canvas.legend(axes)
+    return figure
+
+
+def contributions(
+    model: Any,
+    X: Any,
+    row: int | None = None,
+    statistic: Literal["alarm", "t2", "spe"] = "alarm",
+    label: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> Figure:
+    """Each column's part in one row's statistic, with the largest parts named.
+
+    Parameters
+    ----------
+    model : Monitor, or any other fitted model or index
+    X : array or data frame of shape (n, d)
+        The series that holds the row.
+    row : int, optional
+        Its position in X. The default is the row that is furthest over a limit.
+    statistic : "alarm", "t2" or "spe"
+        As in `Monitor.contributions`.
+    label : str, optional
+        The row's name. The default is its id, or its position.
+    columns : list of str, optional
+        The columns' names. The default is those that the model was fitted with.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    check_choice("statistic", statistic, STATISTICS)
+    view = View.of(model)
+    windows = view.rows(X)
+    if row is None:
+        scores = view.monitor.score_samples(X)
+        row = int(np.argmin(np.where(np.isfinite(scores), scores, 0)))
+    if not -windows.n <= row < windows.n:
+        raise ValueError(f"row={row} is not in X. Give a position below {windows.n}.")
+    row %= windows.n
+    (parts,) = view.detector.explain_blocks(picked(windows, np.array([row])), statistic)
+    shares = 100 * np.nan_to_num(parts / (parts.sum() or 1))
+    names = view.columns if columns is None else columns
+    names = None if names is None else names[: len(parts)]
+
+    subject = {"alarm": "T² and SPE", "t2": "T²", "spe": "SPE"}[statistic]
+    figure, (axes,) = canvas.panels("column", f"contribution to {subject}, %")
+    if len(parts) <= _MOST_BARS:
+        axes.bar(range(len(parts)), shares, color=OURS)
+    else:
+        axes.fill_between(range(len(parts)), shares, color=OURS, step="mid")
+    for rank, column in enumerate(np.argsort(-shares)[:_NAMED_BARS]):
+        name = f"column {column}" if names is None else canvas.shortened(names[column])
+        axes.plot(
+            column,
+            shares[column],
+            "v^s"[rank],
+            c=WARNING,
+            clip_on=False,
+            label=f"{name}: {shares[column]:.0f}%",
+        )
+    canvas.title(axes, label or row_name(X, row))
+    canvas.name_columns(axes, names)
+    canvas.legend(axes)
+    return figure
+
+
+def row_name(X: Any, row: int) -> str:
+    ids = row_labels(X)
+    if ids is None:
+        return f"row {row}"
+    return str(ids[row].astype("datetime64[s]") if ids.dtype.kind == "M" else ids[row])
+
+
+def row_times(X: Any) -> Array | None:
+    """The rows' ids, if they are times in order. Those with a zone become UTC."""
+    ids = row_labels(X)
+    if ids is None or ids.dtype.kind not in "MOUT":
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that NumPy keeps no zones
+            times = np.array(ids.astype(object) if ids.dtype.kind == "T" else ids, "datetime64")
+    except (ValueError, TypeError):
+        return None
+    # Any four digits pass for a year.
+    return times if times.dtype != "datetime64[Y]" and np.all(times[1:] >= times[:-1]) else None
+
+
+def _peaks(series: Array) -> Array:
+    """The position of the highest value in each run, or of a NaN if the run has nothing else."""
+    heights = np.where(np.isnan(series), -1, series)
+    runs = spans(len(series), -(-len(series) // MOST_POINTS))
+    return np.array([run.start + heights[run].argmax() for run in runs])
+
+
+def _axis_names(view: View) -> tuple[str, str]:
+    unit = " ÷ limit" if view.monitor.n_modes_ > 1 else ""
+    return f"Hotelling's T²{unit}", f"SPE{unit}"
+
+
+def _limit_name(view: View) -> str:
+    return f"limit, for {100 * view.detector.false_alarm_rate:.3g}% false alarms"

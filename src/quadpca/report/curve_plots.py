@@ -1,0 +1,104 @@
+"""Plots of quality against size. Import them from `quadpca.plots`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quadpca.quadratic.validation import CrossValidation
+from quadpca.report.canvas import BENEATH, OURS, PCA, Figure, legend, loggable, panels, ticks_at
+from quadpca.report.curves import ErrorCurve
+
+if TYPE_CHECKING:
+    from quadpca.report.evaluation import Evaluation
+
+_OTHER_COLOURS = ("#7db7e8", "#c2410c", "#15803d", "#7e22ce", "#a16207")
+_LONG_WAY = 0.99  # past this Q², differences show only in what is left unexplained
+
+
+def error_against_components(curve: ErrorCurve) -> Figure:
+    """The error of PCA and of the quadratic, on training rows and on held-out rows.
+
+    Parameters
+    ----------
+    curve : ErrorCurve
+        From `error_curve`.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    figure, (axes,) = panels("components", "squared error ÷ variance")
+    for name, look, training, held_out in (
+        ("PCA", BENEATH, curve.pca_training, curve.pca_held_out),
+        ("quadratic", {"c": OURS}, curve.quadratic_training, curve.quadratic_held_out),
+    ):
+        for part, values, style in (("held-out", held_out, "o-"), ("training", training, ":")):
+            axes.plot(curve.components, loggable(values), style, **look, label=f"{name}, {part}")
+    axes.set(xscale="log", yscale="log")
+    ticks_at(axes, curve.components)
+    legend(axes)
+    return figure
+
+
+def q2_against_components(validation: CrossValidation) -> Figure:
+    """R² and Q² of PCA and of the quadratic, with a ring at the count that each would choose.
+
+    R² always rises. Q² is for cells that the fit has not seen, and stops where components no
+    longer help. When it passes 0.99, the axis stretches towards 1.
+
+    Parameters
+    ----------
+    validation : CrossValidation
+        From `quadpca.cross_validate`.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    figure, (axes,) = panels("components", "share of the variance explained")
+    v = validation
+    for name, look, r2, q2, best in (
+        ("PCA", BENEATH, v.r2_linear, v.q2_linear, v.best_linear),
+        ("quadratic", {"c": OURS}, v.r2_quadratic, v.q2_quadratic, v.best_quadratic),
+    ):
+        axes.plot(v.components, q2, "o-", **look, label=f"{name}, Q²")
+        axes.plot(v.components, r2, ":", **look, label=f"{name}, R²")
+        axes.plot(best, q2[v.components == best], "o", ms=16, mfc="none", c=look["c"])
+    if v.q2_linear.max() > _LONG_WAY and v.q2_linear.min() > 0:
+        axes.set_yscale("logit")
+        axes.yaxis.set_major_formatter(lambda share, _: f"{share:.12g}")
+        axes.tick_params(axis="y", which="minor", left=False, labelleft=False)
+    axes.set_xscale("log" if np.any(np.diff(v.components) > 1) else "linear")
+    ticks_at(axes, v.components)
+    legend(axes)
+    return figure
+
+
+def error_against_bytes(evaluation: "Evaluation") -> Figure:
+    """The error and the recall of each way to store a vector.
+
+    Parameters
+    ----------
+    evaluation : Evaluation
+        From `quadpca.evaluate`.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    """
+    figure, (left, right) = panels("bytes a vector", "squared error ÷ variance", across=2)
+    lossy = [result for result in evaluation.results if result.method != "exact"]
+    colours = {"quadpca": OURS, "PCA": PCA}
+    for method in dict.fromkeys(result.method for result in lossy):
+        colour = colours.setdefault(method, _OTHER_COLOURS[len(colours) % len(_OTHER_COLOURS)])
+        points = [(r.n_bytes, r.error, r.recall) for r in lossy if r.method == method]
+        sizes, errors, recalls = np.transpose(points)
+        style = "o-" if len(points) > 1 else "D"
+        left.loglog(sizes, loggable(errors), style, c=colour, label=method)
+        right.semilogx(sizes, recalls, style, c=colour)
+    right.set_ylabel("recall@10")
+    for axes in (left, right):
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:.0f}")
+    legend(left, beside=True)
+    return figure

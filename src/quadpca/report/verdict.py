@@ -1,0 +1,66 @@
+"""Whether the quadratic is worth having, in numbers and in words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quadpca._data.types import Array
+from quadpca.quadratic.estimator import QuadraticPCA
+from quadpca.report.curves import ErrorCurve
+
+# A smaller gain than either of these is not worth a larger model.
+_LEAST_SAVING = 0.05  # of PCA's error
+_LEAST_STRETCH = 1.15  # in the components that PCA would need to match it
+_NEARLY_BEST = 0.95  # of the largest saving: the fewest components that reach it are shown
+_ENOUGH = 0.1  # of the variance left over, as with the default count of components
+_EXACT = 1e-12  # an error below this is rounding
+
+
+@dataclass(frozen=True)
+class Verdict:
+    worthwhile: bool
+    text: str
+    model: QuadraticPCA  # the one to show
+
+
+def judge(curve: ErrorCurve) -> Verdict:
+    pca, counts = curve.pca_held_out, curve.components
+    savings = np.where(pca > _EXACT, 1 - curve.quadratic_held_out / np.maximum(pca, _EXACT), 0)
+    matching = _matching_counts(curve)
+    helps = (savings >= _LEAST_SAVING) & (matching >= _LEAST_STRETCH * counts)
+    if not helps.any():
+        return _against(curve, savings.max())
+    best = int(np.argmax(helps & (savings >= _NEARLY_BEST * savings[helps].max())))
+    needed = int(np.ceil(matching[best]))
+    rival = f"about {needed}" if needed <= counts[-1] else f"more than {counts[-1]}"
+    text = (
+        f"The quadratic is worth it here, most of all with {plural(counts[best], 'component')}: on "
+        f"held-out rows its error is {savings[best]:.0%} below PCA's. PCA needs {rival} to match "
+        f"it. The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
+    )
+    return Verdict(True, text, curve.models[best])
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * int(count != 1)
+
+
+def _against(curve: ErrorCurve, saving: float) -> Verdict:
+    pca, counts = curve.pca_held_out, curve.components
+    enough = int(np.argmax((pca <= _ENOUGH) | (counts == counts[-1])))
+    cause = f"at no size does it lower PCA's held-out error by {_LEAST_SAVING:.0%}"
+    if saving >= _LEAST_SAVING:
+        cause = f"it saves up to {saving:.0%}, but so would a slightly larger PCA"
+    kept = f"{plural(counts[enough], 'component')} keeps {1 - pca[enough]:.1%} of the variance"
+    text = f"The quadratic is not worth it here: {cause}. PCA with {kept}."
+    return Verdict(False, text, curve.models[enough])
+
+
+def _matching_counts(curve: ErrorCurve) -> Array:
+    """The components with which PCA would match each quadratic, along its curve of log error."""
+    counts = curve.components
+    levels = -np.log(curve.pca_held_out + 1e-300)
+    wanted = -np.log(curve.quadratic_held_out + 1e-300)
+    slope = (levels[-1] - levels[-2]) / (counts[-1] - counts[-2]) if len(counts) > 1 else 0
+    beyond = np.maximum(wanted - levels[-1], 0) / max(slope, 1e-9)
+    return np.interp(wanted, levels, counts) + beyond

@@ -7,7 +7,7 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.spectrum import eigenpairs
+from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.sums import Scatter
 
 

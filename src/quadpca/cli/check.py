@@ -1,10 +1,21 @@
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from quadpca.cli._reading import Reader, names_of, reads_data
-from quadpca.cli._shared import PATH, Answer, command, table
+from quadpca.cli._shared import (
+    PATH,
+    Answer,
+    command,
+    protect_inputs,
+    refuse_options,
+    table,
+)
+
+if TYPE_CHECKING:
+    from quadpca.report.drift import Drift
 
 DRIFTED = 3
 
@@ -12,23 +23,80 @@ DRIFTED = 3
 @command("check")
 @click.argument("model", type=PATH)
 @click.argument("data")
+@click.option("-o", "--output", type=PATH, help="Write each row's statistics to this table.")
+@click.option("--top", default=3, type=click.IntRange(0), help="Columns to blame in the table.")
 @click.option("--false-alarm-rate", type=float, help="[default: the model's, or 0.01]")
 @click.option("--strangest", default=5, type=click.IntRange(0), help="How many rows to list.")
 @reads_data
 def run(
-    model: Path, data: str, false_alarm_rate: float | None, strangest: int, read: Reader
+    model: Path,
+    data: str,
+    output: Path | None,
+    top: int,
+    false_alarm_rate: float | None,
+    strangest: int,
+    read: Reader,
 ) -> Answer:
-    """Say whether DATA is still familiar to a MODEL or an index. Exits with 3 if it is not."""
+    """Say whether DATA is still familiar to a MODEL or an index. Exits with 3 if it is not.
+
+    If DATA is -, rows are read from standard input, and each is answered at once on a line.
+    """
     from quadpca import check, load
+    from quadpca.cli._verdicts import write_verdicts
+    from quadpca.files.writing import TABLES, check_writable
+    from quadpca.monitor.view import View
 
     loaded = load(model)
-    drift = check(loaded, read(data, names_of(loaded)), false_alarm_rate, strangest)
+    monitor = View.of(loaded, false_alarm_rate).monitor
+    if data == "-":
+        refuse_options(("output", "strangest"), "to standard input, whose table is printed")
+        click.get_current_context().exit(_watch_input(monitor, read, top))
+    if output is None:
+        refuse_options(["top"], "without --output")
+    else:
+        protect_inputs(output, data, model)
+        check_writable(output, TABLES)
+
+    vectors = read(data, names_of(loaded))
+    drift = check(loaded, vectors, false_alarm_rate, strangest)
+    if output is not None:
+        write_verdicts(output, monitor, vectors, top)
+    empty_lines = vectors.plan.count("empty") if vectors.plan else 0
+    facts = {"familiar": drift.familiar, **asdict(drift), "empty_lines": empty_lines}
+    return Answer(facts, _in_words(drift, empty_lines), 0 if drift.familiar else DRIFTED)
+
+
+def _watch_input(monitor: Any, read: Reader, top: int) -> int:
+    """The exit code once the input ends, which goes by the share of alarms alone."""
+    from quadpca.cli._verdicts import print_verdicts
+    from quadpca.report.drift import too_many_alarms
+
+    as_json = click.get_current_context().params["as_json"]
+    lines = click.open_file("-", encoding=read.encoding)
+    rows = alarms = 0
+    for line in print_verdicts(monitor, read.stream(lines, names_of(monitor)), top, as_json):
+        rows += 1
+        alarms += line["alarm"]
+    return DRIFTED if too_many_alarms(alarms, rows, monitor.false_alarm_rate) else 0
+
+
+def _in_words(drift: "Drift", empty_lines: int) -> str:
+    advice = "Not familiar" if drift.unread_rows else "Refit"  # which would not mend gaps
     lines = [
-        "Familiar: no need to refit." if drift.familiar else f"Refit: {'; '.join(drift.reasons)}.",
+        f"{advice}: {'; '.join(drift.reasons)}."
+        if drift.reasons
+        else "Familiar: no need to refit.",
         "",
         f"Alarms on {drift.alarm_rate:.1%} of {drift.rows:,} rows "
         f"({drift.expected_alarm_rate:.1%} is usual).",
     ]
+    if drift.missing_share:
+        lines.append(
+            f"{drift.missing_share:.1%} of the cells are gaps, "
+            f"and {drift.unread_rows:,} rows have too few readings to judge."
+        )
+    if empty_lines:
+        lines.append(f"{empty_lines:,} lines hold only delimiters, and were not judged.")
     if drift.error_ratio is not None:
         lines.append(f"The error is {drift.error_ratio:.3g} times the usual.")
     if drift.gain_kept is not None:
@@ -36,5 +104,4 @@ def run(
     if drift.strangest:
         rows = ((str(row.id), row.excess, str(row.column)) for row in drift.strangest)
         lines += ["", table(("strangest rows", "× limit", "mostly in column"), rows)]
-    facts = {"familiar": drift.familiar, **asdict(drift)}
-    return Answer(facts, "\n".join(lines), 0 if drift.familiar else DRIFTED)
+    return "\n".join(lines)

@@ -3,19 +3,34 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import chemometric_options, metric_option, read_grouped
+from quadpca.cli._modelling import chemometric_options, chosen_metric, metric_option, read_grouped
 from quadpca.cli._reading import Reader, reads_data
-from quadpca.cli._shared import Answer, command, output_option, protect_inputs, refuse_options
+from quadpca.cli._shared import (
+    Answer,
+    command,
+    output_option,
+    protect_inputs,
+    refuse_options,
+    was_given,
+)
 from quadpca.cli.info import describe
 
-_FOR_CODES = ("metric", "max_model_bytes", "predict")
-_FOR_SCORES = ("alpha", "decoder", "basis", "device", "scale", "snv", "savgol")
+_PREPROCESSING = ("scale", "snv", "savgol")
+_OF_CODECS = ("metric", "max_model_bytes", "predict")
+_OF_SCORES = ("alpha", "decoder", "basis", "device")
+_OF_MONITORS = ("false_alarm_rate", "limits", "residual", "lags", "smoothing", "n_modes", "robust")
+_LISTED_ROWS = 10
 
 
 @command("fit")
 @click.argument("data")
 @output_option
-@click.option("-q", "--components", help='A count, a share of the variance, or "cv".')
+@click.option(
+    "-q",
+    "--components",
+    "n_components",
+    help='A count, a share of the variance, "cv", or for a monitor "all".',
+)
 @click.option("--alpha", type=float, help="The ridge strength.  [default: from held-out rows]")
 @click.option("--decoder", type=click.Choice(["auto", "dense", "factored"]), default="auto")
 @click.option("--basis", type=click.Choice(["leading", "greedy"]), default="leading")
@@ -25,34 +40,80 @@ _FOR_SCORES = ("alpha", "decoder", "basis", "device", "scale", "snv", "savgol")
 @metric_option
 @click.option("--max-model-bytes", type=int, help="A bound on the codec's own size.")
 @click.option("--predict/--no-predict", default=True, help="Whether the codec has a quadratic.")
+@click.option("--monitor", is_flag=True, help="Fit a monitor, for `quadpca check`.")
+@click.option("--false-alarm-rate", type=float, help="Of the monitor.  [default: 0.01]")
+@click.option("--limits", type=click.Choice(["held-out", "box", "jackson-mudholkar"]))
+@click.option("--residual", type=click.Choice(["auto", "linear", "quadratic"]))
+@click.option("--lags", type=int, help="Judge each row with this many before it.")
+@click.option("--smoothing", type=float, help="The weight of the past in T² and SPE, below 1.")
+@click.option("--modes", "n_modes", type=int, help="Operating modes.  [default: worked out]")
+@click.option("--robust/--no-robust", default=True, help="Whether gross rows are set aside.")
+@click.option("--no-scale", is_flag=True, help="Keep the monitor's columns in their own units.")
+@click.option("--seed", "random_state", type=int, help="Of the fit's draws.  [default: 0]")
 @reads_data
 def run(
-    data: str,
-    output: Path,
-    components: str | None,
-    n_bytes: int | None,
-    read: Reader,
-    **options: Any,
+    data: str, output: Path, n_bytes: int | None, monitor: bool, read: Reader, **options: Any
 ) -> Answer:
-    """Fit a model to the rows of DATA: scores with --components, or a codec with --bytes."""
-    import quadpca
-
+    """Fit a model to the rows of DATA: scores, a codec with --bytes, or a --monitor."""
     protect_inputs(output, data)
+    if not monitor:
+        refuse_options((*_OF_MONITORS, "no_scale"), "without --monitor")
     if n_bytes is not None:
-        refuse_options(("components", "groups", "time_blocks", *_FOR_SCORES), "with --bytes")
-        codec = quadpca.Codec(n_bytes, **{name: options[name] for name in _FOR_CODES})
-        codec.fit(read(data)).save(output)
+        others = ("monitor", "n_components", "groups", "time_blocks", *_PREPROCESSING, *_OF_SCORES)
+        refuse_options(others, "with --bytes")
+        _fit_codec(read(data), n_bytes, options).save(output)
         return Answer(describe(str(output)))
 
-    refuse_options(_FOR_CODES, "without --bytes")
+    refuse_options(_OF_CODECS, "without --bytes")
+    if monitor:
+        refuse_options(_OF_SCORES, "with --monitor")
+    if options["no_scale"]:
+        refuse_options(["scale"], "with --no-scale")
     vectors, groups = read_grouped(read, data, options["groups"], options["time_blocks"])
-    settings = {name: options[name] for name in _FOR_SCORES if options[name] is not None}
-    count: float | None = None
-    if components == "cv":
-        shared = {name: options[name] for name in ("scale", "snv", "savgol")}
-        count = quadpca.cross_validate(vectors, groups=groups, **shared).best_quadratic
-    elif components is not None:
-        count = click.FLOAT(components)
-        count = int(count) if count.is_integer() else count
-    quadpca.QuadraticPCA(count, **settings).fit(vectors, groups=groups).save(output)
+    model = _fit_axes(vectors, groups, monitor, options)
+    model.save(output)
+    _say_what_stands_out(model, vectors)
     return Answer(describe(str(output)))
+
+
+def _given(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """The others keep the library's defaults."""
+    return {name: options[name] for name in names if was_given(name)}
+
+
+def _fit_codec(vectors: Any, n_bytes: int, options: dict[str, Any]) -> Any:
+    from quadpca import Codec
+
+    settings = _given(options, *_OF_CODECS, "random_state")
+    settings["metric"] = chosen_metric(options["metric"], vectors)
+    return Codec(n_bytes, **settings).fit(vectors)
+
+
+def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any]) -> Any:
+    from quadpca import Monitor, QuadraticPCA, cross_validate
+
+    settings = _given(options, *_PREPROCESSING, *_OF_SCORES, *_OF_MONITORS, "random_state")
+    if options["no_scale"]:
+        settings["scale"] = False
+    count = options["n_components"]
+    if count == "cv":
+        refuse_options(["monitor"], "with --components cv")
+        found = cross_validate(
+            vectors, groups=groups, **_given(options, *_PREPROCESSING, "random_state")
+        )
+        count = found.best_quadratic
+    elif count is not None and not (monitor and count == "all"):
+        count = click.FLOAT(count)
+        count = int(count) if count.is_integer() else count
+    return (Monitor if monitor else QuadraticPCA)(count, **settings).fit(vectors, groups=groups)
+
+
+def _say_what_stands_out(model: Any, vectors: Any) -> None:
+    from quadpca.monitor.view import View
+
+    if sentence := View.of(model).dominant_column():
+        click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)
+    if len(rows := getattr(model, "set_aside_", ())):
+        shown = rows[:_LISTED_ROWS] if vectors.ids is None else vectors.ids[rows[:_LISTED_ROWS]]
+        more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
+        click.echo(f"Set aside as gross or too sparse: rows {shown.tolist()}{more}.", err=True)

@@ -24,6 +24,11 @@ class Recipe:
     preprocessing: Preprocessing
     seed: int
 
+    @property
+    def spare_rate(self) -> float:
+        """The false alarms that a rule may add, if the limits do not count them."""
+        return self.rate / 4
+
     @classmethod
     def checked(cls, monitor: Any, rows: Rows) -> Self:
         check_choice("scale", monitor.scale, ("auto", False, True))

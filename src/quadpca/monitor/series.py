@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from quadpca._data.dask_arrays import is_dask
 from quadpca._data.rows import Rows, block_rows, has_gaps
-from quadpca._data.sources import Computed, Picked
+from quadpca._data.sources import Computed
 from quadpca._data.types import Array
 from quadpca._linalg.folds import time_blocks
 
@@ -34,10 +33,9 @@ def picked(rows: Rows, numbers: Array) -> Rows:
     """The rows at the sorted `numbers`."""
     if len(numbers) == rows.n:
         return rows
-    if is_dask(rows.source):
-        return replace(rows, source=rows.source[numbers])
-    few = len(numbers) * rows.d <= _FEW_VALUES
-    return replace(rows, source=rows.take(numbers) if few else Picked(rows.source, numbers))
+    if len(numbers) * rows.d > _FEW_VALUES:
+        return rows.picked(numbers)
+    return replace(rows, source=rows.take(numbers))
 
 
 def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:

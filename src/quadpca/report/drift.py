@@ -140,12 +140,16 @@ def check(
     )
 
 
-def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
-    n, count = len(alarms), int(alarms.sum())
+def too_many_alarms(count: int, n: int, rate: float) -> bool:
+    """Whether `count` alarms among n rows are more than the tolerated share, beyond chance."""
     tolerated = min(_TOLERATED_ALARMS * rate, (1 + rate) / 2)
-    if count < n and (not count or bdtrc(count - 1, n, tolerated) >= _CHANCE):
+    return count > 0 and (count == n or bool(bdtrc(count - 1, n, tolerated) < _CHANCE))
+
+
+def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
+    if not too_many_alarms(int(alarms.sum()), len(alarms), rate):
         return None
-    reason = f"{count / n:.1%} of the rows raise an alarm, where {rate:.1%} would"
+    reason = f"{alarms.mean():.1%} of the rows raise an alarm, where {rate:.1%} would"
     return f"{reason} ({unread.mean():.1%} have too few readings)" if unread.any() else reason
 
 

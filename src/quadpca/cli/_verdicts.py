@@ -1,0 +1,85 @@
+"""The table of `check`: a line for each row, from a file or as lines arrive."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quadpca._data.rows import block_rows, spans
+from quadpca._data.types import Array
+from quadpca.files.streaming import StreamedRow
+from quadpca.files.vectors import Vectors
+from quadpca.files.writing import escape_formula, write_table
+from quadpca.monitor.monitor import Monitor
+from quadpca.monitor.stream import Stream
+
+
+def write_verdicts(path: Path, monitor: Monitor, vectors: Vectors, top: int) -> None:
+    """Rows without ids go by their position, from 0."""
+    stream = monitor.stream()
+    ids = np.arange(len(vectors)) if vectors.ids is None else vectors.ids
+    names = _names(monitor, vectors.columns)
+    parts = (
+        [("id", ids[span]), *_columns(stream, vectors[span], names, top).items()]
+        for span in spans(len(vectors), block_rows(len(names)))
+    )
+    write_table(path, parts)
+
+
+def print_verdicts(
+    monitor: Monitor, rows: Iterable[StreamedRow], top: int, as_json: bool
+) -> Iterator[dict[str, Any]]:
+    """Print each row's line, as CSV or JSON, before the next is read; and yield it."""
+    stream = monitor.stream()
+    names = _names(monitor, None)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for position, row in enumerate(rows):
+        line = {"id": position if row.id is None else row.id}
+        for name, values in _columns(stream, row.values[None], names, top).items():
+            line[name] = _plain(values.item())
+        if as_json:
+            print(json.dumps(line))
+        else:
+            if not position:
+                writer.writerow(line)
+            writer.writerow(map(_as_cell, line.values()))
+        sys.stdout.flush()
+        yield line
+
+
+def _columns(stream: Stream, X: Array, names: Array, top: int) -> dict[str, Array]:
+    """T², SPE and the rest, then the `top` columns to blame, with their shares of the blame."""
+    status = stream.update(X)
+    columns = {name: getattr(status, name) for name in ("t2", "spe", "excess", "mode", "alarm")}
+    if not top:
+        return columns
+    parts = status.contributions()
+    with np.errstate(invalid="ignore"):
+        shares = parts / parts.sum(axis=1, keepdims=True)
+    order = np.argsort(-parts, axis=1, kind="stable")[:, :top]
+    for rank, blamed in enumerate(order.T, 1):
+        columns[f"column_{rank}"] = np.where(status.mode < 0, None, names[blamed])
+        columns[f"share_{rank}"] = shares[np.arange(len(X)), blamed]
+    return columns
+
+
+def _names(monitor: Monitor, of_file: list[str] | None) -> Array:
+    names = getattr(monitor, "feature_names_in_", of_file)
+    return np.array(
+        list(map(str, range(monitor.n_features_in_))) if names is None else names, object
+    )
+
+
+def _plain(value: Any) -> Any:
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def _as_cell(value: Any) -> Any:
+    """As `write_table` would write it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return escape_formula(value) if isinstance(value, str) else value

@@ -1,0 +1,111 @@
+"""The fit of one operating mode: its scale, its surface, its limits and its invariants."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from quadpca._data.checks import count_components, is_count
+from quadpca._data.rows import Rows
+from quadpca._data.types import Array
+from quadpca._linalg.spectrum import Count, Standard, decompose
+from quadpca.monitor.columns import invariants, is_spectrum, spreads
+from quadpca.monitor.limits import Limits, Textbook
+from quadpca.monitor.mode import Mode
+from quadpca.monitor.recipe import Recipe
+from quadpca.monitor.series import runs_to_hold_out
+from quadpca.monitor.sketch import sample_size
+from quadpca.quadratic.fitting import fit_manifold
+from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.preprocessing import NO_PREPROCESSING
+from quadpca.quadratic.settings import Settings
+
+_HELD_OUT = 4000  # rows, of which 40 lie past a 1% limit
+# The largest deviation of a column over the smallest: up to the first, scaling would change little,
+# and past the second, the columns can hardly share a unit.
+_LIKE_SIZES = 2
+_LIKE_UNITS = 10
+
+
+def fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
+    if windows.n < 2:
+        raise ValueError(
+            f"X has {windows.n} runs of {recipe.lags + 1} usable rows, and a fit needs at least 2. "
+            "Give more rows, or lower lags."
+        )
+    if groups is None or np.ptp(groups) == 0:
+        groups = runs_to_hold_out(windows, ordered=bool(recipe.lags or recipe.smoothing))
+
+    sample = windows.sample(sample_size(windows.d), recipe.seed)
+    first, *others = _scalings(sample, recipe)
+    mode = _fit_surface(windows, groups, first, recipe)
+    if others and mode.manifold.decoder is not None:
+        rivals = [_fit_surface(windows, groups, scale, recipe) for scale in others]
+        mode = max([mode, *rivals], key=lambda each: _least_sensitivity(each, spreads(sample)))
+    found = invariants(sample, recipe.spare_rate)
+    return mode if found is None else replace(mode, invariants=found)
+
+
+def _scalings(sample: Array, recipe: Recipe) -> list[bool]:
+    """Whether to scale the columns; then, if the rows prove curved, what else is worth a try.
+
+    Scaling turns the axes, and a surface that is quadratic over the old ones is not over the new.
+    """
+    if recipe.scale is not None:
+        return [recipe.scale]
+    newest = sample[:, : sample.shape[1] // (recipe.lags + 1)]
+    sizes = spreads(newest)
+    sizes = sizes[sizes > 0]
+    ratio = sizes.max() / sizes.min() if len(sizes) else 1
+    if ratio <= _LIKE_SIZES or recipe.preprocessing or is_spectrum(newest):
+        return [False]
+    return [True, False] if ratio <= _LIKE_UNITS else [True]
+
+
+def _least_sensitivity(mode: Mode, sizes: Array) -> float:
+    """How far a move of one deviation takes a row towards the limits, in the worst column."""
+    subspace = mode.manifold.subspace
+    P = subspace.components
+    of_t2 = subspace.whitening**2 @ P**2 / mode.limits.t2
+    of_spe = (1 - np.sum(P**2, axis=0)) / mode.limits.spe
+    moves = sizes if subspace.scale is None else sizes / subspace.scale
+    return float(np.min((np.maximum(of_t2, of_spe) * moves**2)[sizes > 0]))
+
+
+def _fit_surface(windows: Rows, groups: Array | None, scale: bool, recipe: Recipe) -> Mode:
+    count = _count(recipe.n_components, windows)
+
+    def fit(alpha: float | None) -> Manifold:
+        held_out = 0 if recipe.formula else _HELD_OUT
+        settings = Settings(alpha=alpha, held_out=held_out, seed=recipe.seed)
+        return fit_manifold(windows, Standard(scale), count, groups, settings, NO_PREPROCESSING)
+
+    manifold = fit(np.inf if recipe.residual == "linear" else None)
+    if recipe.residual == "quadratic" and manifold.decoder is None:
+        manifold = fit(manifold.subspace.q**2 / 2)  # about the number of features
+    textbook = _textbook(manifold, windows, recipe.formula) if recipe.formula else None
+    return Mode.guarded(manifold, Limits.at_rate(manifold, recipe.rate, recipe.smoothing, textbook))
+
+
+def _count(n_components: float | str | None, windows: Rows) -> Count:
+    """q, or how to find it from the variances. A small mode may have fewer axes than were asked."""
+    if n_components == "all":
+        return min(windows.n - 1, windows.d)
+    if is_count(n_components):
+        return min(int(n_components or 1), windows.n, windows.d)
+
+    def by_share(variances: Array) -> int:
+        q = count_components(n_components, variances)
+        return q if n_components else max(min(q, len(variances) - 1), 1)  # an axis is left for SPE
+
+    return by_share
+
+
+def _textbook(manifold: Manifold, windows: Rows, formula: str) -> Textbook:
+    subspace = manifold.subspace
+    if formula == "box":
+        unlimited = Mode(manifold, Limits(np.inf, np.inf, np.zeros(2)))
+        _, spe = np.hstack(list(windows.map(unlimited.statistics)))
+        return Textbook(formula, windows.n, np.array([spe.mean(), spe.var(ddof=1)]))
+    standard = Standard(subspace.scale is not None)
+    spectrum = decompose(windows.through(manifold.ready), standard, lambda _: subspace.q)
+    return Textbook(formula, windows.n, spectrum.variances[subspace.q :])

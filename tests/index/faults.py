@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import signal
+import sqlite3
 
 import pytest
 
@@ -44,16 +45,37 @@ def full_disk(write, step):
 
 def kill(write, step):
     """Whether `write`, in another process, ran as far as this step, where it is killed."""
-    if not hasattr(os, "fork"):
-        pytest.skip("needs fork and SIGKILL")
-    if not (child := os.fork()):
-        status = 1
+
+    def doomed():
+        _fail_at(step, pytest.MonkeyPatch(), lambda: signal.raise_signal(signal.SIGKILL), _STEPS)
+        write()
+
+    return in_a_child(doomed) == -9
+
+
+def short_write(write, step):
+    """Whether `write` failed in a process whose files cannot grow past a size set by `step`."""
+    resource = pytest.importorskip("resource")
+
+    def limited():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100 * 4**step,) * 2)
         try:
-            _fail_at(step, pytest.MonkeyPatch(), lambda: signal.raise_signal(9), _STEPS)
             write()
-            status = 0
+        except (OSError, sqlite3.OperationalError):
+            os._exit(2)
+
+    return in_a_child(limited) == 2
+
+
+def in_a_child(function):
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    if not (child := os.fork()):
+        try:
+            function()
+            os._exit(0)
         finally:
-            os._exit(status)
+            os._exit(1)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert code in (0, -9)
-    return code == -9
+    assert code != 1, "the child raised an error"
+    return code

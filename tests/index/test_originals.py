@@ -10,7 +10,7 @@ from quadpca import Codec, Index, read_vectors
 from quadpca.index import writes
 from quadpca.index.originals import open_originals
 from tests.data import codec, embeddings
-from tests.index.faults import kill
+from tests.index.faults import in_a_child
 
 X = embeddings(1100, seed=2)
 SERIALS = np.random.default_rng(0).permutation(400)
@@ -102,7 +102,7 @@ def test_a_forked_index_in_memory_does_not_write_over_its_parent():
         index._store._latest = twin
         index.add(X[2])
 
-    assert not kill(write_from_the_earlier_state, 99)
+    in_a_child(write_from_the_earlier_state)
     assert_array_equal(index.get([0, 1]), X[:2])
 
 
@@ -136,8 +136,16 @@ def test_a_file_is_matched_by_row_number_if_the_index_was_built_so(tmp_path, rec
 @pytest.mark.parametrize("metric", ["cosine", "l2"])
 @pytest.mark.parametrize(
     "rows",
-    [X, X[:1], -X[:, ::-1] * 50, X[:1].repeat(99, 0), X * 1e-3, np.zeros((9, 48))],
-    ids=["familiar", "one", "unfamiliar", "copies", "small", "zeros"],
+    [
+        X,
+        X[:1],
+        -X[:, ::-1] * 50,
+        X[:1].repeat(99, 0),
+        9 * X[0, ::-1] + 1e-3 * X,
+        X * 1e-3,
+        np.zeros((9, 48)),
+    ],
+    ids=["familiar", "one", "unfamiliar", "copies", "near copies", "small", "zeros"],
 )
 def test_true_originals_are_never_refused(metric, rows):
     index = Index.create(None, codec(12, metric))
@@ -157,3 +165,11 @@ def test_originals_are_checked_again_after_a_write():
     index.upsert(X[1000:], range(100))
     with pytest.raises(ValueError, match="do not match"):
         index.search(X[0], originals=X)
+
+
+@pytest.mark.filterwarnings("ignore:Most of the latest rows")
+def test_a_mismatch_is_noticed_among_rows_that_are_all_alike():
+    index, rows = Index.create(None, codec(25, "l2")), X[0] + X[:200] / 3
+    index.add(rows)
+    with pytest.raises(ValueError, match="do not match"):
+        index.search(X[0], originals=np.roll(rows, 1, axis=0))

@@ -2,6 +2,7 @@ import os
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -241,3 +242,12 @@ def test_add_says_when_rows_no_longer_suit_the_codec(changed):
             index.add(row)
     assert caught[0].filename == __file__
     assert len(index) == 1061
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
+def test_closing_unmaps_every_file(tmp_path):
+    with Index.create(tmp_path, codec(25), keep_originals=True) as index:
+        index.add(X[:100])
+        index.search(X[0], originals=X, allowed=range(50))
+        assert str(tmp_path) in Path("/proc/self/maps").read_text()
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()

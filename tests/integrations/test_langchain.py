@@ -12,7 +12,7 @@ from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
 from quadpca import Codec
 from quadpca.integrations.langchain import QuadpcaVectorStore
-from tests.index.faults import full_disk, kill
+from tests.index.faults import full_disk, kill, short_write
 
 EMBEDDING = DeterministicFakeEmbedding(size=16)
 ODD = "x'); DROP TABLE documents; --\0\"$.%"
@@ -105,7 +105,7 @@ def test_a_store_codes_itself_and_still_scores_exactly(tmp_path):
     assert plain != store.max_marginal_relevance_search("word 7", lambda_mult=0)
 
 
-@pytest.mark.parametrize("fault", [full_disk, kill])
+@pytest.mark.parametrize("fault", [full_disk, short_write, kill])
 def test_texts_and_vectors_agree_after_a_fault_at_any_step(tmp_path, fault):
     QuadpcaVectorStore.from_texts(
         ["1", "2"], EMBEDDING, ids=["a", "b"], path=tmp_path / "0"

@@ -15,9 +15,12 @@ from quadpca.codec.codec import Codec
 from quadpca.index.snapshot import Snapshot
 
 SAMPLE_ROWS = 256
-_POOR = 1.5  # times the held-out error
+# Times the held-out error. At 48 bytes, 3% of WordNet's rows exceed it, and 93% of Banking77's.
+_POOR = 1.5
 _REMEMBERED_ROWS = 50  # enough that a few odd rows, added one at a time, raise no warning
-_MOST_STRANGERS = 0.02
+_MOST_STRANGERS = 0.02  # of a sample: a few rows may have been replaced since the file was written
+_COPY_ERROR = 0.01  # so that a copy in 16 bits, or in text, will do
+_NEW_CODE_SLACK = 1.1  # another machine, or such a copy, gives another code of like error
 
 
 def fit_for_corpus(codec: Codec, X: Input, n_stored: int | None = None) -> Codec:
@@ -32,11 +35,12 @@ def fit_for_corpus(codec: Codec, X: Input, n_stored: int | None = None) -> Codec
 def with_suitability(snapshot: Snapshot, rows: Rows, ids: Array) -> Snapshot:
     """Note how well rows just added suit the codec, and warn if most of the latest do not."""
     picks = rows.sample_numbers(SAMPLE_ROWS)
-    codes, header = snapshot.codes_of(ids[picks]), snapshot.codec.scheme.header
+    codec, codes = snapshot.codec, snapshot.codes_of(ids[picks])
+    header = codec.scheme.header
     headers = header.read(codes)
     outside = (header.clusters[headers] == header.n_clusters) & (headers != header.zero)
-    errors, _, usual = _errors(snapshot.codec, codes, rows.take(picks))
-    share = float(np.mean(outside | (errors > _POOR * usual)))
+    poor = _errors(codec, rows.take(picks), codec.decode(codes)) > _POOR * _usual_error(codec)
+    share = float(np.mean(outside | poor))
     remembered = math.exp(-rows.n / _REMEMBERED_ROWS)
     unsuited = remembered * snapshot.unsuited + (1 - remembered) * share
     if min(share, unsuited) > 0.5:
@@ -51,30 +55,34 @@ def with_suitability(snapshot: Snapshot, rows: Rows, ids: Array) -> Snapshot:
 
 
 def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:
-    """Whether X holds the rows that were coded under these ids.
-
-    A row's own code brings it nearer than the mean does, however coarse the code or odd the row.
-    Another row's code takes it farther away.
-    """
+    """Whether X holds the rows that were stored under these ids."""
     if snapshot.scheme is None:
         assert snapshot.kept is not None
         kept = snapshot.kept.matrix[snapshot.slots_of(ids)]
-        # Loosely, as a copy in float16 or in text will do.
-        strangers = np.abs(X - kept).max(axis=1) > 0.01 * np.abs(kept).max(axis=1)
-        return bool(np.mean(strangers) <= _MOST_STRANGERS)
-    errors, from_mean, usual = _errors(snapshot.codec, snapshot.codes_of(ids), X)
-    return bool(np.mean(errors > np.maximum(1.05 * from_mean, usual)) <= _MOST_STRANGERS)
+        strangers = np.abs(X - kept).max(axis=1) > _COPY_ERROR * np.abs(kept).max(axis=1)
+        return bool(strangers.mean() <= _MOST_STRANGERS)
+
+    # A row's own code is nearer to it than an average row is, and another row's code is farther.
+    codec, decoded = snapshot.codec, snapshot.codec.decode(snapshot.codes_of(ids))
+    errors = _errors(codec, X, decoded)
+    averages = snapshot.scheme.frame.mean, decoded.mean(axis=0)
+    nearest_average = np.minimum(*(_errors(codec, X, average) for average in averages))
+    strangers = errors > np.maximum(nearest_average, _usual_error(codec))
+    if strangers.mean() > _MOST_STRANGERS:  # but near copies are nearer to their average still
+        strangers &= errors > _NEW_CODE_SLACK * _errors(codec, X, codec.decode(codec.encode(X)))
+    return bool(strangers.mean() <= _MOST_STRANGERS)
 
 
-def _errors(codec: Codec, codes: Array, X: Array) -> tuple[Array, Array, float]:
-    """Squared distances of rows from their codes and from the mean, and the held-out error.
-
-    They are in the codec's own unit, in which no square overflows.
-    """
+def _errors(codec: Codec, X: Array, estimates: Array) -> Array:
+    """Squared distances in the codec's own unit, in which those of its rows cannot overflow."""
     frame, X = codec.scheme.frame, X.astype(FLOAT64)
     if frame.metric == "cosine":
         X = unit_rows(X)[0]
     with np.errstate(over="ignore"):
-        errors = squared_norms((X - codec.decode(codes)) / frame.unit)
-        from_mean = squared_norms((X - frame.mean) / frame.unit)
-    return errors, from_mean, max(codec.held_out_error_ / frame.unit / frame.unit, 1e-9)
+        return squared_norms((X - estimates) / frame.unit)
+
+
+def _usual_error(codec: Codec) -> float:
+    """In the same unit, and no less than rounding."""
+    unit = codec.scheme.frame.unit
+    return max(codec.held_out_error_ / unit / unit, 1e-9)

@@ -203,9 +203,13 @@ class Folder(Store):
         )
 
     def _open_segment(self, files: dict[str, Entry], codec: Codec) -> Segment:
-        segment = self._load(files["rows"], parts.read_segment)
-        if segment.coded is not None and not segment.coded.is_sound(codec.scheme, segment.size):
-            raise DamagedIndexError(self.path, f"{files['rows']['file']} has impossible lists")
+        def read(folder: Path, entry: Entry) -> Segment:
+            segment = parts.read_segment(folder, entry)
+            if segment.coded is not None and not segment.coded.is_sound(codec.scheme, segment.size):
+                raise DamagedIndexError(folder, f"{entry['file']} has impossible lists")
+            return segment
+
+        segment = self._load(files["rows"], read)
         if "deleted" not in files:
             return segment
         return replace(segment, dead=self._load(files["deleted"], parts.read_deleted))

@@ -12,7 +12,8 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import to_record
 from quadpca.codec.codec import LEAST_ROWS
-from quadpca.files.reading import read_vectors
+from quadpca.files.options import Options
+from quadpca.files.reading import open_vectors, read_vectors
 from quadpca.files.vectors import Vectors
 from quadpca.index.ids import as_ids, check_distinct
 from quadpca.index.snapshot import Snapshot
@@ -23,8 +24,9 @@ def opened(snapshot: Snapshot, X: Any) -> Any:
     if not is_path(X):
         return X
     reading = snapshot.reading
-    options = reading["options"] if reading and reading["ending"] == _ending(X) else {}
-    return read_vectors(X, **{"expected": snapshot.column_names, **options})
+    if reading and reading["ending"] == _ending(X):
+        return open_vectors(os.fspath(X), Options.of(**reading["options"]))
+    return read_vectors(X, expected=snapshot.column_names)
 
 
 def reading_of(X: Any, ids: Array) -> dict[str, Any] | None:

@@ -121,7 +121,7 @@ class QuadpcaVectorStore(VectorStore):
     ) -> list[str]:
         """Add all the texts or none, replacing any that have the same ids, and return the ids."""
         texts = list(texts)
-        metadatas = metadatas or [{}] * len(texts)
+        metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
         names = [str(uuid.uuid4() if one is None else one) for one in ids or [None] * len(texts)]
         if not len(texts) == len(metadatas) == len(names):
             raise ValueError(

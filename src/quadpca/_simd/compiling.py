@@ -1,6 +1,7 @@
 """Compile kernels, and cache them under a key that changes with any of their sources."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 # The folders with code that is compiled, or with constants that are compiled in.
@@ -20,22 +22,31 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     Call a kernel with one set of element types only. Numba's cache can mix up two versions of a
     function that two processes compile at once.
     """
-    dispatcher = njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher = njit(function, nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _Cache(function)
     return dispatcher
 
 
+def plain_kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """A kernel that allocates nothing, and so compiles sooner."""
+    return kernel(function, _nrt=False, **options)
+
+
 def summing_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel whose sums of floats may be reordered, so that they vectorise."""
-    return kernel(function, fastmath={"reassoc"})
+    """A plain kernel whose sums of floats may be reordered, so that they vectorise."""
+    return plain_kernel(function, fastmath={"reassoc", "contract"})
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A function that only kernels call. It counts no references, so cannot allocate."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return njit(function, error_model="numpy", **options)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A helper of kernels, merged into each caller. It counts no references, so cannot allocate."""
-    return njit(
-        function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False
-    )
+    """A helper that is merged into each caller."""
+    return helper(function, forceinline=True)
 
 
 class _Cache(FunctionCache):
@@ -45,6 +56,25 @@ class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file._source_stamp = _digest_of_sources()
+
+
+class _Notice(event.Listener):
+    """Explains the pause, once. Numba sends this event only where its cache has nothing."""
+
+    given = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.given and compiling.data["dispatcher"].__module__.startswith("quadpca."):
+            self.given = True
+            logging.getLogger("quadpca").warning(
+                "quadpca is compiling for this machine, which takes a few seconds the first time."
+            )
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 @cache

@@ -12,9 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
-_I32 = ir.IntType(32)
-_BYTES = ir.VectorType(ir.IntType(8), 2 * LANES)
+from quadpca._simd import emitting
+from quadpca._simd.emitting import I32, like, read, shuffle, start_of, write
+from quadpca._simd.emitting import LANES as LANES
 
 
 class Vector(types.Type):
@@ -30,69 +30,61 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, llvm: Any) -> Any:
-    assert array_type.layout == "C"
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [at]), llvm.as_pointer())
-
-
-def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
-
-
 def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """`value` as a `vector`: a scalar goes to every lane."""
     if isinstance(given, Vector):
         return value
-    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-    scalar = context.cast(builder, value, given, vector.dtype)
-    return _shuffle(builder, builder.insert_element(blank, scalar, _I32(0)), blank, [0] * LANES)
+    return emitting.repeat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
 
 
 def _widen(builder: Any, value: Any) -> Any:
-    return builder.sext(value, ir.VectorType(_I32, value.type.count))
+    return builder.sext(value, like(value, I32))
+
+
+def loader(result: Any) -> Any:
+    """An intrinsic that reads a `result(dtype)` at a flat position of an array or a pointer."""
+
+    @intrinsic
+    def load(_: Any, memory: Any, at: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            llvm = context.get_value_type(signature.return_type)
+            return read(builder, start_of(context, builder, memory, args[0]), args[1], llvm)
+
+        return result(memory.dtype)(memory, types.intp), emit
+
+    return load
+
+
+# Neither these nor `store` and `put` check bounds.
+load = loader(Vector)  # 16 values
+load_word = loader(lambda _: types.int16)  # from bytes
 
 
 @intrinsic
-def load(_: Any, array: Any, at: Any) -> Any:
-    """The 16 values of a contiguous array from flat position `at`. Unchecked."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        llvm = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, array, args[0], args[1], llvm), align=1)
-
-    return Vector(array.dtype)(array, types.intp), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+def store(_: Any, memory: Any, at: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = _address(context, builder, array, args[0], args[1], args[2].type)
-        builder.store(args[2], place, align=1)
+        write(builder, start_of(context, builder, memory, args[0]), args[1], args[2])
 
-    return types.none(array, types.intp, vector), emit
-
-
-@intrinsic
-def load_word(_: Any, array: Any, at: Any) -> Any:
-    """The int16 that starts at flat position `at` of a byte array. Unchecked."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            _address(context, builder, array, args[0], args[1], ir.IntType(16)), align=1
-        )
-
-    return types.int16(array, types.intp), emit
+    return types.none(memory, types.intp, vector), emit
 
 
 @intrinsic
-def put(_: Any, array: Any, at: Any, value: Any) -> Any:
+def put(_: Any, memory: Any, at: Any, value: Any) -> Any:
     """Set one flat position, without Numba's test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type))
+        write(builder, start_of(context, builder, memory, args[0]), args[1], args[2])
 
-    return types.none(array, types.intp, array.dtype), emit
+    return types.none(memory, types.intp, memory.dtype), emit
+
+
+@intrinsic
+def from_half(_: Any, bits: Any) -> Any:
+    """The float32 value of each float16, given as a uint16: a vector, or one."""
+    result = Vector(types.float32) if isinstance(bits, Vector) else types.float32
+    return result(bits), lambda context, builder, _, args: emitting.widen_halves(
+        context, builder, *args
+    )
 
 
 @intrinsic
@@ -108,7 +100,8 @@ def splat(_: Any, value: Any) -> Any:
 @intrinsic
 def to_float(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sitofp(args[0], context.get_value_type(signature.return_type))
+        convert = builder.sitofp if vector.dtype.signed else builder.uitofp
+        return convert(args[0], context.get_value_type(signature.return_type))
 
     return Vector(types.float32)(vector), emit
 
@@ -137,88 +130,13 @@ def count_bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def to_bytes(_: Any, vector: Any) -> Any:
-    """Floats from 0 to 127, rounded down."""
+    """The lowest byte of each float's whole part."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = builder.fptosi(args[0], ir.VectorType(_I32, LANES))
+        whole = builder.fptosi(args[0], like(args[0], I32))
         return builder.trunc(whole, context.get_value_type(signature.return_type))
 
     return Vector(types.uint8)(vector), emit
-
-
-@intrinsic
-def load_bytes(_: Any, array: Any, at: Any) -> Any:
-    """32 bytes from flat position `at`. Unchecked."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args[0], args[1], _BYTES), align=1)
-
-    return Vector(types.uint8, 2 * LANES)(array, types.intp), emit
-
-
-@intrinsic
-def halves(_: Any, vector: Any) -> Any:
-    """The low and the high four bits of 32 bytes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low = builder.and_(args[0], ir.Constant(_BYTES, [15] * 2 * LANES))
-        high = builder.lshr(args[0], ir.Constant(_BYTES, [4] * 2 * LANES))
-        return context.make_tuple(builder, signature.return_type, [low, high])
-
-    return types.UniTuple(vector, 2)(vector), emit
-
-
-@intrinsic
-def as_words(_: Any, vector: Any) -> Any:
-    """32 bytes as 16 int16."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
-
-    return Vector(types.int16)(vector), emit
-
-
-@intrinsic
-def look_up(_: Any, tables: Any, at: Any, indices: Any) -> Any:
-    """tables[at + index] for 32 indices below 16: one shuffle where the processor has AVX2."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        narrow = ir.VectorType(_BYTES.element, LANES)
-        table = builder.load(_address(context, builder, tables, args[0], args[1], narrow), align=1)
-        if "+avx2" in context.codegen().magic_tuple()[2]:
-            prototype = ir.FunctionType(_BYTES, [_BYTES, _BYTES])
-            name = "llvm.x86.avx2.pshuf.b"
-            shuffle = cgutils.get_or_insert_function(builder.module, prototype, name)
-            twice = _shuffle(builder, table, table, [*range(LANES)] * 2)
-            return builder.call(shuffle, [twice, args[2]])
-        found = ir.Constant(_BYTES, ir.Undefined)
-        for lane in map(_I32, range(2 * LANES)):
-            entry = builder.extract_element(table, builder.extract_element(args[2], lane))
-            found = builder.insert_element(found, entry, lane)
-        return found
-
-    return indices(tables, types.intp, indices), emit
-
-
-@intrinsic
-def pair_products(_: Any, pairs: Any, at: Any, weights: Any, where: Any) -> Any:
-    """In lane i, pairs[at + 2i]·weights[where] + pairs[at + 2i + 1]·weights[where + 1].
-
-    From int16 to int32. This is x86's `pmaddwd`, which does twice the work of a float FMA.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide = ir.VectorType(ir.IntType(16), 2 * LANES)
-        values = builder.load(_address(context, builder, pairs, args[0], args[1], wide), align=1)
-        two = builder.load(_address(context, builder, weights, args[2], args[3], _I32), align=1)
-        factors = builder.bitcast(
-            _spread(context, builder, two, types.int32, Vector(types.int32)), wide
-        )
-        products = builder.mul(_widen(builder, values), _widen(builder, factors))
-        halves = (_shuffle(builder, products, products, [*range(i, 2 * LANES, 2)]) for i in (0, 1))
-        return builder.add(*halves)
-
-    return Vector(types.int32)(pairs, types.intp, weights, types.intp), emit
 
 
 def _lanewise(on_integers: Any, on_floats: Any = None) -> Any:
@@ -256,9 +174,9 @@ def _across_lanes(combine: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             value = args[0]
             while half := value.type.count // 2:
-                parts = (_shuffle(builder, value, value, [*range(i, i + half)]) for i in (0, half))
+                parts = (shuffle(builder, value, range(i, i + half)) for i in (0, half))
                 value = combine(builder, *parts)
-            return builder.extract_element(value, _I32(0))
+            return builder.extract_element(value, I32(0))
 
         return vector.dtype(vector), emit
 

@@ -1,5 +1,6 @@
 """The coordinates in which rows are coded, and the metric in those coordinates."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Self
@@ -9,9 +10,13 @@ import numpy as np
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
 from quadpca._format.schema import Key
 from quadpca._simd.compiling import summing_kernel
+from quadpca._simd.pointers import ahead
+from quadpca._simd.tiles import QUERIES_AT_ONCE
 
 METRICS = ("cosine", "dot", "l2")
 _CALIBRATION_ROWS = 500
+_KNEE = 0.6  # of the way from an unrelated row's cosine to a row's own: see docs/search.md
+_NARROW_CONE = 0.02  # radians
 FARTHEST = 1e9  # from the mean, in units of the training rows' spread
 
 
@@ -52,22 +57,34 @@ class Frame:
         X += self.mean.astype(self.dtype)
         return X
 
-    def queries(self, Q: Array) -> tuple[Array, Array, Array]:
-        """Q as `(V, offsets, extras)`, such that (V·y + offset)·factor + bias ranks rows y.
+    @cached_property
+    def by_distance(self) -> bool:
+        """Whether rows are ranked by their distance. So are unit vectors in a narrow cone, whose
+        cosines would differ only in digits that float32 lacks."""
+        return self.metric == "l2" or (self.metric == "cosine" and self.unit < _NARROW_CONE)
 
-        `row_terms` gives the factor or the bias, and `scores` turns that rank into the metric.
-        """
-        by_distance = self.metric == "l2"
-        prepared, extras = self._prepare(Q, not by_distance, by_distance)
+    @cached_property
+    def multiplies(self) -> bool:
+        """Whether `row_terms` are factors, and not biases."""
+        return self.metric == "cosine" and not self.by_distance
+
+    @property
+    def zero_term(self) -> float:
+        """The term of a row that is coded as the zero vector, which has cosine 0."""
+        return -(self.unit**-2) if self.metric == "cosine" and self.by_distance else 0.0
+
+    def queries(self, Q: Array) -> tuple[Array, Array, Array]:
+        """Q as `(prepared, offsets, extras)`, such that prepared·(y axes) + offset ranks rows y,
+        once their `row_terms` are applied. `scores` turns that rank into the metric."""
+        prepared, extras = self._prepare(Q, self.metric != "l2", self.by_distance)
         # Under dot, the mean's part is the same for every row, and is added to the scores.
-        offsets = (extras[:, 0] * ((self.metric == "cosine") / self.unit)).astype(FLOAT32)
-        return prepared @ self.axes.T, offsets, extras
+        return prepared, (extras[:, 0] * (self.multiplies / self.unit)).astype(FLOAT32), extras
 
     def row_terms(self, Y: Array) -> Array:
-        """Under cosine a factor, unit / ‖x‖^power; else a bias: −‖y‖²/2 for L2, 0 for dot."""
+        """The factor unit / ‖x‖^power; or a bias: −‖y‖²/2 by distance, 0 for dot."""
         squares = np.vecdot(Y, Y)
-        if self.metric != "cosine":
-            return squares * (-0.5 if self.metric == "l2" else 0)
+        if not self.multiplies:
+            return squares * (-0.5 if self.by_distance else 0)
         origin = self.mean / self.unit
         squares = squares + 2 * (Y @ (self.axes @ origin).astype(FLOAT32)) + origin @ origin
         lengths = self.unit * np.sqrt(np.maximum(squares, 1e-12))
@@ -75,7 +92,7 @@ class Frame:
 
     def ranks(self, V: Array, Y: Array) -> Array:
         """For queries V and rows Y in these coordinates, (queries, rows): higher is nearer."""
-        if self.metric == "l2":
+        if self.by_distance:
             return V @ Y.T + self.row_terms(Y)
         return self._ranks(self.restore(V), Y)[0]
 
@@ -91,25 +108,47 @@ class Frame:
         own = raw.similarities(self.restore(rows[sample]), estimates[sample]).diagonal()
         return replace(self, own_score=float(np.median(own)))
 
-    def _ranks(self, Q: Array, Y: Array) -> tuple[Array, Array]:
-        V, offsets, extras = self.queries(Q)
-        return self.with_terms(V @ Y.T + offsets[:, None], self.row_terms(Y)), extras
-
-    def with_terms(self, products: Array, terms: Array) -> Array:
-        return products * terms if self.metric == "cosine" else products + terms
-
     def scores(self, ranks: Array, extras: Array) -> Array:
         """Cosines, dot products or squared distances."""
-        if self.metric == "cosine":
-            return np.minimum(np.maximum(ranks, -1, dtype=FLOAT64), 1)
         if self.metric == "dot":
             return (ranks * np.float64(self.unit) + extras[:, :1]) * extras[:, 1:2]
-        return np.maximum(extras[:, 2:] - 2 * ranks, 0) * self.unit**2
+        if self.by_distance:
+            distances = np.maximum(extras[:, 2:] - 2 * ranks, 0) * self.unit**2
+            if self.metric == "l2":
+                return distances
+            ranks = (1 - distances / 2) * (extras[:, 1:2] > 0)
+        return np.interp(ranks, *self._calibration)
+
+    @cached_property
+    def _calibration(self) -> tuple[Array, Array]:
+        """Estimated cosines, and the scores that they become.
+
+        A code misses what is most particular to its row. That hardly changes its cosine with another
+        row, but lowers that with the row itself. So only the top of the range is stretched.
+        """
+        own = self.own_score
+        if not (usual := float(self.mean @ self.mean)) < own < 1:
+            return np.array([-1.0, 1.0]), np.array([-1.0, 1.0])
+        knee = usual + _KNEE * (own - usual)
+        return np.array([-1, knee, own]), np.array([-1, knee, 1])
+
+    def _ranks(self, Q: Array, Y: Array) -> tuple[Array, Array]:
+        prepared, offsets, extras = self.queries(Q)
+        products, terms = prepared @ self.axes.T @ Y.T + offsets[:, None], self.row_terms(Y)
+        return products * terms if self.multiplies else products + terms, extras
 
     def _prepare(self, X: Array, normalise: bool, centre: bool) -> tuple[Array, Array]:
         X = X.astype(FLOAT64, order="C")
-        prepared, extras, farthest = _prepare(X, self.mean, self.unit, normalise, centre)
-        if not farthest <= FARTHEST:
+        # The search reads queries a few at a time, and so may read past the last.
+        prepared = np.zeros((len(X) + QUERIES_AT_ONCE, X.shape[1]), FLOAT32)[: len(X)]
+        extras = np.empty((len(X), 3))
+        farthest = _prepare(X, self.mean, self.unit, normalise, centre, prepared, extras)
+        if math.isnan(farthest):
+            raise ValueError(
+                "A row is shorter than 1e-140 or longer than 1e140, so its length cannot be "
+                "computed in float64. Multiply the rows by a constant."
+            )
+        if farthest > FARTHEST:
             raise ValueError(
                 f"A row lies {farthest:.1e} times as far from the mean as the training rows did, "
                 f"and the limit is {FARTHEST:.0e}. Fit the codec on rows in these units."
@@ -119,21 +158,28 @@ class Frame:
 
 @summing_kernel
 def _prepare(
-    X: Array, mean: Array, unit: float, normalise: bool, centre: bool
-) -> tuple[Array, Array, float]:
-    """The rows in float32; each one's product with the mean, length and squared length
-    after centring; and the farthest's distance."""
-    out, extras, farthest = np.empty(X.shape, np.float32), np.empty((len(X), 3)), 0.0
+    X: Array, mean: Array, unit: float, normalise: bool, centre: bool, out: Array, extras: Array
+) -> float:
+    """Write the rows to `out`; and to `extras` each one's product with the mean, its length, and
+    its squared length after centring. Gives the farthest's distance, or NaN if a length
+    is out of range."""
+    d, origin, farthest = len(mean), ahead(mean, 0), 0.0
     shift, shrink = (1.0, 1 / unit) if centre else (0.0, 1.0)
     for i in range(len(X)):
+        x, y, extra = ahead(X, i * d), ahead(out, i * d), ahead(extras, 3 * i)
         squares = product = spread = 0.0
-        for j in range(len(mean)):
-            squares += X[i, j] ** 2
-            product += X[i, j] * mean[j]
-        inverse = squares**-0.5 if normalise and squares > 0 else 1.0
-        for j in range(len(mean)):
-            value = (X[i, j] * inverse - shift * mean[j]) * shrink
-            out[i, j], spread = value, spread + value * value
-        extras[i, 0], extras[i, 1], extras[i, 2] = product * inverse, np.sqrt(squares), spread
-        farthest = max(farthest, spread)
-    return out, extras, np.sqrt(farthest)
+        for j in range(d):
+            squares += x[j] * x[j]
+            product += x[j] * origin[j]
+        if normalise and not 1e-280 < squares < 1e280:
+            for j in range(d):
+                if x[j]:
+                    return math.nan
+        inverse = 1 / math.sqrt(squares) if normalise and squares > 0 else 1.0
+        for j in range(d):
+            value = (x[j] * inverse - shift * origin[j]) * shrink
+            y[j] = value
+            spread += value * value
+        extra[0], extra[1], extra[2] = product * inverse, math.sqrt(squares), spread
+        farthest = farthest if farthest >= spread else spread
+    return math.sqrt(farthest)

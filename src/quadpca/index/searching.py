@@ -1,29 +1,34 @@
 """The reading side of an index."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from quadpca._data.checks import check_count
 from quadpca._data.inputs import Input, is_vector
+from quadpca._data.parallel import imap, thread_count
+from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import Array
-from quadpca.codec.codec import Codec
 from quadpca.index.ids import as_ids
 from quadpca.index.originals import open_originals
 from quadpca.index.scan.exact import exact_neighbours, rerank
+from quadpca.index.scan.layout import GROUP
 from quadpca.index.scan.searcher import Searcher
-from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
+from quadpca.index.views import Filter, View
 
-_RERANKED = 4  # candidates for each hit, when the originals are at hand
+_MOST_QUERIES = 256  # to a thread at a time: queries differ in cost, and this evens that out
+_FEW_QUERIES = 16  # for so few, scoring every uncoded row beats preparing them for BLAS
+_FIRST_HITS = 32  # asked for by a search by threshold, before it asks for more
 
 
 class Searchable(ABC):
-    _searcher: tuple[Codec, Searcher] | None = None
+    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, View]"] | None = None
 
     @abstractmethod
     def _snapshot(self) -> Snapshot: ...
@@ -34,61 +39,214 @@ class Searchable(ABC):
         k: int = 10,
         *,
         effort: float | None = None,
-        allowed: Any = None,
-        originals: ArrayLike | Callable[[Array], ArrayLike] | None = None,
+        allowed: Filter | Iterable[Any] | None = None,
+        originals: Any = None,
     ) -> tuple[Array, Array]:
-        """The scores and ids of each query's k nearest rows, nearest first.
-
-        Scores estimate the cosine, the dot product or the squared distance. Both results are
-        (queries, k), or (k,) for one vector; they are narrower if there are fewer than k rows.
+        """Find each query's k nearest rows.
 
         Parameters
         ----------
+        Q : (queries, d) or (d,)
+        k : int
         effort : float or None
-            The share of the clusters to search, up to 1 for all of them. None takes the share
-            that held nearly all the neighbours of held-out rows, and a margin.
-        allowed : ids or None
-            Search only these.
-        originals : array, function or None
-            Rerank a short list by exact scores: an array whose row i has id i, or a function
-            from ids to their vectors.
+            The largest share of the clusters that a query may search; 1 searches every row. With
+            None, each query goes on until further clusters are unlikely to hold a better row.
+        allowed : iterable of ids, Filter or None
+            Search only these. Ids that the index lacks are passed over.
+        originals : array, Vectors, path, function, False or None
+            Rerank a short list by exact scores. Row i of an array has id i; a file's rows go by
+            their ids; a function turns ids into vectors. None takes the originals that the index
+            keeps, if it keeps any, and False searches the codes alone.
+
+        Returns
+        -------
+        scores, ids : (queries, k), or (k,) for one vector
+            Nearest first, and narrower if there are fewer than k rows. Scores are cosines, dot
+            products or squared distances: estimates, unless they were reranked.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_digits
+        >>> from quadpca import Codec, Index
+        >>> X = load_digits().data
+        >>> index = Index.create(None, Codec(16, metric="l2").fit(X))
+        >>> ids = index.add(X)
+        >>> index.search(X[0], k=3, originals=X)
+        (array([  0., 120., 164.]), array([   0,  877, 1365]))
         """
         if type(k) is not int or k < 1:
             check_count("k", k)
-        if effort is not None and not (isinstance(effort, float | Real) and 0 < effort <= 1):
-            raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
         snapshot = self._snapshot()
-        codec, segments = snapshot.codec, snapshot.segments
-        queries = snapshot.rows(Q, "Q")
-        if allowed is not None and segments:
-            wanted = np.unique(as_ids(allowed, snapshot.id_kind))
-            picks = [(segment, segment.find(wanted)[1]) for segment in segments]
-            found = any(len(rows) for _, rows in picks)
-            segments = [Segment.merge(snapshot.scheme, picks)] if found else []
-        exact = open_originals(snapshot, originals)
-        n = sum(map(len, segments))
-        k, depth = min(int(k), n), min(k if exact is None else _RERANKED * k + 10, n)
-        if k and queries.n:
-            if snapshot.scheme is None:
-                X, ids = snapshot.uncoded
-                if allowed is not None:
-                    here = segments[0].find(ids)[0]
-                    X, ids = X[here], ids[here]
-                ids = ids[exact_neighbours(X, queries.read(), codec.metric, int(depth))]
-                exact = open_originals(snapshot, None)
-            else:
-                searcher = self._searcher_for(codec)
-                effort = effort or searcher.default_effort(n, k)
-                scores, ids = searcher.search(segments, queries, int(depth), effort)
-            if exact is not None:
-                scores, ids = rerank(queries, ids, exact, codec.metric, k)
-        else:
-            scores = np.empty((queries.n, k))
-            ids = as_ids([], snapshot.id_kind).reshape(queries.n, k)
+        search = self._prepare(snapshot, effort, allowed, originals)
+        scores, ids = search.nearest(snapshot.rows(Q, "Q"), int(k))
         return (scores[0], ids[0]) if is_vector(Q) else (scores, ids)
 
-    def _searcher_for(self, codec: Codec) -> Searcher:
-        known = self._searcher
-        if known is None or known[0] is not codec:
-            known = self._searcher = codec, Searcher(codec.scheme)
-        return known[1]
+    def search_within(
+        self,
+        Q: Input,
+        threshold: float,
+        *,
+        effort: float | None = None,
+        allowed: Filter | Iterable[Any] | None = None,
+        originals: Any = None,
+    ) -> tuple[Array, Array] | tuple[list[Array], list[Array]]:
+        """Find every row that is at least so near to each query.
+
+        Parameters
+        ----------
+        Q : (queries, d) or (d,)
+        threshold : float
+            The least cosine or dot product, or the greatest squared distance.
+        effort, allowed, originals
+            As in `search`.
+
+        Returns
+        -------
+        scores, ids : lists with an array for each query, or two arrays for one vector
+            Nearest first.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_digits
+        >>> from quadpca import Codec, Index
+        >>> X = load_digits().data
+        >>> index = Index.create(None, Codec(16, metric="l2").fit(X))
+        >>> ids = index.add(X)
+        >>> index.search_within(X[0], 150, originals=X)
+        (array([  0., 120.]), array([  0, 877]))
+        """
+        if not isinstance(threshold, Real) or math.isnan(threshold):
+            raise ValueError(f"threshold={threshold!r} is not valid. Give a score.")
+        snapshot = self._snapshot()
+        search = self._prepare(snapshot, effort, allowed, originals)
+        scores, ids = search.within(snapshot.rows(Q, "Q"), float(threshold))
+        return (scores[0], ids[0]) if is_vector(Q) else (scores, ids)
+
+    def filter(self, ids: Iterable[Any]) -> Filter:
+        """Prepare a set of ids for use as `allowed` in many searches.
+
+        Parameters
+        ----------
+        ids : iterable of ids
+
+        Returns
+        -------
+        Filter
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_digits
+        >>> from quadpca import Codec, Index
+        >>> X, digits = load_digits(return_X_y=True)
+        >>> index = Index.create(None, Codec(16).fit(X))
+        >>> sevens = index.filter(index.add(X)[digits == 7])
+        >>> digits[index.search(X[0], k=3, allowed=sevens)[1]]
+        array([7, 7, 7])
+        """
+        prepared = Filter(ids)
+        prepared._view(self._snapshot())
+        return prepared
+
+    def _prepare(self, snapshot: Snapshot, effort: Any, allowed: Any, originals: Any) -> "_Search":
+        if effort is not None and not (isinstance(effort, float | Real) and 0 < effort <= 1):
+            raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
+        searcher, view = None, None
+        if isinstance(allowed, Filter):
+            view = allowed._view(snapshot)
+        elif allowed is not None or snapshot.scheme is None:
+            view = View.of(snapshot, allowed)
+        if snapshot.scheme is not None:
+            known = self._searcher
+            if known is None or known[0].scheme is not snapshot.scheme:
+                known = self._searcher = Searcher(snapshot.scheme), WeakKeyDictionary()
+            searcher, views = known
+            view = view or views.get(snapshot) or views.setdefault(snapshot, View.of(snapshot))
+        assert view is not None
+        return _Search(snapshot, searcher, view, effort, originals)
+
+
+class _Search:
+    """One call's settings. Without a `searcher`, the index has no fitted codec yet."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        searcher: Searcher | None,
+        view: View,
+        effort: float | None,
+        originals: Any,
+    ) -> None:
+        self.snapshot, self.searcher, self.view, self.effort = snapshot, searcher, view, effort
+        self.given = None if originals is None else open_originals(snapshot, originals)
+        self.reranking = self.given is not None or (originals is None and snapshot.kept is not None)
+        self.calls_back = callable(originals)
+
+    def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
+        searcher, view, k, n = self.searcher, self.view, min(k, self.view.n), queries.n
+        if not (k and n):
+            return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
+        if searcher is None:
+            return self._among_uncoded(queries.read(), k)
+        budget = searcher.budget(view.n, k, self.effort, self.reranking)
+
+        def candidates(span: slice) -> tuple[Array, ...]:
+            Q = queries.read(span)
+            return Q, *searcher.search(view.shelved, Q, budget)
+
+        def finish(found: tuple[Array, ...]) -> tuple[Array, Array]:
+            Q, ranks, rows, extras = found
+            if not self.reranking:
+                return searcher.scheme.frame.scores(ranks, extras), view.ids_at(rows)
+            if self.given is None:
+                return self._reranked(Q, rows, *self._kept(rows), k)
+            return self._reranked(Q, rows, *self.given.rows_of(view.ids_at(rows)), k)
+
+        if n == 1:
+            return finish(candidates(slice(0, 1)))
+        values = budget.results * (queries.d if self.reranking else 1)  # gathered, at worst
+        share = GROUP * math.ceil(n / thread_count() / GROUP)
+        parts = spans(n, min(share, _MOST_QUERIES, 8 * block_rows(values)))
+        if self.calls_back:  # on the caller's thread, to which a database may be tied
+            results: Iterable[Any] = map(finish, imap(candidates, parts))
+        else:
+            results = imap(lambda span: finish(candidates(span)), parts)
+        scores, ids = zip(*results, strict=True)
+        return np.concatenate(scores), np.concatenate(ids)
+
+    def within(self, queries: Rows, threshold: float) -> tuple[list[Array], list[Array]]:
+        """Ask for ever more hits, for those queries whose last hit still passes."""
+        hits: dict[int, tuple[Array, Array]] = {}
+        sign = -1 if self.snapshot.metric == "l2" else 1
+        asking, k = np.arange(queries.n), _FIRST_HITS
+        while len(asking):
+            for span in spans(len(asking), 8 * block_rows(k + queries.d)):
+                found = self.nearest(Rows(queries.take(asking[span])), k)
+                for query, scores, ids in zip(asking[span].tolist(), *found, strict=True):
+                    passing = sign * scores >= sign * threshold
+                    hits[query] = scores[passing], ids[passing]
+            asking = asking[[len(hits[query][0]) == k for query in asking.tolist()]]
+            k *= 4
+        return [scores for scores, _ in hits.values()], [ids for _, ids in hits.values()]
+
+    def _among_uncoded(self, Q: Array, k: int) -> tuple[Array, Array]:
+        rows = self.view.rows()
+        matrix, slots = self._kept(rows)
+        if len(Q) <= _FEW_QUERIES:
+            places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
+        else:
+            depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding in float32
+            places = exact_neighbours(matrix[slots], Q, self.snapshot.metric, depth)
+        return self._reranked(Q, rows[places], matrix, slots[places], k)
+
+    def _kept(self, rows: Array) -> tuple[Array, Array]:
+        assert self.snapshot.kept is not None
+        matrix, slots = self.snapshot.kept.matrix, self.view.slots_at(rows).astype(np.int64)
+        if slots.view(np.uint64).max() >= len(matrix):  # the kernel checks no bounds
+            raise ValueError("This index is damaged. Call verify() to learn which file.")
+        return matrix, slots
+
+    def _reranked(
+        self, Q: Array, rows: Array, matrix: Array, slots: Array, k: int
+    ) -> tuple[Array, Array]:
+        scores, places = rerank(Q, matrix, slots, self.snapshot.metric, k)
+        return scores, self.view.ids_at(rows[np.arange(len(Q))[:, None], places])

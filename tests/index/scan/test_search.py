@@ -52,9 +52,8 @@ def test_recall_and_scores(build, metric, size, predict, floor):
 @METRICS
 def test_search_ranks_the_codes_as_their_boosted_decoding_does(build, metric):
     fitted = codec(25, metric)
-    centroids, residuals, predictions = fitted.scheme.parts(fitted.encode(X))
-    residuals[:, : fitted.n_coded_axes_] *= fitted.scheme.tuning.boost
-    rows = fitted.scheme.frame.restore(centroids + residuals + predictions)
+    scheme = fitted.scheme
+    rows = scheme.frame.restore(scheme.estimate(scheme.parts(fitted.encode(X))))
     if metric == "cosine":
         rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** fitted.scheme.frame.power
     truth, best = exact(rows, Q, "l2" if metric == "l2" else "dot")

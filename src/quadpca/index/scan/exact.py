@@ -1,37 +1,108 @@
 """Exact scores from uncompressed vectors: the reranker, and the yardstick of recall."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
-from quadpca._data.rows import Rows, block_rows, spans
-from quadpca._data.types import FLOAT64, Array
+from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._linalg.neighbours import top_k
 from quadpca._linalg.subspace import unit_rows
+from quadpca._simd.compiling import summing_kernel
+from quadpca._simd.pointers import ahead, prefetch
+from quadpca._simd.vectors import from_half
+from quadpca.index.scan.selection import sort_best
+
+_AHEAD_BYTES = 4096  # of later candidates are on their way while one is scored
+_PLAIN_TYPES = {np.dtype(code) for code in ("f4", "f8", "u1", "i1")}
 
 
-def rerank(queries: Rows, ids: Array, originals: Any, metric: str, k: int) -> tuple[Array, Array]:
-    """The best k of each query's candidate `ids`, with their exact scores."""
-    scores = np.empty(ids.shape)
-    for span in spans(queries.n, block_rows(ids.shape[1] * queries.d)):
-        matrix, rows = originals.rows_of(ids[span])
-        X, Q = matrix[rows.ravel()].astype(FLOAT64), queries.read(span).astype(FLOAT64)
-        if metric == "cosine":
-            X, Q = unit_rows(X)[0], unit_rows(Q)[0]
-        X, Q = X.reshape(*rows.shape, -1), Q[:, None]
-        scores[span] = np.vecdot(X - Q, X - Q) if metric == "l2" else np.vecdot(X, Q)
-    order = np.argsort(scores if metric == "l2" else -scores, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
+def rerank(Q: Array, matrix: Array, rows: Array, metric: str, k: int) -> tuple[Array, Array]:
+    """The exact scores of the best k of each query's candidate `rows`, and their places there."""
+    if matrix.dtype == np.float16:
+        matrix = matrix.view(np.uint16)
+    elif matrix.dtype not in _PLAIN_TYPES:
+        matrix, rows = (
+            matrix[rows.ravel()].astype(FLOAT64),
+            np.arange(rows.size).reshape(rows.shape),
+        )
+    matrix = matrix.view()
+    matrix.flags.writeable = False  # mapped or not, one compiled kernel serves
+    ranks, places = np.empty(rows.shape), np.empty(rows.shape, np.int64)
+    arrays = Q.astype(FLOAT64, order="C"), matrix, rows.astype(np.int64, order="C"), ranks, places
+    if not _rerank(*arrays, metric == "l2", metric == "cosine", k):
+        raise ValueError("originals has NaN or infinity in a row of the index. Mend that row.")
+    return np.abs(ranks[:, :k]) if metric == "l2" else ranks[:, :k], places[:, :k]
 
 
 def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:
     """The rows of `base` nearest to each query, nearest first."""
+    base = base.astype(np.result_type(base, FLOAT32), copy=False)
     bias: Array | float = 0.0
     if metric == "cosine":
-        base = unit_rows(base)[0]
-    elif metric == "l2":
+        base, queries = unit_rows(base)[0], unit_rows(queries)[0]
+    if metric != "dot":  # from the mean, where a large offset takes no digits
         mean = base.mean(axis=0, dtype=FLOAT64).astype(base.dtype)
+        zero = (metric == "cosine") & ~base.any(axis=1)  # as far as a row at right angles
         base, queries = base - mean, queries - mean
-        bias = np.vecdot(base, base) / 2
-
+        bias = (np.vecdot(base, base) + zero) / 2
     return top_k(queries, lambda Q: Q.astype(base.dtype) @ base.T - bias, len(base), k)
+
+
+def _value(stored: Any) -> float:
+    """One value of the originals, where a uint16 holds the bits of a float16."""
+    raise NotImplementedError("Only kernels call this.")
+
+
+@overload(_value, jit_options={"forceinline": True})
+def _value_in_kernels(stored):  # type: ignore[no-untyped-def]  # Numba wants identical signatures
+    if stored == types.uint16:
+        return lambda stored: np.float64(from_half(stored))
+    return lambda stored: np.float64(stored)
+
+
+@summing_kernel
+def _rerank(
+    Q: Array,
+    matrix: Array,
+    candidates: Array,
+    ranks: Array,
+    places: Array,
+    by_distance: bool,
+    normalise: bool,
+    k: int,
+) -> bool:
+    """Sort the best k of each query to the front. Gives whether every score was finite."""
+    (n, depth), d = candidates.shape, matrix.shape[1]
+    rows, lead, check = ahead(candidates, 0), _AHEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
+    for query in range(n):
+        q, found, order = (
+            ahead(Q, query * d),
+            ahead(ranks, query * depth),
+            ahead(places, query * depth),
+        )
+        own = 0.0
+        for j in range(d):
+            own += q[j] * q[j]
+        for i in range(depth):
+            at = query * depth + i
+            if at + lead < n * depth:
+                for j in range(0, d, 64 // matrix.itemsize):
+                    prefetch(ahead(matrix, rows[at + lead] * d), j)
+            x, product, squares = ahead(matrix, rows[at] * d), 0.0, 0.0
+            if by_distance:
+                for j in range(d):
+                    gap = _value(x[j]) - q[j]
+                    product -= gap * gap
+            else:
+                for j in range(d):
+                    product += _value(x[j]) * q[j]
+                    squares += _value(x[j]) * _value(x[j])
+            if normalise and squares > 0 and own > 0:
+                product /= math.sqrt(squares) * math.sqrt(own)
+            found[i], order[i] = product, i
+            check += product * 0
+        sort_best(found, order, depth, k)
+    return check == 0

@@ -1,4 +1,9 @@
-"""The codes of one segment, in order of cluster and in the layout that the scan reads."""
+"""The codes of one segment, sorted into lists, in the layout that the scan reads.
+
+A list is a cluster, or one scale of the rows that lie outside every cluster. Beside its code, a row
+keeps two terms of the metric, such as one over its length: one for the rough estimate, and one for
+the full. Within a list those vary little, so three bytes hold both.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,73 +14,112 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca.codec.encoder import encode
-from quadpca.codec.scheme import Scheme
-from quadpca.index.scan.nibbles import BLOCK, BitWeights, from_blocks, to_blocks
+from quadpca.codec.header import Header
+from quadpca.codec.scheme import Parts, Scheme
+from quadpca.index.scan.blocks import BLOCK, BitWeights, from_blocks, plane_count, to_blocks
+
+TERM_PLANES = 3  # the rough term as a uint16, and the full term's difference from it as a uint8
+OUTSIDE_LISTS = 256
 
 
 @dataclass(frozen=True)
 class Lists:
-    codes: Array  # in blocks of 32 rows
-    terms: Array  # (3, padded n): each row's scale, and its rough and fine `Frame.row_terms`
-    starts: Array  # where each cluster begins, and then n
+    codes: Array  # (blocks, planes + 3, 32) uint8
+    sizes: Array  # (lists, 2) uint32: the number of each list that has rows, and how many
+    ranges: Array  # (lists, 4) float32: the least rough term and its step; the same of differences
 
     @classmethod
     def build(cls, scheme: Scheme, codes: Array, terms: Array) -> tuple[Self, Array]:
         """The lists, and which of the given rows stands in each of their places."""
-        header = scheme.header
-        clusters = header.clusters[header.read(codes)].astype(np.uint16)
-        order = np.argsort(clusters, kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(clusters, minlength=header.n_clusters + 1)))
-        terms = np.pad(terms[order].T, ((0, 0), (0, -len(codes) % BLOCK)))
-        return cls(to_blocks(codes[order]), np.ascontiguousarray(terms), starts), order
+        numbers = list_numbers(scheme.header)[scheme.header.read(codes)].astype(np.uint16)
+        order = np.argsort(numbers, kind="stable")
+        counts = np.bincount(numbers)
+        sizes = np.column_stack([np.flatnonzero(counts), counts[counts > 0]])
+        rough, full = terms[order].T
+        rough_planes, rough_ranges = _round_terms(rough, sizes[:, 1], np.uint16)
+        last_plane, last_ranges = _round_terms(full - rough, sizes[:, 1], np.uint8)
+        blocks = np.concatenate([to_blocks(codes[order]), rough_planes, last_plane], axis=1)
+        return cls(blocks, sizes.astype(np.uint32), np.hstack([rough_ranges, last_ranges])), order
 
     @staticmethod
     def unpack_format_1(scheme: Scheme, blocks: Array, terms: Array, n: int) -> tuple[Array, Array]:
         """What `build` takes, from the files of a format 1 segment and in their order."""
-        return from_blocks(blocks, np.arange(n), scheme.n_bytes), terms.T[:n]
+        codes = from_blocks(blocks, np.arange(n), scheme.n_bytes)
+        if scheme.frame.metric == "cosine" and scheme.frame.by_distance:  # it stored factors
+            return codes, _terms(scheme, BitWeights(scheme), codes, scheme.parts(codes))
+        return codes, terms[1:, :n].T
 
     def take(self, scheme: Scheme, rows: Array) -> tuple[Array, Array]:
         """The codes and the terms of some rows, as `build` takes them."""
-        return from_blocks(self.codes, rows, scheme.n_bytes), self.terms.T[rows]
+        ranges = self.ranges[np.searchsorted(np.cumsum(self.sizes[:, 1]), rows, "right")]
+        least, step, least_difference, difference_step = ranges.T
+        planes, places = self.codes.reshape(len(self.codes), -1), np.divmod(rows, BLOCK)
+        rough = least + step * planes[:, -TERM_PLANES * BLOCK : -BLOCK].view(np.uint16)[places]
+        full = rough + least_difference + difference_step * planes[:, -BLOCK:][places]
+        return from_blocks(self.codes, rows, scheme.n_bytes), np.column_stack([rough, full])
 
     def arrays(self) -> dict[str, Array]:
-        return {"codes": self.codes, "terms": self.terms, "starts": self.starts}
-
-    @cached_property
-    def for_kernels(self) -> tuple[Array, ...]:
-        """All read-only, mapped or not, so that one compiled kernel serves."""
-        codes, starts, terms = (np.asarray(a).view() for a in (self.codes, self.starts, self.terms))
-        codes.flags.writeable = starts.flags.writeable = terms.flags.writeable = False
-        return codes, starts, terms
+        return {"codes": self.codes, "sizes": self.sizes, "ranges": self.ranges}
 
     def is_sound(self, scheme: Scheme, n: int) -> bool:
         """Whether the kernels, which check no bounds, can safely walk these arrays."""
-        arrays = self.codes, self.terms, self.starts
-        blocks, size = -(-n // BLOCK), scheme.n_bytes + scheme.n_bytes % 2
-        shapes = (blocks, size, BLOCK), (3, blocks * BLOCK), (scheme.header.n_clusters + 2,)
-        return (
-            tuple(array.shape for array in arrays) == shapes
-            and [array.dtype.name for array in arrays] == ["uint8", "float32", "int64"]
-            and (self.starts[0], self.starts[-1]) == (0, n)
-            and bool(np.all(np.diff(self.starts) >= 0))
-        )
+        blocks, planes = -(-n // BLOCK), plane_count(scheme.n_bytes) + TERM_PLANES
+        count, most = self.sizes.size // 2, scheme.header.n_clusters + OUTSIDE_LISTS
+        expected = [((blocks, planes, BLOCK), "u1"), ((count, 2), "u4"), ((count, 4), "f4")]
+        if [(array.shape, array.dtype) for array in self.arrays().values()] != expected:
+            return False
+        numbers, rows = self.sizes.astype(np.int64).T
+        return bool(rows.sum() == n and np.all(np.diff(numbers, append=most) > 0))
+
+    def by_number(self, count: int) -> tuple[Array, Array]:
+        """For all `count` lists, empty or not: where each starts, and then n; and its ranges."""
+        if count not in self._by_number:
+            numbers, rows = self.sizes.T
+            sizes, ranges = np.zeros(count + 1, np.int64), np.zeros((count, 4), FLOAT32)
+            sizes[numbers + 1] = rows
+            ranges[numbers] = self.ranges
+            self._by_number[count] = sizes.cumsum(), ranges
+        return self._by_number[count]
+
+    @cached_property
+    def _by_number(self) -> dict[int, tuple[Array, Array]]:
+        return {}
+
+
+def list_numbers(header: Header) -> Array:
+    """The list of each header: its cluster, or for an outside row, one past them by its scale."""
+    scale_fields = np.clip(np.arange(1 << header.bits) - header.zero, 0, OUTSIDE_LISTS - 1)
+    return header.clusters + scale_fields
 
 
 def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
-    """The codes, and the terms that `Segment` keeps beside them, (n, 3)."""
-    header, bits = scheme.header, BitWeights(scheme)
+    """The codes, and each row's rough and full term, (n, 2)."""
+    bits = BitWeights(scheme)
 
     def code(X: Array, _: slice) -> tuple[Array, Array]:
         coded = encode(scheme, X)
-        headers = header.read(coded.codes)
-        scales = header.scales[headers]
-        rough, fine = coded.centroids.copy(), coded.centroids + coded.predictions
-        rough[:, : scheme.coded] += bits.residuals(coded.codes) * scales[:, None]
-        fine[:, : scheme.coded] += coded.residuals[:, : scheme.coded] * scheme.tuning.boost
-        terms = np.column_stack([scales, *map(scheme.frame.row_terms, (rough, fine))])
-        terms[headers == header.zero] = 0
-        return coded.codes, terms
+        return coded.codes, _terms(scheme, bits, coded.codes, coded)
 
-    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 3), FLOAT32)
+    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 2), FLOAT32)
     rows.fill(outputs, code, scheme.block_rows, "encode")
     return outputs
+
+
+def _terms(scheme: Scheme, bits: BitWeights, codes: Array, parts: Parts) -> Array:
+    header, frame = scheme.header, scheme.frame
+    headers = header.read(codes)
+    rough = parts.centroids + parts.shared
+    rough[:, : scheme.coded] += bits.residuals(codes) * header.scales[headers, None]
+    terms = np.column_stack([frame.row_terms(rough), frame.row_terms(scheme.estimate(parts))])
+    terms[headers == header.zero] = frame.zero_term
+    return terms
+
+
+def _round_terms(values: Array, sizes: Array, dtype: type[np.integer]) -> tuple[Array, Array]:
+    """Planes of whole steps from each list's least value; and for each list, those two."""
+    starts = np.cumsum(sizes) - sizes
+    least, most = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    steps = np.maximum((most - least) / np.iinfo(dtype).max, 1e-30)
+    whole = np.rint((values - least.repeat(sizes)) / steps.repeat(sizes)).astype(dtype)
+    planes = np.pad(whole, (0, -len(values) % BLOCK)).view(np.uint8)
+    return planes.reshape(-1, whole.itemsize, BLOCK), np.column_stack([least, steps])

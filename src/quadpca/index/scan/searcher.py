@@ -1,120 +1,82 @@
-"""Search segments with one codec."""
+"""Search segments with one codec: how hard to look, and the calls to the kernel."""
 
 import math
+import threading
+from collections.abc import Sequence
 
 import numpy as np
 
-from quadpca._data.parallel import imap, thread_count
-from quadpca._data.rows import Rows, spans
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.vectors import LANES
 from quadpca.codec.scheme import Scheme
-from quadpca.index.scan.kernels import Layout, find
-from quadpca.index.scan.nibbles import BitWeights
-from quadpca.index.scan.tiles import tile_products, to_tiles
-from quadpca.index.segment import Segment
+from quadpca.index.scan.blocks import BLOCK
+from quadpca.index.scan.kernel import find
+from quadpca.index.scan.layout import Layout, Shelf
+from quadpca.index.scan.lists import OUTSIDE_LISTS, Lists
+from quadpca.index.scan.probing import Budget
 
-_NO_FORMS = np.empty((0, 0), FLOAT32)
-_EXHAUSTIVE_ROWS = 4000
-_MOST_QUERIES = 2048  # that share one unpacking of the codes
-_LEAST_PAIRS = 200_000  # of a query and a row, to be worth a thread
+_EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
+# At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
+# and text with queries from another corpus), and over 99.5% on images and SIFT.
+_LATENESS = 0.03
+_WITNESSES = 48  # fewer make the stop erratic
+
+
+class Shelved:
+    """Segments, each with a flag for every row that may be found, ready for the kernel."""
+
+    def __init__(self, scheme: Scheme, segments: Sequence[tuple[Lists, Array]]) -> None:
+        n_clusters = scheme.header.n_clusters
+        self._arrays = [
+            (lists.codes, *lists.by_number(n_clusters + OUTSIDE_LISTS), _to_bits(wanted))
+            for lists, wanted in segments
+        ]
+        addresses = np.array([[array.ctypes.data for array in four] for four in self._arrays])
+        occupied = np.flatnonzero(np.diff(sum(starts for _, starts, *_ in self._arrays)))
+        n_outside = int(np.count_nonzero(occupied >= n_clusters))
+        occupied = np.roll(occupied, n_outside).astype(np.int32)
+        self.fields = tuple(Shelf(addresses, len(segments), occupied, len(occupied), n_outside))
+        self.n_segments = len(segments)
 
 
 class Searcher:
-    """A scheme, laid out for the kernels."""
-
     def __init__(self, scheme: Scheme) -> None:
-        header, predictor, centroids = scheme.header, scheme.predictor, scheme.centroids
-        whitening = np.empty(0, FLOAT32) if predictor is None else predictor.whitening
-        self._scheme = scheme
-        self._forms = None
-        if predictor is not None:
-            self._forms = to_tiles(predictor.lift.on_monomials(predictor.weights))
-        bits, (tiles, tile_steps) = BitWeights(scheme), to_tiles(centroids)
-        layout = Layout(
-            multiply=scheme.frame.metric == "cosine",
-            header_shift=16 - header.bits,
-            clusters=header.clusters,
-            predicted=header.predicted,
-            windows=scheme.plan[0],
-            constants=scheme.plan[1],
-            steps=scheme.steps * scheme.tuning.boost,
-            centroids=np.pad(centroids, ((0, 0), (0, -centroids.shape[1] % LANES))),
-            centroid_terms=scheme.frame.row_terms(centroids),
-            centroid_tiles=tiles,
-            centroid_steps=tile_steps,
-            bit_axes=bits.axes,
-            bit_weights=bits.weights,
-            tolerance=bits.tolerance,
-            whitening=whitening.copy(),
-            head_steps=scheme.steps[: len(whitening)],
+        self.scheme = scheme
+        self._layout = Layout(scheme)
+        self._thread = threading.local()
+
+    def budget(self, n: int, k: int, effort: float | None, reranking: bool) -> Budget:
+        """For k results from n rows."""
+        n_clusters, predicts = self.scheme.header.n_clusters, self.scheme.predictor is not None
+        if effort == 1 or (effort is None and n <= _EXHAUSTIVE_ROWS):
+            lists, lateness = 0, 0.0
+        elif effort is None:
+            lists, lateness = n_clusters, _LATENESS
+        else:  # the stop costs a hurried search nothing, and fades away from a thorough one
+            lists, lateness = math.ceil(effort * n_clusters), _LATENESS * (1 - effort) ** 8
+        results = min(4 * k + 10, n) if reranking else k
+        candidates = max(LANES * math.ceil(6 * (1 + predicts) * k / LANES), results, 64)
+        witnesses = max(_WITNESSES, 2 * k) if lists else 0
+        return Budget(lists, lateness, witnesses, candidates, True, results, not reranking)
+
+    def search(self, shelved: Shelved, Q: Array, budget: Budget) -> tuple[Array, Array, Array]:
+        """The ranks and the rows found, (queries, results), and what `Frame.scores` needs."""
+        prepared, offsets, extras = self.scheme.frame.queries(Q)
+        ranks = np.empty((len(Q), budget.results), FLOAT32)
+        rows = np.empty(ranks.shape, np.int64)
+        needs = 3 * max(budget.candidates, budget.witnesses) + BLOCK, shelved.n_segments
+        if getattr(self._thread, "needs", None) != needs:
+            self._thread.workspace = self._layout.workspace(*needs)
+            self._thread.needs = needs
+        work = self._thread.workspace
+        find(
+            self._layout.fields, work, shelved.fields, tuple(budget), prepared, offsets, ranks, rows
         )
-        self._layout = tuple(layout)
-
-    def default_effort(self, n: int, k: int) -> float:
-        """Enough to keep nearly all that an exhaustive search of n rows would find."""
-        tuning = self._scheme.tuning
-        if n <= _EXHAUSTIVE_ROWS or n / k < tuning.densities[0]:
-            return 1.0
-        return float(np.interp(math.log(n / k), np.log(tuning.densities), tuning.reaches))
-
-    def search(
-        self, segments: list[Segment], queries: Rows, k: int, effort: float
-    ) -> tuple[Array, Array]:
-        """Scores and stored ids, (n, k). The segments must hold at least k rows."""
-        size = _MOST_QUERIES
-        if queries.n > 1:
-            # Bound the short lists' memory, give each thread a share, and leave small jobs whole.
-            pairs = queries.n * (effort * sum(map(len, segments)) + 5000)
-            threads = int(min(thread_count(), pairs // _LEAST_PAIRS + 1))
-            rounds = math.ceil(queries.n / threads / min(_MOST_QUERIES, 2**21 // k + 1))
-            size = math.ceil(queries.n / threads / rounds)
-
-        def search(span: slice) -> tuple[Array, Array]:
-            return self._search(segments, queries.read(span), k, effort)
-
-        if queries.n <= size:
-            return search(slice(0, size))
-        scores, ids = zip(*imap(search, spans(queries.n, size)), strict=True)
-        return np.concatenate(scores), np.concatenate(ids)
-
-    def _short_list(self, n: int, k: int, effort: float) -> int:
-        """The scan is rough and lacks the prediction, which costs a hurried search less."""
-        work = effort * max(n / 100_000, 1)
-        if work <= 0.02:
-            depth = 1.5
-        else:
-            depth = 3 if work <= 0.25 and effort < self.default_effort(n, k) else 6
-        return LANES * math.ceil(depth * (1 if self._forms is None else 2) * k / LANES)
-
-    def _search(
-        self, segments: list[Segment], Q: Array, k: int, effort: float
-    ) -> tuple[Array, Array]:
-        scheme = self._scheme
-        V, offsets, extras = scheme.frame.queries(Q)
-        forms = _NO_FORMS if self._forms is None else tile_products(*self._forms, V)
-        count = math.ceil(effort * scheme.header.n_clusters)
-        keep = self._short_list(sum(map(len, segments)), k, effort)
-
-        found = []
-        for segment in segments:
-            sizes = count, min(keep, len(segment)), min(k, len(segment))
-            ranks, rows = find(
-                (*segment.lists.for_kernels, segment.dead), self._layout, V, offsets, forms, *sizes
-            )
-            found.append((ranks, segment.ids_at(rows)))
-        ranks, ids = found[0] if len(found) == 1 else _best_of(found, k)
-        scores = scheme.frame.scores(ranks, extras)
-
-        short = ranks[:, -1] == -np.inf  # their clusters held fewer than k rows
-        if effort < 1 and short.any():
-            scores[short], more = self._search(segments, Q[short], k, min(4 * effort, 1))
-            ids = ids.astype(np.result_type(ids, more))
-            ids[short] = more
-        return scores, ids
+        return ranks, rows, extras
 
 
-def _best_of(found: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
-    ranks, ids = map(np.hstack, zip(*found, strict=True))
-    order = np.argsort(-ranks, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(ranks, order, 1), np.take_along_axis(ids, order, 1)
+def _to_bits(flags: Array) -> Array:
+    """In whole blocks."""
+    bits = np.zeros(-(-len(flags) // BLOCK) * BLOCK // 8, np.uint8)
+    bits[: -(-len(flags) // 8)] = np.packbits(flags, bitorder="little")
+    return bits

@@ -1,11 +1,10 @@
-"""Pick the best few: clusters by a threshold, rows by a heap."""
-
-from typing import Any
+"""Pick the best few of many ranks. Counting above a threshold vectorises, and a heap does not, so
+only the final few go through one."""
 
 import numpy as np
 
-from quadpca._data.types import Array
-from quadpca._simd.compiling import inline, kernel
+from quadpca._simd.compiling import helper, inline
+from quadpca._simd.pointers import Pointer
 from quadpca._simd.vectors import (
     LANES,
     count_bits,
@@ -14,103 +13,117 @@ from quadpca._simd.vectors import (
     load,
     lowest_bit,
     maximum,
-    put,
     splat,
+    store,
 )
+from quadpca.index.scan.layout import BUCKETS, Candidates, Workspace
 
-NONE = -1  # an empty place in a heap
+LOWEST = np.float32(-np.inf)
 
 
-@kernel
-def choose_probes(
-    products: Array, terms: Array, multiply: bool, starts: Array, count: int
-) -> tuple[Array, Array]:
-    """For each cluster, the queries that rank it among their best `count`, as (starts, queries).
-
-    Empty clusters do not count. The last holds the rows outside the trained range, and every
-    query probes it.
+@helper
+def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32, np.float32]:
+    """A value with from `count` to `count + spare` of the n ranks above it, and a higher one with
+    fewer. More lie above the first only if they tie; fewer, only if they are all that are finite.
     """
-    n, clusters = len(products), len(starts) - 2
-    penalties = np.empty(clusters, np.float32)
-    for k in range(clusters):
-        penalties[k] = 0 if starts[k + 1] > starts[k] else -np.inf
-    ranks = np.full(clusters + -clusters % LANES, -np.inf, np.float32)
-    probes, ends = np.empty(n * (clusters + 1), np.int32), np.empty(n, np.intp)
-    firsts, used = np.zeros(clusters + 3, np.intp), 0
-    for query in range(n):
-        for k in range(clusters):
-            rank = products[query, k] * terms[k] if multiply else products[query, k] + terms[k]
-            ranks[k] = rank + penalties[k]
-        threshold = splat(_threshold(ranks, count))
-        for first in range(0, clusters, LANES):
-            mask = less(threshold, load(ranks, first))
-            while mask:
-                put(probes, used, first + lowest_bit(mask))
-                used, mask = used + 1, mask & (mask - 1)
-        probes[used] = clusters
-        ends[query] = used = used + 1
-
-    # A counting sort turns the probes of each query into the queries of each cluster.
-    for i in range(used):
-        firsts[probes[i] + 2] += 1
-    for k in range(clusters + 2):
-        firsts[k + 1] += firsts[k]
-    queries, query = np.empty(used, np.int32), 0
-    for i in range(used):
-        query += i == ends[query]
-        queries[firsts[probes[i] + 1]] = query
-        firsts[probes[i] + 1] += 1
-    return firsts, queries
-
-
-@inline
-def _threshold(ranks: Array, count: int) -> np.float32:
-    """A value with `count` ranks above it, or a few more. Counting vectorises; a heap would not."""
-    answer = np.float32(-np.inf)
-    highest = lowest = splat(answer)
-    for first in range(0, len(ranks), LANES):
+    store(ranks, n, splat(LOWEST))
+    highest = negated = splat(LOWEST)
+    for first in range(0, n, LANES):
         values = load(ranks, first)
         highest = maximum(values, highest)
-        lowest = maximum(values * 0 - values, lowest)  # −inf becomes NaN, which never wins
-    under, over = -greatest(lowest), greatest(highest)
-    for _ in range(24):
-        middle, above = (under + over) * np.float32(0.5), 0
-        for first in range(0, len(ranks), LANES):
+        negated = maximum(values * 0 - values, negated)  # −inf becomes NaN, which never wins
+    answer, under, over = LOWEST, -greatest(negated), greatest(highest)
+    while True:
+        middle = under * np.float32(0.5) + over * np.float32(0.5)
+        if not under < middle < over:
+            return answer, over if answer > LOWEST else under
+        above = 0
+        for first in range(0, n, LANES):
             above += count_bits(less(splat(middle), load(ranks, first)))
         if above < count:
             over = middle
         else:
             under = answer = middle
-            if above <= count + count // 16:
-                break
-    return answer
+            if above <= count + spare:
+                return answer, over
+
+
+@helper
+def keep_best(found: Candidates, n: int, count: int, spare: int) -> tuple[int, np.float32]:
+    """Cut n candidates down to about `count`. Gives how many are left, and the rank to beat."""
+    floor, ceiling = bracket(found.ranks, n, count, spare)
+    room, kept = count + spare, 0
+    for first in range(0, n, LANES):
+        room -= count_bits(less(splat(ceiling), load(found.ranks, first)))
+    for i in range(n):  # without a branch, which would be a coin's toss
+        rank = found.ranks[i]
+        found.ranks[kept] = rank
+        found.rows[kept] = found.rows[i]
+        found.found_after[kept] = found.found_after[i]
+        between = (rank > floor) & (rank <= ceiling) & (room > 0)
+        room -= between
+        kept += between | (rank > ceiling)
+    # More are left only if ranks are infinite, as a damaged file could make them.
+    return kept if kept < count + spare else count + spare, floor
+
+
+@helper
+def next_lists(work: Workspace, n_lists: int, count: int) -> int:
+    """Move about the best `count` lists that are left to `order`, nearly sorted. Gives how many."""
+    ranks, buckets = work.list_ranks, work.buckets
+    floor, _ = bracket(ranks, n_lists, count, count >> 2)
+    n, least, most = 0, -LOWEST, LOWEST
+    for first in range(0, n_lists, LANES):
+        mask = less(splat(floor), load(ranks, first))
+        while mask:
+            number = first + lowest_bit(mask)
+            work.picked[n] = number
+            least = ranks[number] if ranks[number] < least else least
+            most = ranks[number] if ranks[number] > most else most
+            n += 1
+            mask &= mask - 1
+
+    # A counting sort on the ranks, rounded.
+    per_bucket = np.float32(BUCKETS - 2) / (most - least + np.float32(1e-30))
+    for bucket in range(BUCKETS):
+        buckets[bucket] = 0
+    for i in range(n):
+        buckets[(int((most - ranks[work.picked[i]]) * per_bucket) + 1) & BUCKETS - 1] += 1
+    for bucket in range(1, BUCKETS):
+        buckets[bucket] += buckets[bucket - 1]
+    for i in range(n):
+        number = work.picked[i]
+        bucket = (int((most - ranks[number]) * per_bucket) + 1) & BUCKETS - 1
+        buckets[bucket] -= 1
+        work.order[buckets[bucket]] = number
+        ranks[number] = LOWEST
+    return n
+
+
+@helper
+def sort_best(ranks: Pointer, rows: Pointer, n: int, k: int) -> None:
+    """Bring the best k of n to the front, best first, through a heap whose root is their worst."""
+    root = np.intp(0)
+    for place in range(k // 2 - 1, -1, -1):
+        _sink(ranks, rows, k, place, ranks[place], rows[place])
+    for i in range(k, n):
+        if ranks[i] > ranks[0]:
+            _sink(ranks, rows, k, root, ranks[i], rows[i])
+    for last in range(k - 1, 0, -1):
+        rank, row = ranks[last], rows[last]
+        ranks[last], rows[last] = ranks[0], rows[0]
+        _sink(ranks, rows, last, root, rank, row)
 
 
 @inline
-def offer(best: Array, rows: Array, query: Any, rank: float, row: int) -> None:
-    """Replace the worst of a query's heap, if `rank` beats it."""
-    if rank > best[query, 0]:
-        _sink(best, rows, query, best.shape[1], rank, row)
-
-
-@inline
-def sort_heap(best: Array, rows: Array, query: int) -> None:
-    """Put a query's heap in order, best first."""
-    for last in range(best.shape[1] - 1, 0, -1):
-        rank, row = best[query, last], rows[query, last]
-        best[query, last], rows[query, last] = best[query, 0], rows[query, 0]
-        _sink(best, rows, query, last, rank, row)
-
-
-@inline
-def _sink(best: Array, rows: Array, query: Any, length: int, rank: float, row: int) -> None:
-    """Put a row at the root of a heap of `length` places, and let it sink to its own."""
-    size, one = np.uint64(length), np.uint64(1)
-    place, child = np.uint64(0), one
-    while child < size:
-        child += np.uint64(best[query, min(child + one, size - one)] < best[query, child])
-        if best[query, child] >= rank:
+def _sink(ranks: Pointer, rows: Pointer, size: int, place: int, rank: float, row: int) -> None:
+    for _ in range(size):
+        left = 2 * place + 1
+        if left >= size:
             break
-        best[query, place], rows[query, place] = best[query, child], rows[query, child]
-        place, child = child, child + child + one
-    best[query, place], rows[query, place] = rank, row
+        child = left + (ranks[left + (left + 1 < size)] < ranks[left])
+        if ranks[child] >= rank:
+            break
+        ranks[place], rows[place] = ranks[child], rows[child]
+        place = child
+    ranks[place], rows[place] = rank, row

@@ -1,0 +1,73 @@
+"""Pieces of LLVM IR that the intrinsics share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+LANES = 16
+I8, I16, I32, FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
+
+
+def has(context: Any, feature: str) -> bool:
+    """Whether the processor that is being compiled for has this feature, as LLVM names it."""
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
+
+
+def start_of(context: Any, builder: Any, kind: Any, memory: Any) -> Any:
+    """A pointer as it is, or one to the first value of a contiguous array."""
+    if isinstance(kind, types.CPointer):
+        return memory
+    assert kind.layout == "C"
+    return context.make_array(kind)(context, builder, memory).data
+
+
+def read(builder: Any, pointer: Any, at: Any, llvm: Any) -> Any:
+    """The value of type `llvm` that starts at `pointer[at]`, aligned or not."""
+    return builder.load(builder.bitcast(builder.gep(pointer, [at]), llvm.as_pointer()), align=1)
+
+
+def write(builder: Any, pointer: Any, at: Any, value: Any) -> None:
+    place = builder.bitcast(builder.gep(pointer, [at]), value.type.as_pointer())
+    builder.store(value, place, align=1)
+
+
+def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
+    """The lanes of a, followed by those of b, in this order."""
+    lanes = list(order)
+    return builder.shuffle_vector(a, b or a, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def repeat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
+    return shuffle(builder, builder.insert_element(blank, scalar, I32(0)), [0] * lanes)
+
+
+def like(value: Any, element: Any) -> Any:
+    """The type of `value`, scalar or vector, with another type of element."""
+    return ir.VectorType(element, value.type.count) if hasattr(value.type, "count") else element
+
+
+def filled(value: Any, number: float) -> Any:
+    """A constant of the same type as `value`."""
+    count = getattr(value.type, "count", None)
+    return ir.Constant(value.type, [number] * count if count else number)
+
+
+def widen_halves(context: Any, builder: Any, bits: Any) -> Any:
+    """float16, given as 16-bit integers, to float32. Numba has no such type."""
+    floats = like(bits, FLOAT)
+    if has(context, "f16c"):
+        return builder.fpext(builder.bitcast(bits, like(bits, ir.HalfType())), floats)
+    # Moved up to a float32's places, the bits are right but for the exponent's bias.
+    wide = builder.sext(bits, like(bits, I32))
+    moved = builder.and_(builder.shl(wide, filled(wide, 13)), filled(wide, -0x70000001))
+    small = builder.bitcast(moved, floats)
+    return builder.fmul(small, filled(small, 2.0**112))

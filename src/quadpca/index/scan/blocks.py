@@ -1,0 +1,71 @@
+"""Codes in blocks of 32 rows, a byte position (a plane) at a time, and what each bit is worth.
+
+Without its trellis parity, a level is nearly a weighted sum of its symbol's bits. So a row's product
+with a query is nearly a weighted sum of the code's bits: the rough estimate, which the scan ranks.
+"""
+
+import numpy as np
+
+from quadpca._data.types import FLOAT32, Array
+from quadpca._simd.vectors import LANES
+from quadpca.codec.levels import FULL_SCALE, LEVELS, RANGES
+from quadpca.codec.scheme import Scheme
+
+BLOCK = 2 * LANES
+
+
+def plane_count(n_bytes: int) -> int:
+    """A code is padded to whole 16-bit words."""
+    return n_bytes + n_bytes % 2
+
+
+def to_blocks(codes: Array) -> Array:
+    """(n, bytes) to (blocks, planes, 32), with the rows of a block in the order 0, 16, 1, 17…"""
+    padded = np.pad(codes, ((0, -len(codes) % BLOCK), (0, codes.shape[1] % 2)))
+    if codes.shape[1] % 2:  # the odd byte is the top of its word
+        padded[:, -2:] = padded[:, :-3:-1].copy()
+    by_half = padded.reshape(-1, 2, LANES, padded.shape[1]).transpose(0, 3, 2, 1)
+    return np.ascontiguousarray(by_half).reshape(-1, padded.shape[1], BLOCK)
+
+
+def from_blocks(blocks: Array, rows: Array, n_bytes: int) -> Array:
+    codes = blocks[rows // BLOCK, : plane_count(n_bytes), rows % LANES * 2 + rows // LANES % 2]
+    return np.delete(codes, -2, axis=1) if n_bytes % 2 else codes
+
+
+class BitWeights:
+    """What each stored bit adds to the boosted residual, counting a bit as ±1/2."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        rates = scheme.rates.tolist()
+        fits = {rate: _fit_bits(rate) for rate in set(rates)}
+        steps = scheme.steps * scheme.tuning.boost
+        self._rates = scheme.rates.astype(np.intp)
+        axes = np.repeat(np.arange(scheme.coded), self._rates)
+        # From a bit's place in the code's words, top first, to its place among the stored bytes.
+        self._places = (scheme.first_bit + np.arange(len(axes))) ^ 15
+        size = 8 * (plane_count(scheme.n_bytes) + 2)  # the scan reads four planes at a time
+        self.axes = np.zeros(size, np.int32)
+        self.axes[self._places] = axes
+        self.weights = np.zeros(size, FLOAT32)
+        self.weights[self._places] = np.concatenate([fits[rate][0] for rate in rates]) * steps[axes]
+        misses = steps**2 * [fits[rate][1] for rate in rates]
+        # Rounding in the tables may add a fraction of the noise that this form has anyway.
+        self.tolerance = 0.4 * float(np.sqrt(misses.mean() * np.sum(scheme.spreads**2)))
+
+    def residuals(self, codes: Array) -> Array:
+        """At scale 1, on the coded axes."""
+        if codes.shape[1] % 2:
+            codes = np.insert(codes, -1, 0, axis=1)
+        bits = np.unpackbits(codes, axis=1, bitorder="little")[:, self._places]
+        parts = (bits - np.float32(0.5)) * self.weights[self._places]
+        return np.add.reduceat(parts, np.cumsum(self._rates) - self._rates, axis=1)
+
+
+def _fit_bits(rate: int) -> tuple[Array, float]:
+    """Least-squares weights of a symbol's bits for Gaussian values, and the mean squared miss."""
+    levels = LEVELS[2 << rate : 4 << rate].astype(float)
+    odds = np.exp(-((levels * RANGES[rate] / FULL_SCALE) ** 2) / 2) * np.abs(np.gradient(levels))
+    bits = (np.arange(2 << rate)[:, None] >> np.arange(rate, 0, -1) & 1) - 0.5
+    weights = np.linalg.solve(bits.T * odds @ bits, bits.T * odds @ levels)
+    return weights, float(np.average((bits @ weights - levels) ** 2, weights=odds))

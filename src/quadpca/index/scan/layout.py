@@ -1,0 +1,233 @@
+"""What the search kernels work on: a codec's tables, the segments, and a thread's workspace.
+
+Each is a named tuple of arrays and numbers. Python passes it as a plain tuple, which Numba takes
+far more quickly, and the kernel names it again with a pointer in place of each array.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quadpca._data.types import FLOAT32, Array
+from quadpca._simd.compiling import inline
+from quadpca._simd.lookups import LONG_TABLE
+from quadpca._simd.pointers import Pointer, ahead, pointer_at
+from quadpca._simd.vectors import LANES
+from quadpca.codec.header import OUTSIDE
+from quadpca.codec.levels import ERRORS
+from quadpca.codec.scheme import Scheme
+from quadpca.index.scan.blocks import BLOCK, BitWeights, plane_count
+from quadpca.index.scan.lists import OUTSIDE_LISTS, TERM_PLANES, list_numbers
+from quadpca.index.scan.products import Tiled, aligned, round_rows
+
+GROUP = 16  # queries that share one pass over the codec's rows
+MOST_DIGITS = 3  # of a table's entries
+BUCKETS = 256  # into which the lists are sorted
+_FREE_PRODUCTS = 2**17  # a query's, which take about a microsecond even in floats
+_ROUNDING_NOISE = 0.15  # the most that bytes may add to a score's variance from coding
+
+
+class Model(NamedTuple):
+    """A scheme. Its vectors are numbered: the centroids, the mean, and then each codebook's."""
+
+    multiply: bool  # whether a row's term is a factor, not a bias
+    n_clusters: int
+    n_vectors: int  # padded
+    n_axes: int  # padded
+    n_columns: int
+    planes: int  # of a code
+    first_plane: int  # with a trellis symbol
+    header_bits: int
+    n_codebooks: int
+    entry_bits: int
+    first_entry: int  # the number of the first codebook's first vector
+    n_coded: int
+    n_head: int
+    n_forms: int  # padded
+    tolerance: float  # of `BitWeights`, as are the next two
+    bit_axes: Pointer
+    bit_weights: Pointer
+    mode_scales: Pointer
+    predicted_modes: int
+    lists_by_header: Pointer
+    list_scales: Pointer  # these three by list
+    list_gains: Pointer
+    centroid_terms: Pointer
+    steps: Pointer  # of each coded axis, boosted
+    head_steps: Pointer  # and not boosted
+    whitening: Pointer
+    heads: Pointer  # the vectors' first coordinates, in float16 and padded
+
+
+class Workspace(NamedTuple):
+    V: Pointer  # these five have a row for each query of a group
+    integers: Pointer
+    units: Pointer
+    products: Pointer  # with the model's vectors
+    forms: Pointer  # the quadratic in a row's head that is its prediction's product
+    bit_parts: Pointer
+    nibble_tables: Pointer
+    entry_tables: Pointer
+    list_ranks: Pointer
+    picked: Pointer
+    buckets: Pointer
+    order: Pointer
+    last_blocks: Pointer  # for each segment the block scanned last, and
+    last_sums: Pointer  # its sums, which the next list may share
+    lanes: Pointer
+    ranks: Pointer  # these three are the candidates
+    rows: Pointer
+    found_after: Pointer
+    head: Pointer
+
+
+class Candidates(NamedTuple):
+    """Those of the workspace, from some place on."""
+
+    ranks: Pointer
+    rows: Pointer
+    found_after: Pointer  # so many rows had been scanned
+
+
+class Shelf(NamedTuple):
+    """The segments being searched. A candidate's row is its segment's number · 2³² + its place."""
+
+    segments: Pointer  # the four addresses of each
+    n_segments: int
+    occupied: Pointer  # the lists that have rows, with the outside ones first
+    n_occupied: int
+    n_outside: int
+
+
+class Stored(NamedTuple):
+    """One segment."""
+
+    codes: int  # an address
+    starts: Pointer
+    ranges: Pointer
+    wanted: Pointer  # a bit for each row, a uint32 to a block
+
+
+@inline
+def candidates_from(work: Workspace, first: int) -> Candidates:
+    ranks, rows = ahead(work.ranks, first), ahead(work.rows, first)
+    return Candidates(ranks, rows, ahead(work.found_after, first))
+
+
+@inline
+def stored(shelf: Shelf, segment: int) -> Stored:
+    addresses = ahead(shelf.segments, 4 * segment)
+    return Stored(
+        addresses[0],
+        pointer_at(addresses[1], np.int64),
+        pointer_at(addresses[2], np.float32),
+        pointer_at(addresses[3], np.uint32),
+    )
+
+
+@inline
+def block_address(model: Model, segment: Stored, block: int) -> int:
+    return segment.codes + block * (model.planes + TERM_PLANES) * BLOCK
+
+
+class Layout:
+    """A scheme, laid out for the kernels."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        header, frame, predictor = scheme.header, scheme.frame, scheme.predictor
+        centroids = np.pad(scheme.centroids, ((0, -len(scheme.centroids) % LANES), (0, 0)))
+        vectors = np.vstack([centroids, *scheme.codebooks])
+        forms, whitening = vectors[:0], np.empty(0, FLOAT32)
+        if predictor is not None:
+            forms, whitening = predictor.lift.on_monomials(predictor.weights), predictor.whitening
+        q, bits = len(whitening), BitWeights(scheme)
+        self._tiled = (
+            Tiled(frame.axes, in_bytes=False),
+            Tiled(vectors, _bytes_will_do(scheme, vectors, 0)),
+            # Like the others, these start at a multiple of sixteen axes.
+            Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), _bytes_will_do(scheme, forms, q)),
+        )
+        outside = header.zero + np.arange(OUTSIDE_LISTS)
+        ones = np.ones(header.n_clusters, FLOAT32)
+        self.model = Model(
+            multiply=frame.multiplies,
+            n_clusters=header.n_clusters,
+            n_vectors=self._tiled[1].width,
+            n_axes=self._tiled[0].width,
+            n_columns=len(frame.mean),
+            planes=plane_count(scheme.n_bytes),
+            first_plane=scheme.first_bit // 16 * 2,
+            header_bits=header.bits,
+            n_codebooks=len(scheme.codebooks),
+            entry_bits=scheme.entry_bits,
+            first_entry=len(centroids),
+            n_coded=scheme.coded,
+            n_head=q,
+            n_forms=self._tiled[2].width,
+            tolerance=bits.tolerance,
+            bit_axes=bits.axes,
+            bit_weights=bits.weights,
+            mode_scales=np.insert(header.mode_scales, OUTSIDE, 1).astype(FLOAT32),
+            predicted_modes=header.predicted_modes,
+            lists_by_header=list_numbers(header).astype(np.int16),
+            list_scales=np.append(ones, header.scales[outside]),
+            list_gains=np.append(ones, header.gains[outside]),
+            centroid_terms=frame.row_terms(centroids),
+            steps=(scheme.steps * scheme.tuning.boost).astype(FLOAT32),
+            head_steps=scheme.steps[:q].copy(),
+            whitening=whitening.copy(),
+            heads=np.pad(vectors[:, :q], ((0, 0), (0, -q % LANES)))
+            .astype(np.float16, order="C")
+            .view(np.uint16),
+        )
+        self.fields = tuple(self.model), *(tiled.fields for tiled in self._tiled), scheme.plan
+
+    def workspace(self, capacity: int, n_segments: int) -> tuple[tuple[Array, ...], Array, Array]:
+        """With room for `capacity` candidates. The last two are `trellis.unpack`'s."""
+        model = self.model
+
+        def room(size: int, dtype: type = np.float32) -> Array:
+            return aligned(np.zeros(size + 4 * LANES, dtype))
+
+        workspace = Workspace(
+            V=room(GROUP * model.n_axes),
+            integers=room(GROUP * model.n_axes, np.uint8),
+            units=room(2 * GROUP),
+            products=room(GROUP * model.n_vectors),
+            forms=room(GROUP * model.n_forms),
+            bit_parts=room(len(model.bit_axes)),
+            nibble_tables=room(MOST_DIGITS * 4 * LANES * (model.planes + 2), np.uint8),
+            entry_tables=room(MOST_DIGITS * model.n_codebooks * LONG_TABLE, np.uint8),
+            list_ranks=room(model.n_clusters),
+            picked=room(model.n_clusters, np.int32),
+            buckets=room(BUCKETS, np.int32),
+            order=room(model.n_clusters, np.int32),
+            last_blocks=room(n_segments, np.int64),
+            last_sums=room(n_segments * 2 * BLOCK),
+            lanes=room(4 * LANES),
+            ranks=room(capacity),
+            rows=room(capacity, np.int64),
+            found_after=room(capacity),
+            head=room((model.n_head + LANES) * (LANES + 1)),
+        )
+        words = np.zeros((model.planes // 2 + 1, LANES), np.int16)
+        return tuple(workspace), words, aligned(np.zeros((model.n_coded, LANES), np.int16))
+
+
+def _bytes_will_do(scheme: Scheme, rows: Array, first_axis: int) -> bool:
+    """Whether these rows' products with typical queries may be taken in 8-bit integers."""
+    if rows.size <= _FREE_PRODUCTS:
+        return False
+    frame, rng = scheme.frame, np.random.default_rng(0)
+    typical = rng.choice(scheme.centroids, 32)
+    typical[:, : scheme.coded] += scheme.spreads * rng.standard_normal((32, scheme.coded))
+    V = frame.queries(frame.restore(typical))[0] @ frame.axes[first_axis:].T
+    sample = rows[:: len(rows) // 256 + 1]
+    (A, a), (B, b) = round_rows(V), round_rows(sample)
+    variance = np.mean((V @ sample.T - (A * a[:, None]) @ (B * b[:, None]).T) ** 2)
+    if first_axis:  # a prediction adds all the forms up, each times a feature of about 1
+        variance *= len(rows)
+    # Only the part of a query that differs from its neighbours' turns coding errors into noise.
+    personal = 1 if frame.by_distance else frame.unit**2 / (frame.unit**2 + frame.mean @ frame.mean)
+    coding = personal * (scheme.spreads * scheme.misses) ** 2 @ ERRORS[scheme.rates]
+    return bool(variance <= _ROUNDING_NOISE * coding)

@@ -1,0 +1,122 @@
+"""Score a query's candidates in full, sixteen at a time: exact levels, and the prediction.
+
+A query's product with a prediction is a quadratic in the row's head, whose coefficients are that
+query's forms. So a candidate costs one pass over them, and not a whole decode.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from quadpca._data.types import Array
+from quadpca._simd.compiling import helper, inline
+from quadpca._simd.pointers import Pointer, ahead, pointer_at
+from quadpca._simd.vectors import LANES, from_half, load, put, splat, store, to_float
+from quadpca.codec.header import MODE_BITS
+from quadpca.codec.trellis import unpack
+from quadpca.index.scan.blocks import BLOCK
+from quadpca.index.scan.layout import Model, Shelf, Workspace, block_address, stored
+from quadpca.index.scan.rough import Query
+
+
+@helper
+def rescore(
+    model: Model,
+    work: Workspace,
+    shelf: Shelf,
+    trellis: tuple[Any, Array, Array],
+    n: int,
+    query: Query,
+) -> None:
+    """Replace the ranks of the n candidates. `trellis` is the arguments of `unpack`."""
+    plan, words, levels = trellis
+    v, offset, products, forms, _ = query
+    scales, coarse = work.lanes, ahead(work.lanes, LANES)
+    terms, predicted = ahead(work.lanes, 2 * LANES), ahead(work.lanes, 3 * LANES)
+    q, padded = model.n_head, (model.n_head + LANES - 1) & -LANES
+    Y, one_head = work.head, ahead(work.head, (q + 1) * LANES)  # (1, head) with a lane to a row
+    lane_words = ahead(words, 0)
+
+    for first in range(0, n, LANES):
+        for lane in range(LANES):
+            candidate = work.rows[first + lane if first + lane < n else first]
+            segment, place = stored(shelf, candidate >> 32), candidate & BLOCK - 1
+            address = block_address(model, segment, (candidate & 0xFFFFFFFF) >> 5)
+            code = pointer_at(address + (place & LANES - 1) * 2 + (place >> 4), np.uint8)
+            for word in range(model.planes >> 1):
+                low, high = code[2 * word * BLOCK], code[(2 * word + 1) * BLOCK]
+                put(words, word * LANES + lane, np.int64(high) << 8 | low)
+
+            header = _field(lane_words, lane, np.intp(0), model.header_bits)
+            mode, number = header >> model.header_bits - MODE_BITS, model.lists_by_header[header]
+            scales[lane] = model.mode_scales[mode] * model.list_scales[number]
+            predicted[lane] = mode < model.predicted_modes
+            rough = pointer_at(address + model.planes * BLOCK, np.uint16)[place]
+            difference = pointer_at(address + (model.planes + 2) * BLOCK, np.uint8)[place]
+            ranges = ahead(segment.ranges, 4 * number)
+            terms[lane] = ranges[0] + ranges[1] * rough + ranges[2] + ranges[3] * difference
+
+            # Only rows in a cluster are predicted, and their codebooks' gain is 1.
+            centroid = number if number < model.n_clusters else model.n_clusters
+            for j in range(0, padded, LANES):
+                store(one_head, j, from_half(load(model.heads, centroid * padded + j)))
+            shared = np.float32(0)
+            for book in range(model.n_codebooks):
+                entry = _field(
+                    lane_words, lane, model.header_bits + book * model.entry_bits, model.entry_bits
+                )
+                vector = model.first_entry + (book << model.entry_bits) + entry
+                shared += products[vector]
+                for j in range(0, padded, LANES):
+                    store(
+                        one_head,
+                        j,
+                        load(one_head, j) + from_half(load(model.heads, vector * padded + j)),
+                    )
+            coarse[lane] = products[centroid] + model.list_gains[number] * shared + offset
+            for j in range(q):
+                Y[(j + 1) * LANES + lane] = one_head[j]
+
+        unpack(words, plan, levels)
+        residual = splat(np.float32(0))
+        for j in range(model.n_coded):
+            residual = residual + to_float(load(levels, j * LANES)) * (v[j] * model.steps[j])
+        ranks = residual * load(scales, 0) + load(coarse, 0)
+        if q:
+            store(Y, 0, splat(np.float32(1)))
+            for j in range(q):
+                coded = to_float(load(levels, j * LANES)) * load(scales, 0) * model.head_steps[j]
+                head = (load(Y, (j + 1) * LANES) + coded) * load(predicted, 0)
+                store(Y, (j + 1) * LANES, head * model.whitening[j])
+            ranks = ranks + _quadratic(forms, Y, q + 1) * load(predicted, 0)
+        store(
+            work.ranks, first, ranks * load(terms, 0) if model.multiply else ranks + load(terms, 0)
+        )
+
+
+@inline
+def _field(words: Pointer, lane: int, bit: int, width: int) -> int:
+    at = (bit >> 4) * LANES + lane
+    window = (words[at] & 0xFFFF) << 16 | words[at + LANES] & 0xFFFF
+    return window >> 32 - (bit & 15) - width & (1 << width) - 1
+
+
+@inline
+def _quadratic(form: Pointer, Y: Pointer, size: int) -> Any:
+    """Σ form[ij]·yᵢyⱼ over i ≤ j, in the order of `Products`."""
+    whole = zero = splat(np.float32(0))
+    for i in range(size):
+        a = b = c = d = zero  # four sums, since each must wait for its last addition
+        j = i
+        while j + 4 <= size:
+            a = a + load(Y, j * LANES) * form[j]
+            b = b + load(Y, (j + 1) * LANES) * form[j + 1]
+            c = c + load(Y, (j + 2) * LANES) * form[j + 2]
+            d = d + load(Y, (j + 3) * LANES) * form[j + 3]
+            j += 4
+        while j < size:
+            a = a + load(Y, j * LANES) * form[j]
+            j += 1
+        whole = whole + (a + b + (c + d)) * load(Y, i * LANES)
+        form = ahead(form, size - i - 1)
+    return whole

@@ -123,8 +123,8 @@ class Frame:
     def _calibration(self) -> tuple[Array, Array]:
         """Estimated cosines, and the scores that they become.
 
-        A code misses what is most particular to its row. That hardly changes its cosine with another
-        row, but lowers that with the row itself. So only the top of the range is stretched.
+        A code misses what is most particular to its row. That hardly changes its cosine with
+        another row, but lowers that with the row itself. So only the top of the range is stretched.
         """
         own = self.own_score
         if not (usual := float(self.mean @ self.mean)) < own < 1:

@@ -1,8 +1,10 @@
 """Codes in blocks of 32 rows, a byte position (a plane) at a time, and what each bit is worth.
 
-Without its trellis parity, a level is nearly a weighted sum of its symbol's bits. So a row's product
-with a query is nearly a weighted sum of the code's bits: the rough estimate, which the scan ranks.
+Without its trellis parity, a level is nearly a weighted sum of its symbol's bits. So a row's
+product with a query is nearly a weighted sum of the code's bits. That is the rough estimate.
 """
+
+from functools import cache
 
 import numpy as np
 
@@ -37,8 +39,7 @@ class BitWeights:
     """What each stored bit adds to the boosted residual, counting a bit as ±1/2."""
 
     def __init__(self, scheme: Scheme) -> None:
-        rates = scheme.rates.tolist()
-        fits = {rate: _fit_bits(rate) for rate in set(rates)}
+        by_bit, squared_misses = zip(*map(_fit_bits, scheme.rates.tolist()), strict=True)
         steps = scheme.steps * scheme.tuning.boost
         self._rates = scheme.rates.astype(np.intp)
         axes = np.repeat(np.arange(scheme.coded), self._rates)
@@ -48,8 +49,8 @@ class BitWeights:
         self.axes = np.zeros(size, np.int32)
         self.axes[self._places] = axes
         self.weights = np.zeros(size, FLOAT32)
-        self.weights[self._places] = np.concatenate([fits[rate][0] for rate in rates]) * steps[axes]
-        misses = steps**2 * [fits[rate][1] for rate in rates]
+        self.weights[self._places] = np.concatenate(by_bit) * steps[axes]
+        misses = steps**2 * squared_misses
         # Rounding in the tables may add a fraction of the noise that this form has anyway.
         self.tolerance = 0.4 * float(np.sqrt(misses.mean() * np.sum(scheme.spreads**2)))
 
@@ -62,6 +63,7 @@ class BitWeights:
         return np.add.reduceat(parts, np.cumsum(self._rates) - self._rates, axis=1)
 
 
+@cache
 def _fit_bits(rate: int) -> tuple[Array, float]:
     """Least-squares weights of a symbol's bits for Gaussian values, and the mean squared miss."""
     levels = LEVELS[2 << rate : 4 << rate].astype(float)

@@ -47,7 +47,7 @@ def find(
             form, offset = ahead(work.forms, i * model.n_forms), ahead(offsets, first)[i]
             query = Query(v, offset, products, form, make_tables(model, work, v, products))
             # Rows outside the trained range can be far larger, and their rough estimates far
-            # noisier. They get a short list of their own, so as neither to be lost nor to crowd out.
+            # noisier. With a short list of their own, they neither get lost nor crowd others out.
             n = np.intp(0)
             for part in range(1 + (shelf.n_outside > 0)):
                 n += probe(model, work, shelf, budget, query, part == 1, candidates_from(work, n))

@@ -147,6 +147,7 @@ class Layout:
             # Like the others, these start at a multiple of sixteen axes.
             Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), _bytes_will_do(scheme, forms, q)),
         )
+        shared_boost = getattr(scheme.tuning, "shared_boost", 1.0)
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
         self.model = Model(
@@ -171,7 +172,7 @@ class Layout:
             predicted_modes=header.predicted_modes,
             lists_by_header=list_numbers(header).astype(np.int16),
             list_scales=np.append(ones, header.scales[outside]),
-            list_gains=np.append(ones, header.gains[outside]),
+            list_gains=np.append(ones, header.gains[outside]) * shared_boost,
             centroid_terms=frame.row_terms(centroids),
             steps=(scheme.steps * scheme.tuning.boost).astype(FLOAT32),
             head_steps=scheme.steps[:q].copy(),

@@ -108,7 +108,7 @@ def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
 def _terms(scheme: Scheme, bits: BitWeights, codes: Array, parts: Parts) -> Array:
     header, frame = scheme.header, scheme.frame
     headers = header.read(codes)
-    rough = parts.centroids + parts.shared
+    rough = parts.centroids + parts.shared * getattr(scheme.tuning, "shared_boost", 1.0)
     rough[:, : scheme.coded] += bits.residuals(codes) * header.scales[headers, None]
     terms = np.column_stack([frame.row_terms(rough), frame.row_terms(scheme.estimate(parts))])
     terms[headers == header.zero] = frame.zero_term

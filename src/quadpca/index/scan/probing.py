@@ -132,7 +132,7 @@ def _is_settled(found: Candidates, n: int, budget: Budget, scanned: int) -> bool
 
     Each has a share of the scan that had passed when it was found. The mean square of those shares
     is 1/3 if the order of the lists says nothing, and falls as later lists stop yielding. This
-    assumes nothing of the queries or of the rows, so deletions, filters and drift cannot mislead it.
+    assumes nothing of the queries or of the rows, so it follows deletions, filters and drift.
     """
     floor, _ = bracket(found.ranks, n, budget.witnesses, budget.witnesses >> 3)
     squares = count = np.float32(0)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from quadpca._linalg.calibration import Calibration
     from quadpca._load import load
     from quadpca.codec.codec import Codec
+    from quadpca.files.plan import LeftOutWarning, TablePlan
     from quadpca.files.reading import read_vectors
     from quadpca.files.vectors import Vectors
     from quadpca.gaussian.mixture_pca import MixturePCA
@@ -31,6 +32,7 @@ __all__ = [
     "Drift",
     "Evaluation",
     "Index",
+    "LeftOutWarning",
     "MixturePCA",
     "Monitor",
     "Polynomial",
@@ -40,6 +42,7 @@ __all__ = [
     "Status",
     "StrangeRow",
     "Stream",
+    "TablePlan",
     "Vectors",
     "check",
     "cross_validate",
@@ -55,6 +58,7 @@ _HOMES = {
     "Drift": "report.drift",
     "Evaluation": "report.evaluation",
     "Index": "index.index",
+    "LeftOutWarning": "files.plan",
     "MixturePCA": "gaussian.mixture_pca",
     "Monitor": "monitor.monitor",
     "Polynomial": "quadratic.polynomial",
@@ -64,6 +68,7 @@ _HOMES = {
     "Status": "monitor.stream",
     "StrangeRow": "report.drift",
     "Stream": "monitor.stream",
+    "TablePlan": "files.plan",
     "Vectors": "files.vectors",
     "check": "report.drift",
     "cross_validate": "quadratic.validation",

@@ -42,7 +42,7 @@ def run(
     from quadpca.report.page import build_report
 
     protect_inputs(output, data, against)
-    X, together = read_grouped(read, data, groups, time_blocks)
+    X, together = read_grouped(read, data, groups, time_blocks, label_column)
     metric = chosen_metric(metric, X)
     report = build_report(
         X,

@@ -30,20 +30,6 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     tol: float
     _mixture: Mixture
 
-    def transform(self, X: ArrayLike) -> Array:
-        """The scores: the mean of z given each row, under the row's likeliest Gaussian.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (n, d)
-            NaN is a missing value, here and in every other method.
-
-        Returns
-        -------
-        Z : array of shape (n, q)
-        """
-        return self._under_likeliest(X, Gaussian.latent_means)
-
     def posterior_covariance(self, X: ArrayLike) -> Array:
         """How unsure each row's scores are: the covariance of z, which gaps enlarge.
 

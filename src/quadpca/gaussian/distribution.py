@@ -134,12 +134,6 @@ class Gaussian:
         normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_determinants
         return Posterior(means, triangles, -0.5 * (normaliser + distances))
 
-    def latent_means(self, X: Array) -> Array:
-        """`posterior(X).means`, in one product of the block's own type if it has no gap."""
-        if has_gaps(X) or np.abs(self.mean).max() > 100 * np.sqrt(self.noise_variance):
-            return self.posterior(X).means
-        return (X - self.mean.astype(X.dtype)) @ self._without_gaps[0].astype(X.dtype)
-
     def impute(self, X: Array, posterior: Posterior) -> Array:
         return np.where(np.isnan(X), self.cell_means(posterior), X)
 

@@ -1,6 +1,7 @@
 """The fit of probabilistic PCA: the number of components, then the closed form or EM."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -10,8 +11,8 @@ from quadpca._data.rows import GapError, Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.folds import calibrate, choose_held_out, make_folds
-from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca._linalg.folds import Fold, calibrate, choose_held_out, make_folds
+from quadpca._linalg.spectrum import CENTRED, Count, Spectrum, counted, decompose
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.counts import likeliest_count, likeliest_count_with_gaps
 from quadpca.gaussian.distribution import Gaussian
@@ -20,6 +21,8 @@ from quadpca.gaussian.mixture import Mixture
 
 _SAMPLE_ROWS = 20_000  # settle a count or a start, which more rows would hardly change
 _SAMPLE_VALUES = 2**25  # 256 MB
+_PLENTY = 1000  # rows to a column, from which training rows flatter a fit by under 1%
+_TESTED_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,10 @@ def fit_density(
 def _closed_form(
     rows: Rows, n_components: float | None, groups: Array | None, seed: int
 ) -> Density:
-    def count(variances: Array) -> int:
-        return len(variances) if n_components is None else count_components(n_components, variances)
-
+    count = _count(n_components)
     spectrum = decompose(rows, CENTRED, count)
-    q = count(spectrum.variances)
-    held_out = choose_held_out(rows, spectrum.subspace(1), groups, seed=seed)
-    folds = list(make_folds(spectrum, held_out, q))
+    q = counted(count, spectrum.variances)
+    folds = _folds(spectrum, q, groups, seed, n_components is None)
     if n_components is None:
         q = likeliest_count(folds, rows.d)
     calibration = calibrate(folds, [fold.subspace(q) for fold in folds])
@@ -63,21 +63,42 @@ def _closed_form(
     return Density(Gaussian.most_likely(spectrum, subspace), subspace, calibration, np.empty(0))
 
 
+def _count(n_components: float | None) -> Count:
+    """How many axes to find. To choose among them takes all."""
+    if n_components is None:
+        return len
+    return int(n_components) if n_components >= 1 else partial(count_components, n_components)
+
+
+def _folds(
+    spectrum: Spectrum, q: int, groups: Array | None, seed: int, choosing: bool
+) -> list[Fold]:
+    """Held-out rows, unless they would only set limits and the fit cannot have learnt them."""
+    rows = spectrum.rows
+    if groups is None and not choosing and rows.n >= _PLENTY * rows.d:
+        tested = rows.sample_numbers(_TESTED_ROWS, seed)
+        return [Fold(tested, tested, rows.take(tested), spectrum)]
+    held_out = choose_held_out(rows, spectrum.subspace(1), groups, seed=seed)
+    return list(make_folds(spectrum, held_out, q))
+
+
 def _by_em(
     rows: Rows, n_components: float | None, groups: Array | None, stopping: Stopping, seed: int
 ) -> Density:
     sample, groups = sample_with_groups(rows, groups, seed)
     means = np.nanmean(sample, axis=0, dtype=FLOAT64)
-    start = decompose(Rows(np.where(np.isnan(sample), means, sample)), CENTRED, lambda _: 1)
+    count = _count(n_components)
+    start = decompose(Rows(np.where(np.isnan(sample), means, sample)), CENTRED, count)
     if n_components is None:
         q = likeliest_count_with_gaps(sample, start, groups, seed)
     else:
-        q = count_components(n_components, start.variances)
+        q = counted(count, start.variances)
     fitted, log_likelihoods = converge(rows, Mixture.of(starting_point(start, q)), stopping)
     stopping.warn_if_cut_short(log_likelihoods)
+    subspace = fitted.gaussians[0].subspace
     gaussian = fitted.gaussians[0].leading(q)
     calibration = calibrate_gaussian(gaussian, sample, groups, seed)
-    return Density(gaussian, gaussian.subspace, calibration, log_likelihoods)
+    return Density(gaussian, subspace, calibration, log_likelihoods)
 
 
 def calibrate_gaussian(

@@ -127,6 +127,19 @@ class MixturePCA(GaussianModel):
             )
         return self
 
+    def transform(self, X: ArrayLike) -> Array:
+        """The scores: the mean of z given each row, under the Gaussian that `predict` gives it.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+
+        Returns
+        -------
+        scores : array of shape (n, q)
+        """
+        return self._under_likeliest(X, lambda gaussian, rows: gaussian.posterior(rows).means)
+
     def predict(self, X: ArrayLike) -> Array:
         """The number of each row's likeliest Gaussian.
 

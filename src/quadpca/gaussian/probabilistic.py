@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quadpca._data.checks import check_seed
+from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Record, from_record, to_record
 from quadpca._linalg.calibration import Calibration
@@ -98,6 +99,34 @@ class ProbabilisticPCA(GaussianModel):
         self._adopt(fit_density(rows, self.n_components, labels, self.max_iter, self.tol, seed))
         return self
 
+    def transform(self, X: ArrayLike) -> Array:
+        """The scores: the mean of z given each row.
+
+        For a complete row, they are PCA's whitened scores, shrunk a little towards 0.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+
+        Returns
+        -------
+        scores : array of shape (n, q)
+        """
+        rows = self._rows(X)
+        gaussian, subspace = self._density.gaussian, self._density.subspace
+        shrinkage = self._shrinkage.astype(rows.dtype)
+        if (T := subspace.scores_at_once(rows)) is not None:
+            return T * shrinkage
+
+        def scores(block: Array, _: slice) -> tuple[Array]:
+            if has_gaps(block):
+                return (gaussian.posterior(block).means,)
+            return (subspace.scores(block) * shrinkage,)
+
+        Z = np.empty((rows.n, gaussian.q), rows.dtype)
+        rows.fill((Z,), scores, gaussian.block_rows)
+        return Z
+
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Rows from their scores. A complete row comes back as its PCA projection.
 
@@ -143,7 +172,9 @@ class ProbabilisticPCA(GaussianModel):
         self.noise_variance_ = gaussian.noise_variance
         self.components_ = density.subspace.components
         self.n_components_ = gaussian.q
-        self.explained_variance_ = np.sum(gaussian.W**2, axis=0) + gaussian.noise_variance
+        squared_lengths = np.sum(gaussian.W**2, axis=0)
+        self.explained_variance_ = squared_lengths + gaussian.noise_variance
+        self._shrinkage = np.sqrt(squared_lengths) / self.explained_variance_
         self.log_likelihoods_ = density.log_likelihoods
         self.n_iter_ = max(len(density.log_likelihoods), 1)
         self.calibration_ = density.calibration

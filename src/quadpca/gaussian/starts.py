@@ -44,8 +44,8 @@ class Sample:
         """`single` is one Gaussian fitted to these rows."""
         rows = Rows(X.astype(FLOAT64), allow_nan=True)
         filled = Mixture.of(single).over(rows, Mixture.impute)
-        spectrum = decompose(Rows(filled), CENTRED, lambda _: 1)
-        sketch = spectrum.subspace(min(_SKETCH_AXES, *X.shape)).scores(filled)
+        n_axes = min(_SKETCH_AXES, *X.shape)
+        sketch = decompose(Rows(filled), CENTRED, n_axes).subspace(n_axes).scores(filled)
         # A Gaussian may be a thousand times tighter than the rows as a whole, and no more.
         floor = max(1e-6 * single.noise_variance, least_noise(single.total_variance))
         return cls(rows, filled, sketch, floor, seed)
@@ -94,7 +94,7 @@ class Sample:
         counts = np.bincount(labels[self.distinct])
         kept = np.flatnonzero(counts >= q + SPARE_ROWS)
         parts = [self.filled[labels == k] for k in kept] if len(kept) > 1 else [self.filled]
-        spectra = (decompose(Rows(part), CENTRED, lambda _: 1) for part in parts)
+        spectra = (decompose(Rows(part), CENTRED, q) for part in parts)
         sizes = np.array([len(part) for part in parts])
         return Mixture(sizes / sizes.sum(), tuple(starting_point(each, q) for each in spectra))
 

@@ -26,39 +26,40 @@ _TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
 # Past these, a curve or a mixture takes many times as long as the rest of the command.
 _MOST_CURVED = 24
 _MOST_MIXED = 12
+_STARTS = 4  # on digits, the mean of four mixtures' fills has 8% less error than one's
 _LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
 
 
 @dataclass(frozen=True)
 class Imputer:
-    """A fitted model at work on batches, whose observed cells it never changes."""
+    """Fitted models of one kind, whose fills are averaged. Observed cells never change."""
 
-    model: Filler
-    units: Array | float = 1.0  # the model sees X / units
-    corrections: Array | float = 1.0  # for each column, true errors over those the model expects
+    models: list[Filler]
+    units: Array | float = 1.0  # the models see X / units
+    corrections: Array | float = 1.0  # for each column, true errors over those the models expect
 
     @property
     def method(self) -> str:
-        return type(self.model).__name__
+        return type(self.models[0]).__name__
 
     @property
     def components(self) -> int:
-        return self.model.n_components_
+        return self.models[0].n_components_
 
     @property
     def mixtures(self) -> int:
-        return getattr(self.model, "n_mixtures_", 1)
+        return getattr(self.models[0], "n_mixtures_", 1)
 
     def fill(self, batch: Array) -> Array:
         X = Rows(batch, allow_nan=True).read()
-        filled = np.asarray(self.model.impute(X / self.units)) * self.units
-        return np.where(np.isnan(X), filled, X).astype(X.dtype)
+        filled = np.mean([model.impute(X / self.units) for model in self.models], axis=0)
+        return np.where(np.isnan(X), filled * self.units, X).astype(X.dtype)
 
     def deviations(self, batch: Array) -> Array:
         """The standard deviation of each fill's error, and 0 for an observed cell."""
         X = Rows(batch, allow_nan=True).read()
-        expected = _expected_deviations(self.model, X / self.units) * self.units
-        return (expected * self.corrections).astype(X.dtype)
+        expected = [_expected_deviations(model, X / self.units) for model in self.models]
+        return (np.mean(expected, axis=0) * self.units * self.corrections).astype(X.dtype)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Trial:
         return cls(sample, np.where(hidden, np.nan, sample), spreads)
 
     def fitted(self, model: Filler, units: Array | float) -> Imputer:
-        return Imputer(model.fit(self.gappy / units), units)
+        return Imputer([model.fit(self.gappy / units)], units)
 
     def best(self, imputers: list[Imputer]) -> Imputer:
         """The first that no other clearly beats.
@@ -107,7 +108,7 @@ class Trial:
 
 
 def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Imputer:
-    """Probabilistic PCA, or a mixture or a curve if that fills cells hidden from all fits better.
+    """Probabilistic PCA, a mixture or a curve: whichever best fills cells hidden from all fits.
 
     With `scale` None, the same test decides whether to give each column unit variance.
     """
@@ -117,18 +118,12 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     plane = trial.best(
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
     )
-    rivals = _rivals(n_components, plane.components, rows.d)
-    fitted = [trial.fitted(model, plane.units) for model in rivals]
-    others = [imputer for imputer in fitted if not _is_plane_in_disguise(imputer.model)]
-    best = trial.corrected(trial.best([plane, *others]))
-
-    best.model.set_params(n_components=best.components)
-    if isinstance(best.model, MixturePCA):
-        best.model.set_params(n_mixtures=best.mixtures)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Only .* of n_mixtures")  # the user asked for no count
-        best.model.fit(trial.sample / best.units)
-    return best
+    mixtures = [trial.fitted(model, plane.units) for model in _mixtures(n_components, plane)]
+    smaller = [trial.fitted(model, plane.units) for model in _smaller(n_components, plane, rows.d)]
+    # A mixture goes first, since held-out likelihood has already preferred it to one Gaussian.
+    candidates = [each for each in [*mixtures, plane, *smaller] if not _is_disguised_plane(each)]
+    best = trial.corrected(trial.best(candidates))
+    return replace(best, models=_refitted(best, trial.sample / best.units))
 
 
 def saved_imputer(model: Any, X: Any) -> Imputer:
@@ -142,29 +137,41 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
         )
     rows = replace(as_rows(X, model.n_features_in_), allow_nan=True)
     model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
-    return Trial.of(rows.sample(_sample_size(rows))).corrected(Imputer(model))
+    return Trial.of(rows.sample(_sample_size(rows))).corrected(Imputer([model]))
 
 
 def _sample_size(rows: Rows) -> int:
     return max(_SAMPLE_VALUES // rows.d, 2000)
 
 
-def _rivals(given: int | None, q: int, d: int) -> list[Filler]:
-    """Models to try after the likeliest plane, which has q components. All may need fewer."""
-    counts = sorted({given or max(q // part, 1) for part in (1, 2, 4)})
-    rivals: list[Filler] = [ProbabilisticPCA(count, tol=_TOLERANCE) for count in counts[:-1]]
-    rivals += [QuadraticPCA(count) for count in counts if count <= _MOST_CURVED and count < d]
-    if q <= _MOST_MIXED:
-        rivals.append(MixturePCA(given))
-    elif given is None:
-        rivals.append(MixturePCA(_MOST_MIXED))
-    return rivals
+def _mixtures(given: int | None, plane: Imputer) -> list[Filler]:
+    """One, unless it would be too slow. Left to choose, it starts from the plane's q."""
+    if plane.components <= _MOST_MIXED:
+        return [MixturePCA(given)]
+    return [] if given else [MixturePCA(_MOST_MIXED)]
 
 
-def _is_plane_in_disguise(model: Filler) -> bool:
-    if isinstance(model, QuadraticPCA):
+def _smaller(given: int | None, plane: Imputer, d: int) -> list[Filler]:
+    """Planes, since the likeliest may not fill best, and curves, which need fewer components."""
+    counts = sorted({given or max(plane.components // part, 1) for part in (1, 2, 4)}, reverse=True)
+    planes = [ProbabilisticPCA(q, tol=_TOLERANCE) for q in counts[1:]]
+    return [*planes, *(QuadraticPCA(q) for q in counts if q <= _MOST_CURVED and q < d)]
+
+
+def _is_disguised_plane(imputer: Imputer) -> bool:
+    if isinstance(model := imputer.models[0], QuadraticPCA):
         return not model.curve_fills_gaps_
     return isinstance(model, MixturePCA) and model.n_mixtures_ == 1
+
+
+def _refitted(chosen: Imputer, X: Array) -> list[Filler]:
+    """The same sizes, on every observed cell. Mixtures differ by start, so several are fitted."""
+    if chosen.mixtures == 1:
+        return [chosen.models[0].set_params(n_components=chosen.components).fit(X)]
+    sizes = chosen.components, chosen.mixtures
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only .* of n_mixtures")  # the user asked for no count
+        return [MixturePCA(*sizes, random_state=seed).fit(X) for seed in range(_STARTS)]
 
 
 def _expected_deviations(model: Filler, X: Array) -> Array:

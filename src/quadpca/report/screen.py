@@ -103,7 +103,8 @@ class Screen:
             found = ["", "", "too few readings"]
             if np.isfinite(self.excess[row]):
                 column = f"column {blamed[row]}" if names is None else names[blamed[row]]
-                found = [f"{self.excess[row]:.3g}", column, "gross" * (row in self.gross)]
+                three_digits = float(f"{self.excess[row]:.3g}")
+                found = [f"{three_digits:,g}", column, "gross" * (row in self.gross)]
             return [row, *found] if ids is None else [ids[row], row, *found]
 
         header = ["row", "times its limit", "most to blame", ""]

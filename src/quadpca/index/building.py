@@ -33,7 +33,8 @@ def build_index(
     try:
         ids = as_ids(np.arange(len(vectors)) if row_numbers or vectors.ids is None else vectors.ids)
         check_distinct(ids, len(vectors))
-        pack_ids(ids)
+        for span in spans(len(ids), CHECKPOINT_ROWS):  # refuse a long id now, not hours later
+            pack_ids(ids[span])
     except ValueError as error:
         raise ValueError(f"{error} Or choose --id-column, or use --row-numbers.") from None
     workshop = path.with_name(f".{path.name}.partial")

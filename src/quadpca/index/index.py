@@ -227,9 +227,8 @@ class Index(Searchable):
             if X is not None:
                 X = opened(before, X)
                 rows = codec.rows(X) if is_fitted(codec) else as_rows(X)
-                if ids is None:
-                    ids = matched(before, X, rows).ids
-                ids = as_ids(np.arange(rows.n) if ids is None else ids, before.id_kind)
+                ids = matched(before, X, rows).every_id() if ids is None else ids
+                ids = as_ids(ids, before.id_kind)
                 check_distinct(ids, rows.n)
                 before = replace(before, reading=reading_of(X, ids) or before.reading)
                 store.stage(writes.rebuilt(store, before, codec, rows, ids, column_names(X)))

@@ -15,9 +15,12 @@ from quadpca._data.types import Array
 from quadpca.files.reading import signature
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import SAMPLE_ROWS, are_originals
-from quadpca.index.ids import PackedIds, as_ids, check_distinct, pack_ids
+from quadpca.index.ids import PackedIds, StringIds, as_ids, check_distinct, pack_ids
 from quadpca.index.intake import is_path, opened, own_ids
 from quadpca.index.snapshot import Snapshot
+
+# Originals are checked again after each write, which should not cost a pass over their ids.
+_PACKED_IDS: weakref.WeakKeyDictionary[Vectors, PackedIds] = weakref.WeakKeyDictionary()
 
 
 class Originals(Protocol):
@@ -34,16 +37,10 @@ def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
     if callable(given):
         return _Fetched(given, snapshot.width)
     known: _Known | None = snapshot.memo.get("originals")
-    same = known is not None and (known.given is given or known.key == _key(given))
-    if known is None or not same or known.snapshot() is not snapshot:
-        stamp = signature(os.fspath(given)) if is_path(given) else None
-        if known is not None and same and stamp is not None and stamp == known.stamp:
-            X = known.X
-        else:
-            X = opened(snapshot, given)
-        table = matched(snapshot, X, snapshot.rows(X, "originals"))
-        known = _Known(given, _key(given), stamp, X, table, weakref.ref(snapshot))
-        snapshot.memo["originals"] = known
+    if known is not None and known.given is not given and known.key != _key(given):
+        known = None
+    if known is None or known.snapshot() is not snapshot:
+        known = snapshot.memo["originals"] = _checked(snapshot, given, known)
     return known.table
 
 
@@ -52,21 +49,25 @@ class Table:
     """Rows with ids, or else with their numbers as ids."""
 
     rows: Rows
-    ids: Array | None = None
+    ids: PackedIds | None = None
 
     def find(self, ids: Array) -> Array:
         """The row of each id, or −1."""
-        if ids.dtype != (np.int64 if self.ids is None else self.ids.dtype):
+        if (ids.dtype == object) != isinstance(self.ids, StringIds):
             return np.full(len(ids), -1)
         if self.ids is None:
             return np.where((ids >= 0) & (ids < self.rows.n), ids, -1)
-        return self._packed.rows_of(ids).astype(np.intp)
+        return self.ids.rows_of(ids).astype(np.intp)
 
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
         rows = ids if self._numbers_cover(ids) else self._all_of(ids)
         if self._matrix is not None:
             return self._matrix, rows
         return _gathered(self.rows.take, rows)
+
+    def every_id(self) -> Array:
+        numbers = np.arange(self.rows.n)
+        return numbers if self.ids is None else self.ids.at(numbers)
 
     def _numbers_cover(self, ids: Array) -> bool:
         """One pass: a negative id is huge when unsigned."""
@@ -82,12 +83,6 @@ class Table:
         return rows
 
     @cached_property
-    def _packed(self) -> PackedIds:
-        assert self.ids is not None
-        check_distinct(self.ids, self.rows.n)
-        return pack_ids(self.ids)
-
-    @cached_property
     def _matrix(self) -> Array | None:
         source = getattr(self.rows.source, "mapped", self.rows.source)
         if not isinstance(source, np.ndarray):
@@ -101,7 +96,7 @@ def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
     tables = [Table(rows)]
     if isinstance(X, Vectors) and X.ids is not None:
         place = 1 if own_ids(snapshot, X) is None else 0
-        tables.insert(place, Table(rows, as_ids(X.ids)))
+        tables.insert(place, Table(rows, _packed_ids(X)))
     if snapshot.width != rows.d or not snapshot.segments:
         return tables[0]  # there is nothing to compare
     sample = _sampled_ids(snapshot)
@@ -159,11 +154,27 @@ class _Known:
     snapshot: "weakref.ref[Snapshot]"
 
 
+def _checked(snapshot: Snapshot, given: Any, earlier: _Known | None) -> _Known:
+    """A file that has not changed since the `earlier` search is not read again."""
+    stamp = signature(os.fspath(given)) if is_path(given) else None
+    X = earlier.X if earlier and stamp and stamp == earlier.stamp else opened(snapshot, given)
+    table = matched(snapshot, X, snapshot.rows(X, "originals"))
+    return _Known(given, _key(given), stamp, X, table, weakref.ref(snapshot))
+
+
 def _key(given: Any) -> object:
     """Equal for one path, or for views of the same memory."""
     if isinstance(given, np.ndarray):
         return given.__array_interface__
     return os.fspath(given) if is_path(given) else id(given)
+
+
+def _packed_ids(vectors: Vectors) -> PackedIds:
+    if vectors not in _PACKED_IDS:
+        ids = as_ids(vectors.ids)
+        check_distinct(ids, len(vectors))
+        _PACKED_IDS[vectors] = pack_ids(ids)
+    return _PACKED_IDS[vectors]
 
 
 def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
@@ -172,11 +183,11 @@ def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Arra
 
 
 def _sampled_ids(snapshot: Snapshot) -> Array:
-    """From each segment in proportion to its size."""
-    rng, share = np.random.default_rng(0), min(SAMPLE_ROWS / len(snapshot), 1)
+    rng, n = np.random.default_rng(0), len(snapshot)
+    ranks = rng.choice(n, min(n, SAMPLE_ROWS), replace=False)  # among the live rows
     ids = []
     for segment in snapshot.segments:
-        count = round(share * len(segment))
-        among = segment.live_rows() if len(segment.dead) else segment.size
-        ids.append(segment.ids_at(rng.choice(among, count, replace=False)))
+        rows = ranks[(ranks >= 0) & (ranks < len(segment))]
+        ids.append(segment.ids_at(segment.live_rows()[rows] if len(segment.dead) else rows))
+        ranks -= len(segment)
     return np.concatenate(ids)

@@ -1,6 +1,7 @@
 """`read_vectors`, through to the last row, beside each format's own bulk read into NumPy."""
 
 import tempfile
+import warnings
 from pathlib import Path
 
 import h5py
@@ -14,6 +15,7 @@ import safetensors.numpy
 
 from benchmarks.measure import Table, best_time
 from quadpca import read_vectors
+from quadpca.files.plan import LeftOutWarning
 from tests.files.formats import BINARY, OTHERS
 
 
@@ -59,14 +61,39 @@ def ours(path):
             batch.copy(order="K")
 
 
+def plant_log(path, rows):
+    """A timestamp and 20 sensors, with 2% of the readings missing."""
+    rng = np.random.default_rng(0)
+    readings = rng.normal(50, 9, (20, rows)).round(3)
+    times = np.datetime64("2024-03-01T00:00:00") + np.arange(rows)
+    columns = [times, *(pa.array(each, mask=rng.random(rows) < 0.02) for each in readings)]
+    pyarrow.csv.write_csv(pa.table(columns, ["time", *(f"TI{j}" for j in range(20))]), path)
+
+
 def run(data):
+    warnings.simplefilter("ignore", LeftOutWarning)
     X = np.random.default_rng(0).standard_normal((100_000, 384), np.float32)
-    table = Table("Reading 384 columns", "file", "rows", "quadpca ms", "bulk read ms", "ratio")
+    header = "file", "rows", "quadpca ms", "bulk read ms", "ratio"
+
+    def compare(table, path, rows, bulk):
+        times = [1e3 * best_time(read, path, budget=1.0) for read in (ours, bulk)]
+        table.add(path.name, f"{rows:,}", *times, times[0] / times[1])
+        path.unlink()
+
     with tempfile.TemporaryDirectory() as folder:
+        table = Table("Reading 384 columns", *header)
         for name, (n, bulk) in BULK.items():
             (BINARY | OTHERS)[name](path := Path(folder, name), X[:n])
             if name == "list.parquet":  # in one row group, as is usual
                 pyarrow.parquet.write_table(pyarrow.parquet.read_table(path), path)
-            times = [1e3 * best_time(read, path, budget=1.2) for read in (ours, bulk)]
-            table.add(name, f"{n:,}", *times, times[0] / times[1])
-            path.unlink()
+            compare(table, path, n, bulk)
+
+        table = Table("Reading a plant's log: a timestamp and 20 sensors with gaps", *header)
+        for n in (50_000, 500_000):
+            plant_log(path := Path(folder, "plant.csv"), n)
+            compare(table, path, n, lambda path: _columns(pyarrow.csv.read_csv(path).drop("time")))
+
+        table = Table("Reading wide tables without a header", *header)
+        for d in (2_000, 20_000):
+            np.savetxt(path := Path(folder, f"{d}.tsv"), X.reshape(100, -1)[:, :d], "%.4f", "\t")
+            compare(table, path, 100, BULK["x.tsv"][1])

@@ -66,7 +66,7 @@ def draw(rng, with_words):
 @pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_cell_comes_back_or_is_named(tmp_path, name):
-    for seed in range(4 if name == "x.xlsx" else int(__import__("os").environ.get("N", 12))):
+    for seed in range(4 if name == "x.xlsx" else 12):
         rng = np.random.default_rng([seed, len(name)])
         frame, values, ids, word = draw(rng, not name.endswith(("parquet", "feather")))
         WRITERS[name](frame, tmp_path / name)

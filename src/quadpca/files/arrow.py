@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from quadpca.files.arrays import holds_of
 from quadpca.files.options import Options, check_unpacked_size
-from quadpca.files.table import Block, Table
+from quadpca.files.tables.arrays import holds_of
+from quadpca.files.tables.table import Block, Table
 
 _BATCH_VALUES = 2**23
 

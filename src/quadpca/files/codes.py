@@ -138,7 +138,7 @@ def _column_names(width: int, are_bytes: bool) -> list[str]:
 
 def _open_table(path: Path) -> Codes | None:
     """The names of the last columns say which are the code. A column before them is the id."""
-    from quadpca.files.arrays import as_labels
+    from quadpca.files.tables.arrays import as_labels
 
     file, spool = LocalFile(str(path)), Spool()
     with errors_of(file):
@@ -156,11 +156,11 @@ def _open_table(path: Path) -> Codes | None:
             raise ValueError("it has no codes, or codes of several sizes. Encode again.")
     labels = Labels()
     if len(names) > width:
-        labels = Labels(None, as_labels(ids, table.typed), table.names[0])
-    if labels.ids is not None and not table.typed:
-        texts = np.vectorize(unescape_formula, [object])
-        found = texts(labels.ids) if labels.ids.dtype == object else labels.ids
-        labels = Labels(None, found, unescape_formula(table.names[0]))
+        restore = str if table.typed else unescape_formula
+        found = np.array(as_labels(ids, table.typed))
+        if found.dtype == object:
+            found[:] = list(map(restore, found))
+        labels = Labels(None, found, restore(table.names[0]))
     return Codes(Vectors(str(path), pieces), tagged["model"], labels)
 
 
@@ -179,7 +179,7 @@ def _code_width(names: list[str]) -> int:
 def _code_values(columns: list[Any], decimal: str) -> Array:
     import pyarrow as pa
 
-    from quadpca.files.arrays import as_numbers
+    from quadpca.files.tables.arrays import as_numbers
 
     if len(columns) > 1 or "binary" not in str(columns[0].type):
         return as_numbers(columns, decimal, ())[0].T

@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from quadpca._data.types import Array
 from quadpca._format.atomic import atomic_write
-from quadpca.files.arrays import as_text
 from quadpca.files.names import Names
 from quadpca.files.options import suffix_of
-from quadpca.files.settling import Origin
 from quadpca.files.shards import LocalFile
-from quadpca.files.table import Block, Table
-from quadpca.files.text import open_text
+from quadpca.files.tables.arrays import as_text
+from quadpca.files.tables.settling import Origin
+from quadpca.files.tables.table import Block, Table
+from quadpca.files.tables.text import open_text
 from quadpca.files.vectors import Vectors
 from quadpca.files.writing import Labels, check_writable, write_table, write_vectors
 

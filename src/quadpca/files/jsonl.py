@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from quadpca._data.types import Array
-from quadpca.files.arrays import holds_of
 from quadpca.files.options import Options
-from quadpca.files.table import Block, Holds, Outgrown, Table, ahead
+from quadpca.files.tables.arrays import holds_of
 from quadpca.files.tables.delimited import read_delimited
-from quadpca.files.text import Chunk, chunks
+from quadpca.files.tables.table import Block, Holds, Outgrown, Table, ahead
+from quadpca.files.tables.text import Chunk, chunks
 
 # A field of mixed types holds the last of these that it has. Reading it then names the odd cell.
 _PRECEDENCE: list[Holds] = ["nothing", "other", "text", "numbers", "lists"]

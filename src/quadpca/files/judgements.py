@@ -8,7 +8,7 @@ from pathlib import Path
 
 from quadpca._format.atomic import PathLike
 from quadpca.files.tables.parsing import Dialect, Line
-from quadpca.files.text import chunks
+from quadpca.files.tables.text import chunks
 
 _BEIR = ("query-id", "corpus-id", "score")
 

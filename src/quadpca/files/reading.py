@@ -125,9 +125,9 @@ def joined(
     pieces = [piece for shard in shards for piece in shard.pieces]
     raw = Vectors(source, pieces, metric=shards[0].metric, distributed=distributed)
     if shards[0].survey is not None:
-        from quadpca.files.settling import settle
+        from quadpca.files.tables.settling import settle
 
-        return settle(raw, {shard.name: shard.survey for shard in shards}, options)
+        return settle(raw, {shard.name: shard.survey for shard in shards if shard.survey}, options)
     ids = None if shards[0].ids is None else _distinct([shard.ids for shard in shards], typed=True)
     if ids is None and shards[0].ids is not None:
         note = f"Left out of {source}: its ids, which repeat. Rows go by number."
@@ -160,10 +160,10 @@ def _distinct(parts: Sequence[object], typed: bool) -> Array | None:
     """The parts as one array of ids, unless some repeat."""
     import pyarrow as pa
 
-    from quadpca.files.arrays import as_labels, first_repeat
+    from quadpca.files.tables.arrays import as_labels, first_repeat
 
     ids = as_labels(list(map(pa.array, parts)), typed)
-    return ids if first_repeat(ids) is None else None
+    return np.array(ids) if first_repeat(ids) is None else None
 
 
 def _transposed(vectors: Vectors, options: Options) -> Vectors:

@@ -39,7 +39,7 @@ def open_on_cluster(source: str, options: Options) -> Vectors:
     describe = dask.delayed(_describe)
     # The first shard with rows says which columns the others are to read.
     first = next((s for job in jobs if (s := describe(job).compute()).pieces), Shard(source, []))
-    shortlist = first.survey and first.survey.shortlist
+    shortlist = first.survey.shortlist if first.survey else None
     job_of = {job.name: replace(job, shortlist=shortlist) for job in jobs}
     shards = checked(source, dask.compute(*map(describe, job_of.values())))
     dtype = np.result_type(*(shard.pieces[0].dtype for shard in shards))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from quadpca._data.types import Array, Matrix
 from quadpca.files.formats import errors_of, open_file
@@ -11,6 +11,11 @@ from quadpca.files.names import Names
 from quadpca.files.options import Options
 from quadpca.files.shards import LocalFile
 from quadpca.files.vectors import Piece, Spool, Stored
+
+if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
+    from quadpca.files.tables.gathering import Survey
+    from quadpca.files.tables.roles import Shortlist
+    from quadpca.files.tables.table import Table
 
 _OPEN_MAPS = 64  # a map holds its file open, and there may be more shards than a process may open
 
@@ -21,13 +26,13 @@ class Shard:
     pieces: list[Piece]
     ids: Array | None = None  # of an array
     metric: str | None = None
-    survey: Any = None  # of a table: see gathering.Survey
+    survey: "Survey | None" = None  # of a table
 
 
 class Scanner:
     """Reads shards in turn. The first table's `shortlist` of columns holds for those after it."""
 
-    def __init__(self, options: Options, shortlist: Any = None) -> None:
+    def __init__(self, options: Options, shortlist: "Shortlist | None" = None) -> None:
         self._options, self._shortlist = options, shortlist
         self._spool = Spool()
         self._reopen: Callable[[LocalFile], Matrix] = lru_cache(_OPEN_MAPS)(
@@ -60,9 +65,9 @@ class Scanner:
             pieces = [piece.through(options.with_gaps) for piece in pieces]
         return Shard(file.name, pieces if n else [], stored.ids, stored.metric)
 
-    def _table(self, name: str, table: Any) -> Shard:
-        from quadpca.files.gathering import gather
-        from quadpca.files.table import Outgrown
+    def _table(self, name: str, table: "Table") -> Shard:
+        from quadpca.files.tables.gathering import gather
+        from quadpca.files.tables.table import Outgrown
 
         try:
             pieces, survey = gather(table, self._options, self._shortlist, self._spool)

@@ -7,16 +7,16 @@ from itertools import chain
 import pyarrow as pa
 
 from quadpca._data.types import Array
-from quadpca.files.arrays import as_labels
-from quadpca.files.gathering import to_vectors
 from quadpca.files.options import Options
-from quadpca.files.roles import make_shortlist
-from quadpca.files.table import Table
+from quadpca.files.tables.arrays import as_labels
 from quadpca.files.tables.cells import LIST, NUMBER, matches
 from quadpca.files.tables.delimited import HEAD_LINES, choose_dialect
+from quadpca.files.tables.gathering import to_vectors
 from quadpca.files.tables.head import Head, read_head
 from quadpca.files.tables.parsing import Dialect
-from quadpca.files.text import Chunk
+from quadpca.files.tables.roles import make_shortlist
+from quadpca.files.tables.table import Table
+from quadpca.files.tables.text import Chunk
 
 _SOURCE = "standard input"
 
@@ -47,7 +47,9 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
             _, values, tally = to_vectors(table, shortlist, options, block)
             for fault in tally.faults.values():
                 raise ValueError(fault)
-            ids = (str(as_labels([block.columns[i]], typed=False)[0]) for i in shortlist.ids)
+            ids = (
+                str(as_labels([block.columns[i]], typed=False)[0].as_py()) for i in shortlist.ids
+            )
             yield StreamedRow(chunk.first, next(ids, "") or None, values[0])
     except ValueError as error:
         raise ValueError(f"Cannot read {_SOURCE}: {error}") from None

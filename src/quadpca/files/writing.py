@@ -72,7 +72,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
     import pyarrow.csv
     import pyarrow.parquet
 
-    from quadpca.files.arrays import as_text
+    from quadpca.files.tables.arrays import as_text
 
     check_writable(path, TABLES)
     is_parquet = path.suffix.lower() == ".parquet"

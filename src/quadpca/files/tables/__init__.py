@@ -1,1 +1,1 @@
-"""Tables of text: find what each line is, then cut the rows into cells."""
+"""Tables: give every line and column a role, then read the rows by that plan."""

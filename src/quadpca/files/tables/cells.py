@@ -52,6 +52,8 @@ def to_numbers(cells: Any, decimal: str, na: Sequence[str]) -> tuple[Array, Arra
 
 
 def matches(cells: Any, pattern: str) -> Array:
+    if pa.types.is_floating(cells.type):  # parsed already
+        return np.zeros(len(cells), bool)
     found = pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$", ignore_case=True)
     return np.asarray(found.fill_null(False))
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import mode
 
@@ -12,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from quadpca.files.options import Options
-from quadpca.files.table import Block, Table, ahead
 from quadpca.files.tables.cells import Content, classify, matches
 from quadpca.files.tables.head import Head, read_head
 from quadpca.files.tables.parsing import Dialect
-from quadpca.files.text import CHUNK_BYTES, Chunk, chunks
+from quadpca.files.tables.table import Block, Table, ahead
+from quadpca.files.tables.text import CHUNK_BYTES, Chunk, chunks
 
 HEAD_LINES = 200
 _LEAST_HEAD_LINES = 24  # however long they are
@@ -34,7 +33,9 @@ def read_delimited(path: Path, options: Options, quoted: bool = True) -> Table |
     width = len(head.holds)
     size = max(CHUNK_BYTES, width * _CHUNK_BYTES_A_COLUMN)
     body = chunks(path, options.encoding, size, head.end, quoted)
-    return text_table(head, ahead(partial(dialect.block, width=width), body), dialect.delimiter)
+    floats: set[int] = set()
+    blocks = ahead(lambda chunk: dialect.block(chunk, width, set(floats), head.decimal), body)
+    return replace(text_table(head, blocks, dialect.delimiter), only_numbers=floats)
 
 
 def read_word_vectors(path: Path, options: Options) -> Table | None:

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from quadpca._data.types import Array
 from quadpca.files.options import Options, check_table_width
-from quadpca.files.roles import is_axis
-from quadpca.files.table import Holds
 from quadpca.files.tables.cells import Content, classify, to_numbers
 from quadpca.files.tables.parsing import Line
+from quadpca.files.tables.roles import is_axis
+from quadpca.files.tables.table import Holds
 
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -67,7 +67,7 @@ class _Grid:
         self.is_value = np.isin(self.content, (Content.NUMBER, Content.LIST))
 
         self.textual = self.is_word[later].sum(axis=0) > self.is_value[later].sum(axis=0)
-        choices = self.is_value[later].any(axis=0) & ~self.textual, ~self.textual, self.textual
+        choices = self.is_value.any(axis=0) & ~self.textual, ~self.textual, self.textual
         self.numeric = next(choice for choice in choices if choice.any())
         counts = self.is_value[:, self.numeric].sum(axis=1)
         # The first line with over half of a row's numbers, which no title or header of words has.

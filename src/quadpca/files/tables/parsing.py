@@ -1,7 +1,7 @@
 """Cut lines into cells. Arrow's CSV parser does all the cutting."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from quadpca.files.options import check_table_width
-from quadpca.files.table import Block
-from quadpca.files.text import Chunk
+from quadpca.files.tables.table import Block
+from quadpca.files.tables.text import Chunk
 
 
 class Line(NamedTuple):
@@ -45,15 +45,21 @@ class Dialect:
         cells = pa.concat_arrays(columns).fill_null("").to_pylist()
         return [Line(r.number, cells[i :: len(filled)][: r.width]) for i, r in enumerate(filled)]
 
-    def block(self, chunk: Chunk, width: int) -> Block:
-        """Every line, as `width` cells."""
+    def block(
+        self, chunk: Chunk, width: int, floats: Collection[int] = (), decimal: str = "."
+    ) -> Block:
+        """Every line, as `width` cells of text; but those of `floats` as numbers, if all are."""
         text = self._tidy(chunk.text)
         with suppress(pa.ArrowInvalid):
-            columns = self._parse(text, width)
+            columns = self._parse(text, width, floats, decimal)
             if len(columns[0]) == chunk.length:
                 return Block(columns, chunk.first + np.arange(chunk.length), chunk)
+        if floats:
+            return self.block(chunk, width)
         records = [self._fitted(r, width) for r in self._records(text, chunk.first, width)]
-        return Block(self._parse_padded(records, width), np.array([r[0] for r in records]), chunk)
+        return Block(
+            self._parse_padded(records, width), np.array([r.number for r in records]), chunk
+        )
 
     def _tidy(self, text: bytes) -> bytes:
         """Without the padding that Arrow would take for cells, or that would hide a quote."""
@@ -70,9 +76,15 @@ class Dialect:
 
     def _records(self, text: bytes, number: int, width: int = 0) -> Iterator[_Record]:
         """Arrow hands over each row of the wrong width. One more delimiter makes that all rows."""
-        end, rows = self.delimiter + b"\n", []
+        end = self.delimiter + b"\n"
+        rows: list[Any] = []
+
+        def collect(row: Any) -> str:
+            rows.append(row)
+            return "skip"
+
         text = self._without_stray_quotes(text, width) + b"\n"
-        self._parse(text.replace(b"\n", end), 1, lambda row: rows.append(row) or "skip")  # type: ignore[func-returns-value]
+        self._parse(text.replace(b"\n", end), 1, on_wrong_width=collect)
         for row in rows[:-1]:
             record = row.text.encode().replace(end, b"\n")[:-1]
             yield _Record(number, record, row.actual_columns - 1)
@@ -112,8 +124,15 @@ class Dialect:
         padded = (r.text + self.delimiter * (width - r.width) + b"\n" for r in records)
         return self._parse(b"".join(padded), width)
 
-    def _parse(self, text: bytes, width: int, on_wrong_width: Any = None) -> list[Any]:
-        """Columns of text, with null for an empty cell."""
+    def _parse(
+        self,
+        text: bytes,
+        width: int,
+        floats: Collection[int] = (),
+        decimal: str = ".",
+        on_wrong_width: Any = None,
+    ) -> list[Any]:
+        """Columns, with null for an empty cell."""
         names = list(map(str, range(width)))
         table = pyarrow.csv.read_csv(
             pa.py_buffer(text),
@@ -129,7 +148,9 @@ class Dialect:
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict.fromkeys(names, pa.string())
+                | dict.fromkeys(map(str, floats), pa.float64()),
+                decimal_point=decimal,
                 null_values=[""],
                 strings_can_be_null=True,
             ),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.types import Array
-from quadpca.files.table import Block
 from quadpca.files.tables.cells import matches
+from quadpca.files.tables.table import Block
 
 _LABEL = r"((grand |sub-?)?totals?|sum|mean|average):?"
 _ROUNDING = 0.01
@@ -39,7 +39,7 @@ class Totals:
     def _add(self, rows: Array) -> None:
         known = ~np.isnan(rows)
         if self._sums.shape[1] in (1, rows.shape[1]):  # lists of another length are refused later
-            self._sums = self._sums + rows.sum(axis=0, where=known)
+            self._sums = self._sums + np.where(known, rows, 0).sum(axis=0)
             self._counts = self._counts + known.sum(axis=0)
 
     def _agrees(self, row: Array) -> bool:

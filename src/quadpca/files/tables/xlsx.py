@@ -13,10 +13,10 @@ import pyarrow as pa
 from quadpca._data.extras import require
 from quadpca._data.rows import block_rows
 from quadpca.files.options import Options, check_unpacked_size, choose_key
-from quadpca.files.table import Block, Table
 from quadpca.files.tables.delimited import HEAD_LINES, text_table
 from quadpca.files.tables.head import read_head
 from quadpca.files.tables.parsing import Line, wrong_width
+from quadpca.files.tables.table import Block, Table
 
 
 def read_xlsx(path: Path, options: Options) -> Table | None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 import pyarrow as pa
 
 from quadpca._data.types import Array
-from quadpca.files.text import Chunk
+from quadpca.files.tables.text import Chunk
 
 # "words" is what the first rows of a text table suggest, and the rest must bear out. "text" is
 # what a typed format states, of strings, dates and the like.
@@ -48,6 +48,8 @@ class Table:
     lines: dict[str, list[int]] = field(default_factory=dict)  # by role; whole once it is all read
     delimiter: str = ""
     decimal: str = "."
+    # The consumer adds the columns whose text it has no use for. Parsing is then quicker.
+    only_numbers: set[int] = field(default_factory=set)
     schema: Any = None  # of Parquet and Arrow
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
-from quadpca.files.arrays import as_lists, as_numbers, unwrapped
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.roles import Shortlist, Tally, make_shortlist
-from quadpca.files.table import Block, Table, ahead
+from quadpca.files.tables.arrays import as_lists, as_numbers, unwrapped
 from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
+from quadpca.files.tables.roles import Shortlist, Tally, make_shortlist
+from quadpca.files.tables.table import Block, Table, ahead
 from quadpca.files.tables.totals import Totals
 from quadpca.files.vectors import Piece, Spool
 
@@ -45,6 +46,8 @@ def gather(
     table, extra = aligned(replace(table, blocks=chain([first], blocks)), shortlist)
     convert = partial(to_vectors, table, shortlist, options)
     kept: dict[int, list[Any]] = {i: [] for i in shortlist.ids + shortlist.doubtful}
+    if table.names == shortlist.names.names and not shortlist.is_list:
+        table.only_numbers.update(set(shortlist.values).difference(kept))
     totals = Totals([0, *shortlist.watched, *kept])
     tally = Tally()
     pieces: list[Piece] = []
@@ -119,7 +122,9 @@ def to_vectors(
         columns = [block.columns[i] for i in positions]
         values, is_word = as_numbers(columns, table.decimal, options.na)
         values = options.with_gaps(values)
-        counts = len(block) - np.isnan(values).sum(axis=1)
+        counts = np.full(len(positions), len(block))
+        if has_gaps(values):
+            counts -= np.isnan(values).sum(axis=1)
         tally.numbers.update(dict(zip(positions, counts.tolist(), strict=True)))
         for j in np.flatnonzero(is_word.any(axis=1)):
             note_words(

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.types import Array
-from quadpca.files.arrays import as_labels, as_numbers, first_repeat
 from quadpca.files.formats import errors_of, open_file
-from quadpca.files.gathering import Survey, aligned
 from quadpca.files.options import Columns, Options
 from quadpca.files.plan import TablePlan
-from quadpca.files.roles import Shortlist, Tally, find_counter, is_axis, settle_values
 from quadpca.files.shards import LocalFile
-from quadpca.files.table import Block, Table
+from quadpca.files.tables.arrays import as_labels, as_numbers, first_repeat
+from quadpca.files.tables.gathering import Survey, aligned
+from quadpca.files.tables.roles import Shortlist, Tally, find_counter, is_axis, settle_values
+from quadpca.files.tables.table import Block, Table
 from quadpca.files.vectors import Vectors
 
 _NAMED_IN_NOTE = 20
@@ -41,7 +41,8 @@ class Origin:
 
     def labels(self, name: str | int) -> Array:
         i = self.shortlist.names.position(name)
-        return as_labels([block.columns[i] for _, block in self.blocks()], self.shortlist.typed)
+        parts = [block.columns[i] for _, block in self.blocks()]
+        return np.array(as_labels(parts, self.shortlist.typed))
 
 
 def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vectors:
@@ -57,7 +58,8 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
     id_column, ids = _choose_id(raw, shortlist, kept, options)
     values = [i for i in values if i != id_column]
     if not values:
-        raise ValueError(f"Cannot read {raw.name}: it has no column of numbers. Check `delimiter`.")
+        remedy = "Name any in `columns`" if shortlist.typed else "Check `delimiter`"
+        raise ValueError(f"Cannot read {raw.name}: it has no column of numbers. {remedy}.")
     vectors = _with_columns(raw, np.searchsorted(shortlist.values, values), shortlist)
     _ask_about_ids(vectors, values, shortlist, kept, first.decimal, options)
 
@@ -105,9 +107,10 @@ def _choose_id(
             continue
         ids = as_labels(kept[i], shortlist.typed)
         if (row := first_repeat(ids)) is None:
-            return i, ids
+            return i, np.array(ids)
         if options.id_column is not None:
-            fault = f"repeats the id {str(ids[row])[:40]!r}" if ids[row] != "" else "has no id"
+            text = str(ids[row].as_py())
+            fault = f"repeats the id {text[:40]!r}" if text else "has no id"
             raise ValueError(
                 f"Cannot read {raw.name}: row {row} (counting from 0) {fault} in column "
                 f"{shortlist.names.title(i)!r}, and every row needs its own. Mend it, choose "

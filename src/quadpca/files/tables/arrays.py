@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from quadpca._data.rows import float_type
 from quadpca._data.types import Array
-from quadpca.files.table import Holds
 from quadpca.files.tables.cells import LIST, matches, to_numbers
+from quadpca.files.tables.table import Holds
 
+_INTEGER = r"(0|-?[1-9]\d{0,18})(\.0)?"
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
@@ -46,18 +47,16 @@ def is_text(column: Any) -> bool:
 
 def as_numbers(columns: list[Any], decimal: str, na: Sequence[str]) -> tuple[Array, Array]:
     """The columns as the rows of a matrix, and which of its cells hold words."""
-    kinds = {column.type for column in columns}
-    if len(kinds) > 1:
-        found, is_word = zip(
-            *(as_numbers([column], decimal, na) for column in columns), strict=True
-        )
-        return np.vstack(found), np.vstack(is_word)
-    cells = unwrapped(pa.concat_arrays(columns) if len(columns) > 1 else columns[0])
-    if is_text(cells):
-        values, words = to_numbers(cells, decimal, na)
-    else:
-        values, words = _floats(cells), np.zeros(len(cells), bool)
-    return values.reshape(len(columns), -1), words.reshape(len(columns), -1)
+    if len({column.type for column in columns}) > 1:
+        found, words = zip(*(as_numbers([column], decimal, na) for column in columns), strict=True)
+        return np.vstack(found), np.vstack(words)
+    shape = len(columns), len(columns[0])
+    if columns[0].type != unwrapped(columns[0]).type:
+        columns = list(map(unwrapped, columns))
+    if is_text(columns[0]):
+        values, is_word = to_numbers(pa.concat_arrays(columns), decimal, na)
+        return np.array(values).reshape(shape), is_word.reshape(shape)
+    return _floats(columns), np.zeros(shape, bool)
 
 
 def as_lists(column: Any) -> tuple[Any, Array]:
@@ -75,8 +74,8 @@ def as_lists(column: Any) -> tuple[Any, Array]:
     return column.flatten(), np.asarray(pc.list_value_length(column).fill_null(-1))
 
 
-def as_labels(parts: list[Any], typed: bool) -> Array:
-    """Integers if every part holds those, and otherwise text, with "" for a gap.
+def as_labels(parts: list[Any], typed: bool) -> Any:
+    """One Arrow array of integers if every part holds those, or else of text, with "" for a gap.
 
     In a text table, what spells integers is integers. "007" stays text.
     """
@@ -84,23 +83,25 @@ def as_labels(parts: list[Any], typed: bool) -> Array:
     if all(pa.types.is_integer(part.type) for part in parts):
         joined = np.concatenate([np.asarray(part) for part in parts])
         if joined.dtype.kind in "iu":  # signed and unsigned together are not
-            return joined
-    text = pa.chunked_array([part.cast(pa.large_string()).fill_null("") for part in parts])
-    if not typed:
-        text = pc.utf8_trim(text, " \t")
-        if matches(text, r"(0|-?[1-9]\d{0,18})(\.0)?").all():
-            with suppress(pa.ArrowInvalid):
-                return np.array(pc.replace_substring(text, ".0", "").cast(pa.int64()))
-    return np.array(text, object)
+            return pa.array(joined)
+    text = pa.concat_arrays([part.cast(pa.large_string()).fill_null("") for part in parts])
+    if typed:
+        return text
+    text = pc.ascii_trim(text, " \t")
+    if matches(text[:1], _INTEGER).all() and matches(text, _INTEGER).all():
+        with suppress(pa.ArrowInvalid):
+            return pc.replace_substring(text, ".0", "").cast(pa.int64())
+    return text
 
 
-def first_repeat(labels: Array) -> int | None:
+def first_repeat(labels: Any) -> int | None:
     """The first row whose label is missing, or is that of an earlier row."""
-    _, places = np.unique(pc.dictionary_encode(pa.array(labels)).indices, return_index=True)
-    is_first = np.zeros(len(labels), bool)
-    is_first[places] = True
-    if labels.dtype == object:
-        is_first &= labels != ""
+    is_first = np.ones(len(labels), bool)
+    if not pc.all(pc.less(labels[:-1], labels[1:])).as_py():  # sorted ids need no hash table
+        codes = np.asarray(labels.dictionary_encode().indices)  # numbered as they first appear
+        is_first = codes == np.arange(len(labels))
+    if is_text(labels):
+        is_first &= np.asarray(pc.not_equal(labels, ""))
     return None if is_first.all() else int(np.argmin(is_first))
 
 
@@ -131,17 +132,18 @@ def as_text(column: Any) -> Any:
         return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
-def _floats(column: Any) -> Array:
-    """With NaN for null."""
-    if pa.types.is_null(column.type):
-        return np.full(len(column), np.nan, np.float32)
-    if not (_is_number(column.type) or pa.types.is_boolean(column.type)):
+def _floats(columns: list[Any]) -> Array:
+    """Columns of one type as the rows of a matrix, with NaN for null."""
+    kind = columns[0].type
+    if not (_is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)):
         raise ValueError(
-            f"a column holds {column.type}, not one number a row. Leave it out with `columns`."
+            f"a column holds {kind}, not one number a row. Leave it out with `columns`."
         )
-    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        column = column.cast(pa.float64())
-    values = np.asarray(column)
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        wide = pa.float64() if pa.types.is_decimal(kind) else pa.float32()
+        columns = [column.cast(wide) for column in columns]
+    rows = [column.to_numpy(zero_copy_only=False) for column in columns]
+    values = np.array(rows) if len(rows) > 1 else rows[0][None]  # lists' items need no copy
     return values.astype(float_type(values.dtype), copy=False)
 
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from quadpca._data.types import Array, Matrix
-from quadpca.files.arrays import is_distinct
 from quadpca.files.names import Names, plain
 from quadpca.files.options import Options, check_table_width
-from quadpca.files.table import Block, Holds, Table
+from quadpca.files.tables.arrays import is_distinct
+from quadpca.files.tables.table import Block, Holds, Table
 
 # docs/commands.md lists these. The ids are in order of preference.
 _IDS = [

@@ -54,8 +54,9 @@ def test_a_contribution_is_the_fall_that_correcting_one_sensor_gives():
         (np.arange(0, 1500, 20), 4 + 4 * SPREAD[4]),  # plausible alone, but not beside the others
         (np.arange(600, 675), 9999),
         (np.arange(600, 900), -200),
+        (np.arange(600, 750), 4.2),
     ],
-    ids=["eight spikes", "off the pattern", "stuck", "stuck for long"],
+    ids=["eight spikes", "off the pattern", "stuck", "stuck for long", "frozen in range"],
 )
 @pytest.mark.parametrize("lags", [0, 2])
 def test_gross_rows_are_set_aside_and_cost_no_detection(rows, value, lags):
@@ -140,6 +141,20 @@ def test_modes_are_found_among_gross_rows_and_gaps_in_any_order(gaps):
     assert len(set(zip(loads[60:], monitor.modes(X[60:]), strict=True))) == 4
 
 
+def test_a_saturated_valve_and_a_sensor_that_one_mode_lacks_are_familiar():
+    def history(seed):
+        slow = process(3000, 12, seed=seed)
+        slow[:, 0] = np.minimum(slow[:, 0], 3)
+        slow[2000:] += SHIFT
+        slow[2000:, 5] = np.nan
+        return slow
+
+    monitor = Monitor(residual="linear").fit(history(0))
+    assert monitor.n_modes_ == 2
+    assert len(monitor.set_aside_) < 0.05 * np.sum(history(0)[:, 0] == 3)
+    assert alarms(monitor, history(1)) < 0.04
+
+
 def test_the_likelihood_of_several_modes_is_their_mixtures():
     parts = campaigns(600)
     X = np.vstack(parts)
@@ -196,7 +211,9 @@ def test_a_move_in_a_direction_that_never_varied_is_an_alarm(n_components, dtype
         extra = {"copy": X[:, 0], "total": X[:, 1] + X[:, 2], "setpoint": 0.002, "trip": 0.0}
         return pd.DataFrame(X).add_prefix("c").assign(**extra).astype(dtype)
 
-    monitor, fresh = Monitor(n_components).fit(plant(low_rank(1500))), plant(FRESH)
+    history, fresh = plant(low_rank(1500)), plant(FRESH)
+    history.iloc[::50, 1] = np.nan
+    monitor = Monitor(n_components).fit(history)
     assert alarms(monitor, fresh) < 0.025
     assert alarms(monitor, fresh.mask(np.isnan(with_gaps(fresh.to_numpy(), 0.02)))) < 0.03
     for name, size in (("copy", 2000), ("total", 0.05), ("setpoint", 1e-4), ("trip", 1e-3)):

@@ -15,7 +15,7 @@ from quadpca.monitor.series import lagged, smooth
 from quadpca.quadratic.preprocessing import Preprocessing
 
 STATISTICS = ("alarm", "t2", "spe")  # that contributions can explain
-_LARGEST = 1e300  # stands for infinity where that would make NaN
+_LARGEST = 1e300  # stands for infinity, from which a moving average would never come down
 
 
 @dataclass(frozen=True)
@@ -73,18 +73,18 @@ class Detector:
             rows = replace(rows.through(self.preprocess), allow_nan=True)
         return lagged(rows, self.lags)
 
-    @np.errstate(over="ignore")
+    @np.errstate(over="ignore", invalid="ignore")
     def judge(self, windows: Array) -> tuple[Array, Array]:
         """Each window's mode, and its T² and SPE there, (2, rows), before smoothing.
 
         The mode is the one whose limits it exceeds least. With too few readings it is −1, and the
         statistics are NaN.
         """
+        each = np.array([mode.statistics(windows) for mode in self.modes])
+        each = np.fmin(each / self.units[..., None], _LARGEST)  # also where overflow gave NaN
         if len(self.modes) == 1:
-            modes, values = np.zeros(len(windows), np.intp), self.modes[0].statistics(windows)
+            modes, values = np.zeros(len(windows), np.intp), each[0]
         else:
-            each = np.array([mode.statistics(windows) for mode in self.modes])
-            each = np.minimum(each, _LARGEST) / self.units[..., None]
             modes = each.max(axis=1).argmin(axis=0)
             values = each[modes, :, np.arange(len(windows))].T
         if has_gaps(windows):
@@ -107,8 +107,7 @@ class Detector:
     @np.errstate(over="ignore")
     def excess(self, values: Array) -> Array:
         """The larger of T² and SPE over its limit: above 1 is an alarm. Infinite for NaN."""
-        ratios = np.fmin(values, _LARGEST) / self.limits[:, None]
-        return np.where(np.isnan(values[0]), np.inf, ratios.max(axis=0))
+        return np.fmin(np.maximum(values[0] / self.limits[0], values[1] / self.limits[1]), np.inf)
 
     def explain_blocks(self, windows: Rows, statistic: str) -> Array:
         """Each sensor's blame, rescaled so that a row's parts add up to its statistic."""
@@ -118,7 +117,6 @@ class Detector:
     @np.errstate(over="ignore")
     def _explain(self, windows: Array, statistic: str) -> Array:
         modes, values = self.judge(windows)
-        values = np.minimum(values, _LARGEST)
         if statistic == "alarm":
             by_t2 = values[0] / self.limits[0] > values[1] / self.limits[1]
         else:

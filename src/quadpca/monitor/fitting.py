@@ -14,6 +14,7 @@ from quadpca.monitor.mode_fitting import fit_mode
 from quadpca.monitor.recipe import Recipe
 from quadpca.monitor.series import lagged, picked
 from quadpca.monitor.sketch import LEAST_ROWS, Sketch, sample_size
+from quadpca.monitor.stuck import frozen_rows
 from quadpca.monitor.valleys import split_at_valleys
 
 
@@ -33,6 +34,8 @@ def fit_detector(rows: Rows, groups: Array | None, recipe: Recipe) -> tuple[Dete
     members = _find_modes(rows, kept, groups, recipe)
     if recipe.robust and len(members[0]) < len(kept):
         members = [_without_gross(rows, numbers, recipe.seed) for numbers in members]
+    if recipe.robust:
+        members = [numbers[~frozen_rows(picked(rows, numbers))] for numbers in members]
     labels = np.full(rows.n, -1)
     for label, numbers in enumerate(sorted(members, key=len, reverse=True)):
         labels[numbers] = label
@@ -44,7 +47,10 @@ def fit_detector(rows: Rows, groups: Array | None, recipe: Recipe) -> tuple[Dete
     for label in range(len(members)):
         numbers = np.flatnonzero(usable & (labels == label))
         own_groups = None if groups is None else groups[numbers]
-        mode = fit_mode(picked(windows, numbers), own_groups, recipe)
+        own = picked(windows, numbers)
+        if len(members) > 1 and readings.min() < rows.d:
+            own = _with_every_column(own, windows, recipe.seed)
+        mode = fit_mode(own, own_groups, recipe)
         modes.append(replace(mode, share=len(numbers) / usable.sum()))
 
     detector = Detector(
@@ -104,3 +110,21 @@ def _usable_windows(labels: Array, recipe: Recipe) -> Array:
     whole = np.all(windows >= 0, axis=1)
     across = whole & np.any(windows != labels[:, None], axis=1)
     return whole & ~across if across.mean() <= recipe.rate else whole
+
+
+def _with_every_column(own: Rows, everything: Rows, seed: int) -> Rows:
+    """A sensor that is silent throughout a mode borrows random readings from the other modes."""
+    silent = np.flatnonzero(own.sum(lambda X: np.isnan(X).sum(axis=0)) == own.n)
+    if not len(silent):
+        return own
+    sample = everything.sample(sample_size(own.d), seed)
+    readings = {j: sample[~np.isnan(sample[:, j]), j] for j in silent}
+
+    def filled(X: Array) -> Array:
+        X = X.copy()
+        for column, values in readings.items():
+            if len(values):
+                X[:, column] = np.random.default_rng([seed, column]).choice(values, len(X))
+        return X
+
+    return replace(own.through(filled), allow_nan=True)

@@ -8,9 +8,9 @@ import numpy as np
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
-from quadpca._linalg.subspace import squared_norms, unit_rows
+from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.monitor.columns import dead_axes
+from quadpca.monitor.invariants import Invariants
 from quadpca.monitor.limits import Limits
 from quadpca.quadratic.manifold import Manifold
 
@@ -26,8 +26,8 @@ class Mode:
     share: Annotated[float, Key("share")] = 1.0  # of the training rows
     # The quadratic counts in full up to this T², and not at all from twice that. None: always.
     trusted_t2: Annotated[float | None, Key("trusted_t2")] = None
-    # (k, d) weights of sums of x − μ that were always 0. Their squares are added to T².
-    invariants: Annotated[Array | None, Key("invariants")] = None
+    # Their squared breaches are added to T², as those of axes with next to no variance.
+    invariants: Annotated[Invariants | None, Key("invariants")] = None
     # Format 1 took q degrees of freedom from a row's observed cells, however few they were.
     gaps_spend_all_axes: Annotated[bool, Key("gaps_spend_all_axes")] = False
 
@@ -37,17 +37,14 @@ class Mode:
         trusted = None
         if manifold.decoder is not None:
             trusted = max(2 * float(np.quantile(manifold.calibration.t2, 0.99)), limits.t2)
-        return cls(manifold, limits, share, trusted, dead_axes(manifold.subspace))
+        return cls(manifold, limits, share, trusted, Invariants.of_axes(manifold.subspace))
 
-    @np.errstate(over="ignore", invalid="ignore")
     def statistics(self, X: Array) -> Array:
         """T² and SPE, (2, rows)."""
         _, t2, misses = self._split(X)
         if self.invariants is not None:
-            t2 += squared_norms(self._breaches(X))
-        values = np.array([t2, squared_norms(misses)])
-        values[np.isnan(values)] = np.inf  # something overflowed
-        return values
+            t2 += squared_norms(self.invariants.breaches(X))
+        return np.array([t2, squared_norms(misses)])
 
     def blame(self, X: Array, weights: Array, lags: int) -> Array:
         """How far `weights` · (T², SPE) would fall if one sensor, at all its lags, were corrected.
@@ -69,7 +66,9 @@ class Mode:
         pull = pull.reshape(len(X), lags + 1, -1).T
         falls = np.sum(pull * (np.linalg.pinv(blocks, hermitian=True) @ pull), axis=1).T
         falls = np.maximum(falls, _TINY)  # so that some suspect has a part
-        return falls * self._suspects(X, lags) if of_t2 and self.invariants is not None else falls
+        if of_t2 and self.invariants is not None:
+            falls *= self.invariants.suspects(X, lags)
+        return falls
 
     def log_likelihoods(self, X: Array) -> Array:
         """Of the observed cells in their own units, under probabilistic PCA on the same axes."""
@@ -83,11 +82,12 @@ class Mode:
     def _split(self, X: Array) -> tuple[Array, Array, Array]:
         """The scores, their T², and what the guarded quadratic leaves of the residuals."""
         subspace = self.manifold.subspace
-        T, misses = subspace.split(self.manifold.ready(X))
+        gappy = has_gaps(X)
+        T, misses = subspace.split(self.manifold.ready(X) if gappy else X)
         t2 = subspace.t2(T)
         if (predicted := self.manifold.residuals(T)) is not None:
             misses -= self._guarded(predicted, t2)
-        if has_gaps(X):
+        if gappy:
             misses = misses * self._gap_factors(~np.isnan(X))
         return T, t2, misses
 
@@ -109,21 +109,3 @@ class Mode:
             return predicted
         gains = np.clip(2 - t2 / self.trusted_t2, 0, 1).astype(predicted.dtype)[:, None]
         return np.where(gains > 0, predicted, 0) * gains
-
-    def _breaches(self, X: Array) -> Array:
-        """Each invariant's sum, or 0 where one of its columns has a gap."""
-        assert self.invariants is not None
-        centred = X - self.manifold.subspace.mean
-        if not has_gaps(X):
-            return centred @ self.invariants.T
-        suspended = np.isnan(X) @ np.abs(self.invariants.T) > 0
-        return np.where(suspended, 0, np.nan_to_num(centred) @ self.invariants.T)
-
-    def _suspects(self, X: Array, lags: int) -> Array:
-        """The sensors that could each mend most of a row's broken invariants; all, if none is."""
-        assert self.invariants is not None
-        breaches = self._breaches(X)
-        largest = np.abs(breaches).max(axis=1, keepdims=True)
-        mended = unit_rows(breaches / np.maximum(largest, 1))[0] @ unit_rows(self.invariants.T)[0].T
-        mended = np.sum(mended.reshape(len(X), lags + 1, -1) ** 2, axis=1)
-        return (largest < 1) | (mended >= mended.max(axis=1, keepdims=True) / 2)

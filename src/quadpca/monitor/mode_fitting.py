@@ -8,7 +8,8 @@ from quadpca._data.checks import count_components, is_count
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.spectrum import Count, Standard, decompose
-from quadpca.monitor.columns import invariants, is_spectrum, spreads
+from quadpca.monitor.columns import is_spectrum, spreads
+from quadpca.monitor.invariants import Invariants, without_rounding_axes
 from quadpca.monitor.limits import Limits, Textbook
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.recipe import Recipe
@@ -24,6 +25,7 @@ _HELD_OUT = 4000  # rows, of which 40 lie past a 1% limit
 # and past the second, the columns can hardly share a unit.
 _LIKE_SIZES = 2
 _LIKE_UNITS = 10
+_FEW_COLUMNS = 200  # among more, like scales average out, and hardly turn the axes
 
 
 def fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
@@ -41,8 +43,11 @@ def fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
     if others and mode.manifold.decoder is not None:
         rivals = [_fit_surface(windows, groups, scale, recipe) for scale in others]
         mode = max([mode, *rivals], key=lambda each: _least_sensitivity(each, spreads(sample)))
-    found = invariants(sample, recipe.spare_rate)
-    return mode if found is None else replace(mode, invariants=found)
+    found = Invariants.find(sample, recipe.spare_rate)
+    if found is None:
+        return mode
+    subspace = without_rounding_axes(mode.manifold.subspace, spreads(sample))
+    return replace(mode, manifold=replace(mode.manifold, subspace=subspace), invariants=found)
 
 
 def _scalings(sample: Array, recipe: Recipe) -> list[bool]:
@@ -58,7 +63,7 @@ def _scalings(sample: Array, recipe: Recipe) -> list[bool]:
     ratio = sizes.max() / sizes.min() if len(sizes) else 1
     if ratio <= _LIKE_SIZES or recipe.preprocessing or is_spectrum(newest):
         return [False]
-    return [True, False] if ratio <= _LIKE_UNITS else [True]
+    return [True, False] if ratio <= _LIKE_UNITS and len(sizes) <= _FEW_COLUMNS else [True]
 
 
 def _least_sensitivity(mode: Mode, sizes: Array) -> float:

@@ -51,13 +51,12 @@ def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:
         if judged.any():
             averages[:, judged], start = smooth(values[:, judged], memory, start)
         return averages, start
-    finite = np.minimum(values, 1e300)  # or the average would never come down again
     if values.shape[1] == 1:  # calling the filter takes longer than judging the row
-        averages = (1 - memory) * finite + memory * start[:, None]
+        averages = (1 - memory) * values + memory * start[:, None]
     else:
         from scipy.signal import lfilter
 
-        averages, _ = lfilter([1 - memory], [1, -memory], finite, zi=memory * start[:, None])
+        averages, _ = lfilter([1 - memory], [1, -memory], values, zi=memory * start[:, None])
     return averages, averages[:, -1].copy()
 
 

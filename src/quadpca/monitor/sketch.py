@@ -36,9 +36,9 @@ class Sketch:
         The last is the concentration step of Rousseeuw and Van Driessen (1999).
         """
         n, d = X.shape
-        filled = np.where(np.isnan(X), medians(X), X)
-        spread = filled.std(axis=0)
-        scale = np.where(spread > 0, spread, 1)
+        filled = np.where(np.isnan(X), medians(X), X) if has_gaps(X) else X.astype(FLOAT64)
+        spread = (filled - filled[0]).std(axis=0)  # exactly 0 for a constant
+        scale = np.where(spread > 0, spread, np.abs(filled[0]) + 1)
         axes = np.random.default_rng(seed).standard_normal(
             (max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1), d)
         )

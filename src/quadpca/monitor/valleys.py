@@ -14,6 +14,7 @@ from quadpca._linalg.folds import time_blocks
 from quadpca.monitor.gross import MOST_GROSS
 from quadpca.monitor.series import picked
 from quadpca.monitor.sketch import LEAST_ROWS, Sketch, medians, quantiles, sample_size
+from quadpca.monitor.stuck import only_stuck_apart
 
 _RUNS = 40  # so that the smallest mode has a run in each half
 _MOST_COLUMN_STARTS = 64
@@ -23,7 +24,6 @@ _WINDOW_SHARE = 0.03  # this share of the rows may lie in a valley, on their way
 _LEAST_WINDOW = 8
 _LEAST_DEPTH = 6  # two like Gaussians have it from about 5σ apart
 _LEAST_MISSING = 80  # independent rows that would lie in the valley, were it as full as the peaks
-_MOST_STUCK = 0.25  # a sensor that holds one value for longer is taken to be switched off
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def split_at_valleys(rows: Rows, numbers: Array, groups: Array | None, seed: int
         side = np.concatenate(list(part.map(cut.side)))
         smaller = side if side.mean() < 0.5 else ~side
         pending.append(numbers[~smaller])
-        if not _is_stuck(sample, smaller[drawn]):
+        if not only_stuck_apart(sample, smaller[drawn]):
             pending.append(numbers[smaller])
     return modes
 
@@ -169,14 +169,3 @@ def _valleys(along: Array, least_share: float) -> tuple[Array, Array]:
 
 def _window(n: int) -> int:
     return max(int(_WINDOW_SHARE * n), _LEAST_WINDOW)
-
-
-def _is_stuck(X: Array, smaller: Array) -> bool:
-    """Whether all that sets the `smaller` side apart is live columns that hold one value there."""
-    centres = medians(X[smaller]), medians(X[~smaller])
-    frozen = np.mean(X[smaller] == centres[0], axis=0) > 0.8
-    live = np.mean(X[~smaller] == centres[1], axis=0) < 0.5
-    # Three median deviations are 2σ, which a slow drift may reach within one mode.
-    moved = np.abs(centres[0] - centres[1]) > 3 * medians(np.abs(X[~smaller] - centres[1]))
-    stuck = frozen & live
-    return bool(smaller.mean() <= _MOST_STUCK and stuck.any() and not moved[~stuck].any())

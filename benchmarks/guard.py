@@ -8,8 +8,39 @@ from quadpca import QuadraticPCA
 
 
 def run(data):
-    dataset, rng = datasets.wordnet_minilm(), np.random.default_rng(0)
-    model, X = QuadraticPCA(48).fit(dataset.train), dataset.base[:10_000]
+    text, images = datasets.wordnet_minilm(), datasets.fashion_mnist()
+    by_components([text, images])
+    by_kind_of_row(text, data)
+
+
+def decoders(model, X):
+    """Each row's error from PCA, unguarded, from `inverse_transform` and from `reconstruct`."""
+    T, g = model.encode(X)
+    rebuilt = model.decode(T, 0), model.decode(T, 1), model.inverse_transform(T), model.decode(T, g)
+    return [errors(X, rows) for rows in rebuilt]
+
+
+def by_components(sets):
+    table = Table(
+        "Squared error ÷ PCA's: unguarded → inverse_transform",
+        *("data", "q", "familiar", "mirrored", "shuffled columns", "negated"),
+    )
+    for dataset in sets:
+        X = dataset.base[:8000]
+        shuffled = np.random.default_rng(0).permuted(X, axis=0)
+        for q in (16, 32, 48, 96, 160):
+            model = QuadraticPCA(q).fit(dataset.train)
+            cells = []
+            for rows in (X, (2 * model.mean_ - X).astype(X.dtype), shuffled, -X):
+                pca, unguarded, from_scores, _ = map(np.sum, decoders(model, rows))
+                cells.append(f"{unguarded / pca:.3f} → {from_scores / pca:.3f}")
+            table.add(dataset.name, q, *cells)
+
+
+def by_kind_of_row(dataset, data):
+    rng = np.random.default_rng(0)
+    model = QuadraticPCA(48).fit(dataset.train)
+    X = dataset.base[:10_000]
     batches = {
         "familiar": X,
         **({"Banking77": datasets.banking77_minilm(data)} if data else {}),
@@ -18,26 +49,15 @@ def run(data):
         "noise": _unit(rng.standard_normal(X.shape)),
         "negated": -X,
     }
-
-    def t2(T):
-        return np.sum(T**2 / model.explained_variance_, axis=1)
-
-    seen = t2(model.transform(dataset.train))
     table = Table(
         "Squared error ÷ PCA's on other rows, WordNet/MiniLM, q = 48",
-        *("rows", "unguarded", "inverse_transform", "share outside the training T²"),
-        *("inverse_transform on those", "reconstruct", "its worst row"),
+        *("rows", "unguarded", "inverse_transform", "its worst row"),
+        *("reconstruct", "its worst row"),
     )
     for name, rows in batches.items():
-        T, g = model.encode(rows)
-        pca, plain, guarded = (errors(rows, model.decode(T, gain)) for gain in (0, 1, g))
-        faded = errors(rows, model.inverse_transform(T))
-        outside = (t2(T) < seen.min()) | (t2(T) > seen.max())
-        table.add(
-            *(name, plain.sum() / pca.sum(), faded.sum() / pca.sum(), f"{outside.mean():.1%}"),
-            faded[outside].sum() / pca[outside].sum() if outside.any() else None,
-            *(guarded.sum() / pca.sum(), f"{np.max(guarded / pca):.6f}"),
-        )
+        pca, unguarded, *guarded = decoders(model, rows)
+        cells = [f"{x:.3f}" for e in guarded for x in (e.sum() / pca.sum(), np.max(e / pca))]
+        table.add(name, unguarded.sum() / pca.sum(), *cells)
 
 
 def _unit(X):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.measure import Table, errors
+from benchmarks.guard import decoders
+from benchmarks.measure import Table
 from quadpca import QuadraticPCA
 
 Q = 32
@@ -11,9 +12,7 @@ COLUMNS = "PCA's error", "unguarded", "inverse_transform", "reconstruct", "rows 
 
 
 def figures(model, X):
-    T, g = model.encode(X)
-    rebuilt = model.decode(T, 0), model.decode(T, 1), model.inverse_transform(T), model.decode(T, g)
-    pca, *others = (errors(X, rows) for rows in rebuilt)
+    pca, *others = decoders(model, X)
     return pca.mean(), *(e.sum() / pca.sum() for e in others), f"{np.mean(others[0] > pca):.0%}"
 
 

@@ -1,5 +1,7 @@
 """The device path, on CPU tensors and on a GPU if there is one."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -54,3 +56,19 @@ def test_tensors_are_input():
     X = tensor.detach().float().numpy()
     assert_array_equal(QuadraticPCA(3).fit_transform(tensor), QuadraticPCA(3).fit_transform(X))
     assert_array_equal(codec().encode(tensor), codec().encode(X))
+
+
+def test_autocast_does_not_reach_the_products():
+    X = curved(300).astype(np.float32)
+    expected = QuadraticPCA(3, device="cpu").fit(X).reconstruct(X)
+    with torch.autocast("cpu"):
+        assert_array_equal(QuadraticPCA(3, device="cpu").fit(X).reconstruct(X), expected)
+
+
+def test_the_weights_move_once_and_are_not_pickled(monkeypatch):
+    X = curved(300)
+    model = QuadraticPCA(3, device="cpu").fit(X)
+    expected = model.reconstruct(X)
+    assert b"torch" not in pickle.dumps(model)
+    monkeypatch.delattr("quadpca.quadratic.manifold.placed")
+    assert_array_equal(model.reconstruct(X), expected)

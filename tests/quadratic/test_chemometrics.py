@@ -80,3 +80,8 @@ def test_groups_and_time_blocks_keep_replicates_from_leaking():
     assert cross_validate(X, [12]).q2_linear > 0.4
     assert cross_validate(X, [12], groups=groups).q2_linear < 0.05
     assert cross_validate(X, [12], time_blocks=10).q2_linear < 0.05
+
+
+def test_the_default_search_goes_on_while_components_help():
+    found = cross_validate(low_rank(150, d=40, q=14))
+    assert (found.best_linear, found.best_quadratic, found.components[-1]) == (14, 14, 22)

@@ -176,3 +176,43 @@ def test_a_fit_too_large_for_memory_is_refused_before_reading_a_row():
     X = np.broadcast_to(np.float32("inf"), (2_000_000, 1000))
     with pytest.raises(MemoryError, match=r"GB is available.*factored"):
         QuadraticPCA(900, decoder="dense").fit(X)
+
+
+@pytest.mark.parametrize("decoder", ["dense", "factored"])
+def test_random_state_moves_the_draws_and_not_the_axes(decoder, tmp_path):
+    X = curved(300)
+    default, same, other, drawn = (
+        QuadraticPCA(3, decoder=decoder, **seed).fit(X)
+        for seed in ({}, *({"random_state": s} for s in (0, 1, np.random.default_rng(0))))
+    )
+    assert_array_equal(default.reconstruct(X), same.reconstruct(X))
+    assert_array_equal(default.components_, other.components_)
+    assert len({model.held_out_error_ for model in (default, other, drawn)}) == 3
+    drawn.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="random_state=-1"):
+        QuadraticPCA(random_state=-1).fit(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d"), [(700, 300), (400, 500)])
+def test_finding_only_the_leading_axes_gives_the_same_model(n, d, dtype):
+    X = curved(n, d).astype(dtype)
+    quick = QuadraticPCA(3, alpha=1).fit(X)
+    whole = QuadraticPCA(quick.explained_variance_ratio_.sum() - 1e-3, alpha=1).fit(X)
+    tolerance = 1e-3 if dtype is np.float32 else 1e-9
+    assert_allclose(quick.explained_variance_ratio_, whole.explained_variance_ratio_, tolerance)
+    assert_allclose(quick.calibration_.spe, whole.calibration_.spe, tolerance)
+    T = whole.transform(X)
+    assert_allclose(quick.decode(T, 1), whole.decode(T, 1), atol=tolerance)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_wide_batches_keep_their_digits_their_gaps_and_their_errors(offset):
+    X = (curved(200, d=80) + offset).astype(np.float32)
+    model = QuadraticPCA(3).fit(X)
+    assert_allclose(model.transform(X), (X - model.mean_) @ model.components_.T, atol=2e-5)
+    X[5, 7] = np.nan
+    assert_allclose(model.transform(X), model.transform(model.impute(X)), atol=2e-5)
+    X[6, 8] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 6, column 8"):
+        model.transform(X)

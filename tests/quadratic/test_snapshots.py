@@ -32,6 +32,8 @@ def test_a_greedy_basis_wins_on_a_travelling_pulse(d):
     leading, greedy = (QuadraticPCA(8, basis=basis).fit(train) for basis in ("leading", "greedy"))
     lost = [errors(test, model.reconstruct(test)).sum() for model in (leading, greedy)]
     assert lost[1] < min(0.2 * lost[0], 1e-8 * np.sum(test**2))
+    from_scores = greedy.inverse_transform(greedy.transform(test))
+    assert errors(test, from_scores).sum() < 1e-8 * np.sum(test**2)
     assert_allclose(greedy.components_ @ greedy.components_.T, np.eye(8), atol=1e-12)
     T, g = greedy.encode(test**3)
     assert np.all(

@@ -66,7 +66,7 @@ def is_lazy(X: Any) -> bool:
 def column_names(X: Any) -> list[str] | None:
     """Those of a table with a number to a cell, if they are all text."""
     names = getattr(X, "column_names" if library_of(X) == "pyarrow" else "columns", None)
-    if names is None or holds_lists(X):
+    if names is None or isinstance(X, Rows) or holds_lists(X):
         return None
     return list(names) if len(names) and all(isinstance(name, str) for name in names) else None
 

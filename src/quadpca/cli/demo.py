@@ -10,7 +10,7 @@ def run() -> Answer:
     from sklearn.datasets import load_digits
 
     from quadpca import QuadraticPCA
-    from quadpca._linalg.subspace import squared_norms
+    from quadpca._data.rows import Rows
 
     rng = np.random.default_rng(0)
     train, test = np.split(rng.permutation(load_digits().data), [1400])
@@ -24,24 +24,16 @@ def run() -> Answer:
     }
     results = []
     for name, X in batches.items():
-        T, g = model.encode(X)
-        pca, unguarded, faded, guarded = (
-            squared_norms(X - rebuilt)
-            for rebuilt in (
-                model.decode(T, 0),
-                model.decode(T, 1),
-                model.inverse_transform(T),
-                model.decode(T, g),
-            )
-        )
+        errors = model._as_manifold().errors(Rows(X))
+        pca = errors.pca
         results.append(
             {
                 "rows": name,
                 "pca_error": float(pca.mean()),
-                "unguarded": float(unguarded.sum() / pca.sum()),
-                "scores_only": float(faded.sum() / pca.sum()),
-                "guarded": float(guarded.sum() / pca.sum()),
-                "worst_guarded_row": float((guarded / pca).max()),
+                "unguarded": float(errors.unguarded.sum() / pca.sum()),
+                "scores_only": float(errors.scores_only.sum() / pca.sum()),
+                "guarded": float(errors.guarded.sum() / pca.sum()),
+                "worst_guarded_row": float((errors.guarded / pca).max()),
             }
         )
     header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]
@@ -50,7 +42,7 @@ def run() -> Answer:
         "After PCA's own squared error, each column is a multiple of it: below 1 is better.\n\n"
         f"{table(header, (list(result.values()) for result in results))}\n\n"
         "unguarded    decode(T, 1): the plain quadratic, which invents detail on unfamiliar rows\n"
-        "scores only  inverse_transform(T): fades to PCA where the scores are unusual\n"
+        "scores only  inverse_transform(T): PCA wherever the scores are unlike those of digits\n"
         "guarded      decode(*encode(X)): one more byte a row, and no row is worse than PCA"
     )
     return Answer({"components": _COMPONENTS, "results": results}, text)

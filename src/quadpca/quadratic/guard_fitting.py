@@ -14,6 +14,7 @@ from quadpca.quadratic.guard import PAST_THE_RANGE, Fade, SelfCheck, agreement
 
 _GIVEN_UP = 0.005  # on each side of T²: the most rows, and the most of the gain or of the error
 _FADE_WIDTH = 1.25  # in T², from full trust to none
+_NO_HOLE = 0.01  # of the median T²: rows this near the mean show that the data passes through it
 
 # The self-check. On text and images, more inputs or rows than these told no more rows apart.
 _MOST_INPUTS = 32
@@ -79,6 +80,8 @@ def fade_knots(calibration: Calibration, lowest: float, highest: float) -> Array
     high = edge(t2[::-1], gained[::-1], highest * leeway)
     outer_low = max(low / _FADE_WIDTH, lowest / PAST_THE_RANGE)
     outer_high = min(high * _FADE_WIDTH, highest * PAST_THE_RANGE)
+    if lowest < _NO_HOLE * np.median(t2):
+        outer_low, low = -1, 0
     return np.array([outer_low, low, high, outer_high])
 
 

@@ -130,19 +130,23 @@ class Manifold:
 
     def errors(self, rows: Rows) -> RowErrors:
         def measure(X: Array) -> Array:
-            seen = ~np.isnan(X)
+            gaps = np.nonzero(np.isnan(X)) if has_gaps(X) else None
+
+            def observed(misses: Array) -> Array:
+                if gaps is not None:
+                    misses[gaps] = 0
+                return squared_norms(misses)
+
             X = self.ready(X)
             T, E = self.subspace.split(X)
-            mean = squared_norms(self.subspace.standardise(X) * seen)
-            pca = squared_norms(E * seen)
             R = self.residuals(T)
-            if R is None:
+            own = None if R is None else own_gains(E, R, self.subspace.scale)
+            mean, pca = observed(self.subspace.standardise(X)), observed(E)
+            if R is None or own is None:
                 return np.array([mean, pca, pca, pca, pca])
-            gains = np.ones(len(X)), self.faded(T), own_gains(E, R, self.subspace.scale)
+            gains = np.array([np.ones(len(X)), self.faded(T), own], R.dtype)
             with np.errstate(over="ignore", invalid="ignore"):
-                after = [
-                    np.where(g, squared_norms((E - g[:, None] * R) * seen), pca) for g in gains
-                ]
+                after = [np.where(g, observed(E - g[:, None] * R), pca) for g in gains]
             return np.nan_to_num([mean, pca, *after], nan=np.inf, posinf=np.inf)
 
         return RowErrors(*np.hstack(list(rows.map(measure, self.block_rows))))

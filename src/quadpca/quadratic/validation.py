@@ -26,6 +26,8 @@ _TESTED_VALUES = 2**16  # in each fold
 _LEAST_TESTED_ROWS = 50
 _EVERY_COUNT = 12  # up to here; past it, counts rise by `_GROWTH` while they help
 _GROWTH = 1.4
+_NEAR_THE_END = 0.8
+_LEAST_INNER_ROWS = 100
 _NEGLIGIBLE = 0.02  # of the least error: not worth another component, however sure
 
 
@@ -116,11 +118,14 @@ def cross_validate(
     labels = None if labels is None else labels[chosen]
     sample = Rows(data, allow_nan=True)
     held_out = folds.choose_held_out(sample, None, labels, seed=seed)
+    # These fits need no limits, so one fold of their own is enough to choose their ridge.
+    inner_rows = int(np.clip(sample.n // 8, _LEAST_INNER_ROWS, folds.LEAST_HELD_OUT))
+    settings = Settings(held_out=inner_rows, seed=seed)
 
     def fit(q: int, without: Array) -> Manifold:
         train = Rows(np.delete(data, without, axis=0), allow_nan=True)
         among = None if labels is None else np.delete(labels, without)
-        return fit_manifold(train, Standard(scale), q, among, Settings(seed=seed), NO_PREPROCESSING)
+        return fit_manifold(train, Standard(scale), q, among, settings, NO_PREPROCESSING)
 
     def measure(q: int) -> _Measured:
         fitted = fit(q, chosen[:0]).errors(sample)
@@ -167,7 +172,7 @@ def _search_further(
     found: dict[int, _Measured], measure: Callable[[int], _Measured], most: int
 ) -> None:
     """Add larger counts while a best one is near the end, then halve the gap below each best."""
-    while max(found) < most and _GROWTH * max(_best_counts(found)) > max(found):
+    while max(found) < most and max(_best_counts(found)) > _NEAR_THE_END * max(found):
         q = min(int(_GROWTH * max(found)), most)
         found[q] = measure(q)
     for decoder in range(2):

@@ -90,3 +90,8 @@ def test_the_page_states_its_preprocessing_and_a_dominant_column(cli):
     assert not cli("report x.csv -o report.html -q 2 --scale --snv --savgol 5,2,1")["notices"]
     steps = "SNV .* then .*window 5, order 2, derivative 1.* then .* scaled to unit variance"
     assert re.search(steps, Path("report.html").read_text(encoding="utf-8"))
+
+
+def test_one_column_has_no_error_to_draw_and_still_gets_a_page():
+    report = report_page.build_report(low_rank(30)[:, :1], "title")
+    assert "keeps 100.0% of the variance" in report.verdict

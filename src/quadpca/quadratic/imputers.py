@@ -74,7 +74,8 @@ class Trial:
     def of(cls, sample: Array) -> "Trial":
         sample = sample.astype(FLOAT64)
         observed = ~np.isnan(sample)
-        hidden = np.random.default_rng(0).random(sample.shape) < _HIDDEN_SHARE
+        hidden = np.zeros_like(observed)
+        hidden[observed] = np.random.default_rng(0).random(observed.sum()) < _HIDDEN_SHARE
         hidden[observed.argmax(axis=0), np.arange(sample.shape[1])] = False  # empty no column
         columns = np.ma.masked_invalid(sample)
         varies = (columns.max(axis=0) > columns.min(axis=0)).filled(False)
@@ -114,7 +115,9 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     """
     rows = replace(as_rows(X), allow_nan=True)
     trial = Trial.of(sample_every_column(rows, _sample_size(rows))[1])
-    scalings = {None: [1.0, trial.spreads], False: [1.0], True: [trial.spreads]}[scale]
+    scalings: list[Array | float] = [1.0, trial.spreads]
+    if scale is not None:
+        scalings = [trial.spreads if scale else 1.0]
     plane = trial.best(
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
     )

@@ -53,7 +53,9 @@ def title(axes: Any, text: str) -> None:
 def loggable(values: Array) -> Array:
     """Values that a logarithmic axis can show: 0 and infinity go just past the others."""
     usual = values[(values > 0) & (values < 1e300)]
-    return np.clip(values, usual.min() / 2, usual.max() * 2) if len(usual) else values * np.nan
+    if not len(usual):
+        usual = np.array([np.finfo(float).eps ** 2])  # a squared rounding error
+    return np.clip(values, usual.min() / 2, usual.max() * 2)
 
 
 def ticks_at(axes: Any, values: Array | Sequence[int]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quadpca._data.checks import check_choice
+from quadpca._data.extras import require
 from quadpca._data.inputs import row_labels
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
@@ -59,9 +60,8 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
             axes.plot(x[unread], 0 * unread[unread], "|", c=PCA, label="no reading", **on_the_axis)
         axes.set(yscale="log", ylabel=name)
     if places.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
-        panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        concise = require("matplotlib.dates", "report").ConciseDateFormatter
+        panels[-1].xaxis.set_major_formatter(concise(panels[-1].xaxis.get_major_locator()))
     canvas.legend(panels[0])
     return figure
 

@@ -75,8 +75,8 @@ def build_report(
     sample = Sample(numbers, rows.take(numbers), None if groups is None else groups[numbers])
     others = None
     if other is not None:
-        others = replace(as_rows(other, rows.d), allow_nan=True)
-        others = others.sample(_sample_size(others, _OTHER_ROWS))
+        other_rows = replace(as_rows(other, rows.d), allow_nan=True)
+        others = other_rows.sample(_sample_size(other_rows, _OTHER_ROWS))
 
     screen = Screen.of(X, rows, numbers, sample.groups, settings)
     clean = sample[~np.isin(numbers, screen.gross)]

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 
 SUITES = (
     *("quality", "speed", "guard", "hallucination", "missing"),
-    *("compression", "building", "search"),
+    *("compression", "building", "search", "writes"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )
 
@@ -29,7 +29,7 @@ def give_everyone_the_best_blas():
 @click.option(
     "--data",
     type=click.Path(exists=True, path_type=Path),
-    help="A folder with the public data that docs/benchmarks.md lists.",
+    help="A folder with the public data that docs/benchmarks/index.md lists.",
 )
 def main(suites, data):
     """Measure quadpca beside its peers. Without SUITES, run them all."""

@@ -8,8 +8,8 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 from sklearn.model_selection import GroupKFold
 
-from benchmarks.measure import Table, errors, timed
-from quadpca import ProbabilisticPCA, QuadraticPCA, read_vectors
+from benchmarks.measure import Table, errors
+from quadpca import MixturePCA, ProbabilisticPCA, QuadraticPCA, read_vectors
 
 
 def tecator(data):
@@ -51,6 +51,7 @@ def run(data):
         "ProbabilisticPCA(8)": lambda: ProbabilisticPCA(8),
         "QuadraticPCA(8)": lambda: QuadraticPCA(8),
         "ProbabilisticPCA()": ProbabilisticPCA,
+        "MixturePCA()": MixturePCA,
     }
     rng, found = np.random.default_rng(0), defaultdict(list)
     for train, test in folds[:2]:
@@ -61,17 +62,15 @@ def run(data):
         )
         for name, make in imputers.items():
             with warnings.catch_warnings(action="ignore"):
-                model, seconds = timed(make().fit, train)
+                model = make().fit(train)
             fill = getattr(model, "impute", model.transform)
             misses = [np.mean((fill(np.where(m, np.nan, test)) - test)[m] ** 2) for m in masks]
-            found[name].append([*misses, seconds])
+            found[name].append(misses)
     table = Table(
         "Tecator: root mean square error of imputed cells in held-out spectra",
         "method",
         "20% of cells",
         "a band of 20 wavelengths",
-        "fit s",
     )
     for name, rows in found.items():
-        *misses, seconds = np.mean(rows, axis=0)
-        table.add(name, *(f"{miss**0.5:.1e}" for miss in misses), seconds)
+        table.add(name, *(f"{miss**0.5:.1e}" for miss in np.mean(rows, axis=0)))

@@ -26,6 +26,7 @@ _TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
 # Past these, a curve or a mixture takes many times as long as the rest of the command.
 _MOST_CURVED = 24
 _MOST_MIXED = 12
+_LIKE_SPREADS = 2  # columns within this factor of each other gain too little from scaling to try
 _STARTS = 4  # on digits, the mean of four mixtures' fills has 8% less error than one's
 _LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
 
@@ -115,9 +116,7 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     """
     rows = replace(as_rows(X), allow_nan=True)
     trial = Trial.of(sample_every_column(rows, _sample_size(rows))[1])
-    scalings: list[Array | float] = [1.0, trial.spreads]
-    if scale is not None:
-        scalings = [trial.spreads if scale else 1.0]
+    scalings = _scalings(scale, trial.spreads)
     plane = trial.best(
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
     )
@@ -145,6 +144,12 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
 
 def _sample_size(rows: Rows) -> int:
     return max(_SAMPLE_VALUES // rows.d, 2000)
+
+
+def _scalings(scale: bool | None, spreads: Array) -> list[Array | float]:
+    if scale is None and spreads.max() > _LIKE_SPREADS * spreads.min():
+        return [1.0, spreads]
+    return [spreads if scale else 1.0]
 
 
 def _mixtures(given: int | None, plane: Imputer) -> list[Filler]:

@@ -66,8 +66,9 @@ def test_other_layouts_are_named(tmp_path, files, message):
 
 def test_a_delta_table_gives_its_live_rows(tmp_path):
     deltalake = pytest.importorskip("deltalake")
-    deltalake.write_deltalake(tmp_path, -FRAME)
-    deltalake.write_deltalake(tmp_path, FRAME, mode="overwrite")
+    for frame in (-FRAME, FRAME):
+        frame = frame.assign(site="a b%")
+        deltalake.write_deltalake(tmp_path, frame, mode="overwrite", partition_by="site")
     assert_array_equal(read_vectors(tmp_path), X)
 
 

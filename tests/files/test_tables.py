@@ -38,6 +38,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         FRAME.to_csv(index=False, sep=";", decimal=","),
         FRAME.to_csv(index=False, decimal=","),
+        FRAME.to_csv(index=False, sep=" ", decimal=","),
         FRAME.to_csv(index=False, quoting=1),
         "Run 7, 2 March\n\n" + CLEAN,
         "Run 7,,,,\nbatch,12,,,\n,,,,\n" + CLEAN,

@@ -29,7 +29,7 @@ def describe(path: str, read: Reader | None = None, verify: bool = False) -> dic
     from quadpca.files.codes import open_codes
 
     if (Path(path) / "manifest.json").is_file():
-        return {"path": path, **index_facts(Path(path), **({"verify": True} if verify else {}))}
+        return {"path": path, **index_facts(Path(path), verify)}
     if is_model(path):
         return {"path": path, **model_facts(path), "file_bytes": Path(path).stat().st_size}
     if Path(path).is_file() and (codes := open_codes(Path(path), tables=False)):

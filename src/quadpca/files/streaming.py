@@ -45,8 +45,8 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
                 continue
             block = dialect.block(chunk, len(head.holds))
             _, values, tally = to_vectors(table, shortlist, options, block)
-            for fault in tally.faults.values():
-                raise ValueError(fault)
+            if tally.faults:
+                raise ValueError(tally.faults[min(tally.faults)])
             ids = (
                 str(as_labels([block.columns[i]], typed=False)[0].as_py()) for i in shortlist.ids
             )

@@ -91,8 +91,10 @@ def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Diale
         values = gaps + numbers + statuses + 100 * lists  # a list outweighs its own numbers
         is_even = widths.count(mode(widths)) > 0.6 * len(widths)
         fits = is_even and values > 0 and (mode(widths) > 1 or lists > 0)
-        # Spaces also stand inside labels, so they are the last resort.
-        return fits, dialect.delimiter != b" " and 4 * values >= words, values / (values + words)
+        is_likely = 4 * values >= words
+        if dialect.delimiter == b" ":  # spaces also stand inside labels and between thousands
+            is_likely = not words and b"\t" not in start.text
+        return fits, is_likely, values / (values + words)
 
     if options.delimiter:
         return Dialect(options.delimiter.encode(), quoted)

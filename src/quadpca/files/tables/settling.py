@@ -9,6 +9,7 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.files.formats import errors_of, open_file
+from quadpca.files.names import Names
 from quadpca.files.options import Columns, Options
 from quadpca.files.plan import TablePlan
 from quadpca.files.shards import LocalFile
@@ -63,15 +64,9 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
     vectors = _with_columns(raw, np.searchsorted(shortlist.values, values), shortlist)
     _ask_about_ids(vectors, values, shortlist, kept, first.decimal, options)
 
-    extra = list(dict.fromkeys(name for survey in surveys.values() for name in survey.extra))
-    titles = list(map(names.title, range(names.width))) + extra
-    role_of = dict.fromkeys(empty, "empty") | dict.fromkeys(values, "value")
-    roles = ["id" if i == id_column else role_of.get(i, "label") for i in range(len(titles))]
-    lines = {shard: survey.lines for shard, survey in surveys.items() if survey.lines}
-    plan = TablePlan(titles, roles, values, lines, first.delimiter, first.decimal)
-    # An empty column without a name is only a delimiter at the end of each line, or a margin.
-    margins = {i for i in empty if not names.name(i)}
-    ignored = [i for i, role in enumerate(roles) if role in ("label", "empty") and i not in margins]
+    plan = _plan(surveys, values, empty, id_column)
+    titles = plan.columns
+    ignored = _ignored(plan, names)
     asked = ignored if options.columns is not None else names.positions(options.leave_out)
     unasked = [titles[i] for i in sorted(set(ignored).difference(asked))]
 
@@ -95,10 +90,30 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
     )
 
 
+def _plan(
+    surveys: dict[str, Survey], values: list[int], empty: list[int], id_column: int | None
+) -> TablePlan:
+    first = next(iter(surveys.values()))
+    names = first.shortlist.names
+    extra = dict.fromkeys(name for survey in surveys.values() for name in survey.extra)
+    titles = [*map(names.title, range(names.width)), *extra]
+    role_of = dict.fromkeys(empty, "empty") | dict.fromkeys(values, "value")
+    roles = ["id" if i == id_column else role_of.get(i, "label") for i in range(len(titles))]
+    lines = {shard: survey.lines for shard, survey in surveys.items() if survey.lines}
+    return TablePlan(titles, roles, values, lines, first.delimiter, first.decimal)
+
+
+def _ignored(plan: TablePlan, names: Names) -> list[int]:
+    """Not the margins: unnamed and empty columns at either edge, as a last delimiter makes."""
+    used = [i for i, role in enumerate(plan.roles) if role != "empty" or names.name(i)]
+    return [i for i in range(used[0], used[-1] + 1) if plan.roles[i] in ("label", "empty")]
+
+
 def _choose_id(
     raw: Vectors, shortlist: Shortlist, kept: dict[int, list[Any]], options: Options
 ) -> tuple[int | None, Array | None]:
     for i in shortlist.ids:
+        # The first column of a transposed table is its id only if it runs as wavelengths do.
         if (
             i in shortlist.values
             and shortlist.holds[i] == "numbers"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from quadpca.codec.levels import ERRORS, FULL_SCALE, LEVELS, MOST_BITS, RANGES, allot_bits
-from quadpca.codec.trellis import dequantise, plan_windows, quantise
+from quadpca.codec.trellis import add_levels, plan_windows, quantise
 
 
 def walk(symbols, rates):
@@ -36,8 +36,8 @@ def test_codes_unpack_to_the_levels_chosen(rates, first_bit, n):
     levels, codes = coded(
         np.random.default_rng(n).normal(0, 2000, (n, len(rates))), rates, first_bit
     )
-    out = np.empty_like(levels)
-    dequantise(codes, plan_windows(np.array(rates), first_bit), out)
+    out, scales, steps = np.zeros_like(levels), np.ones(n, "f4"), np.ones(len(rates), "f4")
+    add_levels(codes, plan_windows(np.array(rates), first_bit), scales, steps, out)
     assert_array_equal(out, levels)
     order = np.minimum(np.arange(codes.shape[1]) ^ 1, codes.shape[1] - 1)
     bits = "".join(f"{byte:08b}" for byte in codes[0, order])[first_bit:]

@@ -1,21 +1,25 @@
-"""Choose a centroid and an entry of each codebook, so that their sum is near a row.
+"""Choose a row's path: a centroid and an entry of each codebook, whose sum is near the row.
 
 Half the weighted squared distance from y to a sum of vectors is, but for a constant,
 
     Σ (‖c‖²/2 − y·c)  +  Σ c·c′   over the vectors c, and over their pairs.
 
-One matrix product gives the first terms, and the second come from a table. The search goes through
-the codebooks in order, and keeps the best few paths so far: the beam.
+One matrix product gives the first terms, and the second come from a table. The search starts from
+a few near centroids, goes through the codebooks in order, and keeps a beam of the best paths.
 """
 
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.blending import where_less
-from quadpca._simd.compiling import inline, kernel
+from quadpca._simd.compiling import inline, kernel, summing_kernel
 from quadpca._simd.vectors import LANES, less, load, lowest_bit, minimum, splat, store, to_float
 
+STARTS = 4  # near centroids from which a path may start
 WIDTH = 16
+# A path is also charged this share of the row's plain distance from its centroid. An index finds
+# rows by their centroids, and without the charge it would have to probe a third more lists.
+_ROUTING = 0.8
 
 
 class Beam:
@@ -24,38 +28,55 @@ class Beam:
     def __init__(self, centroids: Array, codebooks: Array, weights: Array) -> None:
         count, size, width = codebooks.shape
         vectors = codebooks.reshape(-1, width)
-        self._weighted = vectors * weights.astype(FLOAT32)
-        self._halves = np.vecdot(vectors, self._weighted) / 2
-        self._shape = count, size
+        self._centroids = centroids
+        self._start_weights = weights + FLOAT32.type(_ROUTING * weights.mean())
+        self._weighted = vectors * weights
+        self._halves = np.vecdot(vectors, self._weighted).reshape(count, size) / 2
 
         # For each codebook, a row of products for each vector that can come before it in a path.
         earlier = np.vstack([centroids, vectors])
         heights = len(centroids) + size * np.arange(count)
-        self._first_rows = np.append(0, np.cumsum(heights))
-        self._products = np.empty((heights.sum(), size), np.int16)
-        self._units = np.empty(heights.sum(), FLOAT32)
+        first_rows = np.append(0, np.cumsum(heights))
+        products = np.empty((heights.sum(), size), np.int16)
+        units = np.empty(heights.sum(), FLOAT32)
         for m, weighted in enumerate(self._weighted.reshape(codebooks.shape)):
-            rows = slice(*self._first_rows[m : m + 2])
-            _to_int16(earlier[: heights[m]] @ weighted.T, self._products[rows], self._units[rows])
-
-    def costs(self, Y: Array) -> Array:
-        """‖c‖²/2 − y·c for each row and entry, (n, M, 2^b)."""
-        products = Y @ self._weighted.T
-        return np.subtract(self._halves, products, out=products).reshape(len(Y), *self._shape)
+            rows = slice(*first_rows[m : m + 2])
+            _to_int16(earlier[: heights[m]] @ weighted.T, products[rows], units[rows])
+        self._table = products, units, first_rows
 
     def search(
-        self, costs: Array, clusters: Array, cluster_costs: Array, width: int = WIDTH
-    ) -> tuple[Array, Array]:
-        """Each row's cluster, of those (n, s) that it may start from, and its entries (n, M)."""
-        tables = self._products, self._units, self._first_rows
-        paths = _search(costs, clusters, cluster_costs.astype(FLOAT32), tables, width)
-        return paths[:, 0], np.ascontiguousarray(paths[:, 1:])
+        self, Y: Array, starts: Array, width: int, handicap: tuple[Array, Array] | None = None
+    ) -> Array:
+        """Paths (n, 1 + M), each from one of its row's `starts` (n, s).
+
+        A `handicap` is earlier paths, and what to add to the cost of repeating each of their steps.
+        """
+        start_costs = np.empty(starts.shape, FLOAT32)
+        _half_distances(Y, self._centroids, starts, self._start_weights, start_costs)
+        products = (Y @ self._weighted.T).reshape(len(Y), *self._halves.shape)
+        if handicap is not None:
+            paths, costs = handicap
+            start_costs += (starts == paths[:, :1]) * costs[:, :1]
+            rows, codebooks = np.indices(paths[:, 1:].shape)
+            products[rows, codebooks, paths[:, 1:]] -= costs[:, 1:]
+        return _search(products, self._halves, starts, start_costs, self._table, width)
+
+
+def nearest(Y: Array, centroids: Array, count: int) -> Array:
+    """Each row's `count` nearest centroids, nearest first."""
+    halves = np.vecdot(centroids, centroids) / 2
+    return _least(Y @ centroids.T, halves, min(count, len(centroids)))
+
+
+def add_entries(codebooks: Array, entries: Array, out: Array, gains: Array | None = None) -> None:
+    """Add to each row of `out` the sum of its entries' vectors, times its gain."""
+    gains = np.ones(len(out), FLOAT32) if gains is None else gains
+    _add_entries(codebooks, np.ascontiguousarray(entries), gains, out)
 
 
 @kernel
-def add_entries(codebooks: Array, entries: Array, gains: Array, out: Array) -> None:
-    """Add to each row of `out` its gain times the sum of its entries' vectors."""
-    for i in range(len(entries)):
+def _add_entries(codebooks: Array, entries: Array, gains: Array, out: Array) -> None:
+    for i in range(len(out)):
         row, gain = out[i], gains[i]
         for m in range(len(codebooks)):
             vector = codebooks[m, entries[i, m]]
@@ -64,10 +85,37 @@ def add_entries(codebooks: Array, entries: Array, gains: Array, out: Array) -> N
 
 
 @kernel
+def _least(products: Array, halves: Array, count: int) -> Array:
+    found = np.zeros((len(products), count), np.intp)
+    costs = np.empty(count, np.float32)
+    for i in range(len(products)):
+        costs[:] = np.inf
+        places, worst = found[i], costs[0]
+        for k in range(len(halves)):
+            if halves[k] - products[i, k] < worst:
+                _insert(costs, places, count, halves[k] - products[i, k], k)
+                worst = costs[count - 1]
+    return found
+
+
+@summing_kernel
+def _half_distances(Y: Array, centroids: Array, starts: Array, weights: Array, out: Array) -> None:
+    for i in range(len(Y)):
+        for s in range(starts.shape[1]):
+            centroid, total = centroids[starts[i, s]], np.float32(0)
+            for j in range(len(weights)):
+                total += weights[j] * (Y[i, j] - centroid[j]) * (Y[i, j] - centroid[j])
+            out[i, s] = total / 2
+
+
+@kernel
 def _to_int16(products: Array, out: Array, units: Array) -> None:
     """The search waits on memory, so the table is kept at half the size."""
     for i in range(len(products)):
-        units[i] = max(np.abs(products[i]).max(), 1e-30) / 32767
+        largest = np.float32(1e-30)
+        for j in range(products.shape[1]):
+            largest = max(largest, abs(products[i, j]))
+        units[i] = largest / 32767
         inverse = np.float32(1) / units[i]
         for j in range(products.shape[1]):
             out[i, j] = np.rint(products[i, j] * inverse)
@@ -75,40 +123,47 @@ def _to_int16(products: Array, out: Array, units: Array) -> None:
 
 @kernel
 def _search(
-    costs: Array, clusters: Array, cluster_costs: Array, tables: tuple[Array, ...], width: int
+    products: Array,
+    halves: Array,
+    starts: Array,
+    start_costs: Array,
+    table: tuple[Array, Array, Array],
+    width: int,
 ) -> Array:
-    products, units, first_rows = tables
-    n, count, size = costs.shape
+    n, count, size = products.shape
+    first_rows = table[2]
     n_centroids = first_rows[1]
     found = np.empty((n, 1 + count), np.intp)
-    room = max(width, clusters.shape[1])
+    room = max(width, starts.shape[1])
     paths, longer = np.zeros((room, 1 + count), np.intp), np.zeros((room, 1 + count), np.intp)
-    totals, new_totals = np.empty(room, np.float32), np.empty(room, np.float32)
-    steps = np.empty(room, np.intp)  # a path's number times `size`, plus the entry that extends it
-    rows = np.empty(count, np.intp)
-    lane_totals, lane_entries = np.empty(LANES, np.float32), np.empty(LANES, np.int32)
+    costs, new_costs = np.empty(room, np.float32), np.empty(room, np.float32)
+    steps = np.zeros(room, np.intp)  # a path's number times `size`, plus the entry that extends it
+    rows = np.empty(count, np.intp)  # of the table, for the steps of one path
+    own_costs = np.empty(size, np.float32)
+    lane_costs, lane_entries = np.empty(LANES, np.float32), np.empty(LANES, np.int32)
     for i in range(n):
-        alive = clusters.shape[1]
+        alive = starts.shape[1]
         for path in range(alive):
-            paths[path, 0] = clusters[i, path]
-            totals[path] = cluster_costs[i, path]
+            paths[path, 0] = starts[i, path]
+            costs[path] = start_costs[i, path]
         for m in range(count):
-            kept = min(width if m < count - 1 else 1, alive * LANES)
-            new_totals[:] = np.inf
-            steps[:] = 0
+            for entry in range(size):
+                own_costs[entry] = halves[m, entry] - products[i, m, entry]
+            kept = min(width, alive * LANES) if m < count - 1 else 1
+            new_costs[:] = np.inf
             for path in range(alive):
                 rows[0] = first_rows[m] + paths[path, 0]
                 for j in range(m):
                     rows[1 + j] = first_rows[m] + n_centroids + j * size + paths[path, 1 + j]
-                best, entries = _extend(costs, (i * count + m) * size, products, units, rows, m + 1)
-                best = best + totals[path]
-                store(lane_totals, 0, best)
+                best, entries = _extend(own_costs, table, rows, 1 + m)
+                best = best + costs[path]
+                store(lane_costs, 0, best)
                 store(lane_entries, 0, entries)
-                promising = less(best, splat(new_totals[kept - 1]))
+                promising = less(best, splat(new_costs[kept - 1]))
                 while promising:
                     lane = lowest_bit(promising)
                     step = path * size + lane_entries[lane] + lane
-                    insert_sorted(new_totals, steps, kept, lane_totals[lane], step)
+                    _insert(new_costs, steps, kept, lane_costs[lane], step)
                     promising &= promising - 1
             for path in range(kept):
                 parent, entry = divmod(steps[path], size)
@@ -116,36 +171,38 @@ def _search(
                     longer[path, j] = paths[parent, j]
                 longer[path, 1 + m] = entry
             paths, longer = longer, paths
-            totals, new_totals = new_totals, totals
+            costs, new_costs = new_costs, costs
             alive = kept
-        found[i] = paths[0]
+        for j in range(1 + count):
+            found[i, j] = paths[0, j]
     return found
 
 
 @inline
 def _extend(
-    costs: Array, at: int, products: Array, units: Array, rows: Array, depth: int
+    own_costs: Array, table: tuple[Array, Array, Array], rows: Array, depth: int
 ) -> tuple[Array, Array]:
     """Try every entry after one path. Each lane sees every sixteenth, and gives its least cost and
     where that entry's group of sixteen starts."""
-    size = products.shape[1]
-    best, starts = splat(np.float32(np.inf)), splat(np.int32(0))
-    for start in range(0, size, LANES):
-        cost = load(costs, at + start)
+    products, units, _ = table
+    size = len(own_costs)
+    best, groups = splat(np.float32(np.inf)), splat(np.int32(0))
+    for group in range(0, size, LANES):
+        cost = load(own_costs, group)
         for j in range(depth):
-            row = np.uint64(rows[j])
-            cost = cost + to_float(load(products, rows[j] * size + start)) * units[row]
-        starts = where_less(cost, best, splat(np.int32(start)), starts)
+            unit = units[np.uint64(rows[j])]
+            cost = cost + to_float(load(products, rows[j] * size + group)) * unit
+        groups = where_less(cost, best, splat(np.int32(group)), groups)
         best = minimum(cost, best)
-    return best, starts
+    return best, groups
 
 
 @inline
-def insert_sorted(keys: Array, values: Array, count: int, key: float, value: int) -> None:
-    """Keep the `count` least keys in ascending order, each with its value."""
+def _insert(costs: Array, values: Array, count: int, cost: float, value: int) -> None:
+    """Keep the `count` least costs in ascending order, each with its value."""
     place = count - 1
-    if key < keys[place]:
-        while place and key < keys[place - 1]:
-            keys[place], values[place] = keys[place - 1], values[place - 1]
+    if cost < costs[place]:
+        while place and cost < costs[place - 1]:
+            costs[place], values[place] = costs[place - 1], values[place - 1]
             place -= 1
-        keys[place], values[place] = key, value
+        costs[place], values[place] = cost, value

@@ -1,51 +1,71 @@
-"""The centroids from which rows are coded. They are also the partitions of an index."""
-
-from functools import partial
+"""k-means, for the centroids from which rows are coded. The clusters are also an index's lists."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
 
-_ROUGH_AXES = 96  # early iterations look at these alone
-_ITERATIONS, _FINE_ITERATIONS = 12, 4
+_ROUGH_AXES = 96  # the leading axes settle most of the grouping, at a fraction of the cost
 
 
-def nearest(Y: Array, centroids: Array) -> Array:
-    closeness = Y @ centroids.T
-    closeness -= np.vecdot(centroids, centroids) / 2
-    return closeness.argmax(axis=1)
+def cluster(Y: Array, count: int, rng: np.random.Generator, rough: int, fine: int) -> Array:
+    """Each row's cluster, after `rough` passes over the leading axes and `fine` ones over all."""
+    n = len(Y)
+    leading = np.ascontiguousarray(Y[:, :_ROUGH_AXES])
+    passes = [leading] * rough + [Y] * fine
+    labels = _assign(passes[0], passes[0][rng.choice(n, count, replace=False)])
+    for number, points in enumerate(track(passes[1:], "clusters", len(passes) - 1)):
+        sums, sizes = group_sums(points, labels, count)
+        means = sums / np.maximum(sizes, 1)[:, None]
+        if number < len(passes) - 3:
+            # A nearly empty cluster moves to a random row, so mostly into a large cluster.
+            idle = sizes < n / count / 8
+            means[idle] = points[rng.choice(n, idle.sum(), replace=False)]
+            sizes[idle] = 1
+        labels = _assign(points, means, (labels, np.maximum(sizes, 1)))
+    return labels
 
 
-def fit_clusters(Y: Array, count: int) -> tuple[Array, Array, Array]:
-    """The centroids, each row's cluster, and each row's centroid as it would be without that row.
+def group_sums(Y: Array, labels: Array, count: int) -> tuple[Array, Array]:
+    """The sum of each group's rows, and their number."""
+    members = csr_array((np.ones(len(Y), FLOAT32), (labels, np.arange(len(Y)))), (count, len(Y)))
+    return members @ Y, np.bincount(labels, minlength=count).astype(FLOAT32)
 
-    A centroid leans towards its own training rows. Leaving the row out gives residuals like those
-    of new rows, which is what the predictor must learn from.
+
+def shrunk_means(sums: Array, sizes: Array, noise: Array) -> tuple[Array, Array]:
+    """The groups' means, and the weight that each gives to one of its rows (its leverage).
+
+    Each axis is shrunk by as much as the rows' variance within groups, `noise`, calls for.
     """
-    from scipy.sparse import csr_array
+    between = np.sum(sums**2 / np.maximum(sizes, 1)[:, None], axis=0, dtype=float)
+    signal = np.maximum((between - len(sums) * noise) / sizes.sum(), 1e-3 * noise) + 1e-30
+    prior_rows = (noise / signal + 1e-6).astype(FLOAT32)
+    typical = FLOAT32.type(np.average(prior_rows, weights=signal))
+    return sums / (sizes[:, None] + prior_rows), 1 / np.maximum(sizes + typical, 1)
 
-    rng, n = np.random.default_rng(0), len(Y)
-    centroids = Y[rng.choice(n, count, replace=False)]
-    for left in track(range(_ITERATIONS, 0, -1), "clusters", _ITERATIONS):
-        axes = slice(None if left <= _FINE_ITERATIONS else _ROUGH_AXES)
-        assign = partial(nearest, centroids=np.ascontiguousarray(centroids[:, axes]))
-        labels = np.concatenate(list(Rows(Y[:, axes]).map(assign, block_rows(count))))
-        sizes = np.bincount(labels, minlength=count).astype(FLOAT32)[:, None]
-        sums = csr_array((np.ones(n, FLOAT32), (labels, np.arange(n))), (count, n)) @ Y
-        centroids = sums / np.maximum(sizes, 1)
-        if left > 2:  # a nearly empty cluster moves to a random row, so mostly into a large one
-            idle = sizes[:, 0] < n / count / 8
-            centroids[idle] = Y[rng.choice(n, idle.sum(), replace=False)]
 
-    # Shrink each axis of a centroid by how much of that axis's variance is noise within clusters.
-    between = (sizes * centroids**2).sum(axis=0, dtype=float)
-    within = np.maximum(np.einsum("ij,ij->j", Y, Y, dtype=float) - between, 0) / max(n - count, 1)
-    signal = np.maximum((between - count * within) / n, 1e-3 * within) + 1e-30
-    prior_rows = (within / signal + 1e-6).astype(FLOAT32)
-    left_out = sums[labels]
-    left_out -= Y
-    left_out /= sizes[labels] - 1 + prior_rows
-    left_out[sizes[labels, 0] == 1] = 0
-    return sums / (sizes + prior_rows), labels, left_out
+def _assign(Y: Array, means: Array, before: tuple[Array, Array] | None = None) -> Array:
+    """Each row's nearest mean; or, given the labels and sizes `before`, its best by Hartigan.
+
+    In many dimensions a mean leans so far towards its own rows that none would ever leave.
+    Hartigan's rule asks what leaving one cluster and joining another does to the total error.
+    """
+    labels, sizes = before or (None, np.ones(len(means), FLOAT32))
+    joining = sizes / (sizes + 1)
+    leaving = sizes / np.maximum(sizes - 1, 1e-3)
+    terms = np.column_stack([-2 * means, np.vecdot(means, means), np.ones(len(means), FLOAT32)])
+    terms *= joining[:, None]
+
+    def assign(block: Array, span: slice) -> tuple[Array]:
+        ones = np.ones(len(block), FLOAT32)
+        costs = np.column_stack([block, ones, np.vecdot(block, block)]) @ terms.T
+        if labels is not None:
+            own = labels[span]
+            costs[np.arange(len(block)), own] *= leaving[own] / joining[own]
+        return (costs.argmin(axis=1),)
+
+    found = np.empty(len(Y), np.intp)
+    Rows(Y).fill((found,), assign, block_rows(len(means), least=256))
+    return found

@@ -1,8 +1,8 @@
 """Everything that a fitted codec knows, and what a code means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,13 +12,12 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.codec.beam import Beam, add_entries
+from quadpca.codec.beam import STARTS, WIDTH, Beam, add_entries, nearest
 from quadpca.codec.bits import read_fields
-from quadpca.codec.clusters import nearest
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header
 from quadpca.codec.levels import FULL_SCALE, RANGES
-from quadpca.codec.trellis import dequantise, plan_windows
+from quadpca.codec.trellis import add_levels, plan_windows
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,7 @@ class Tuning:
 
     # (coded,) the residual's weight in search, where 1 would give the least error
     boost: Annotated[Array, Key("boost")]
-    # rows in an index for each hit wanted, ascending, and
-    densities: Annotated[Array, Key("densities")]
-    # the share of the clusters that then holds nearly all the hits
-    reaches: Annotated[Array, Key("reaches")]
+    shared_boost: Annotated[float, Key("codebook_boost")] = 1.0  # the same for the codebooks' part
 
 
 @dataclass
@@ -66,8 +62,9 @@ class Parts:
     residuals: Array  # what the trellis coded
     predictions: Array
 
-    def total(self) -> Array:
-        return self.centroids + self.shared + self.residuals + self.predictions
+    def total(self, rows: Array | slice = slice(None)) -> Array:
+        coarse = self.centroids[rows] + self.shared[rows]
+        return coarse + self.residuals[rows] + self.predictions[rows]
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ class Scheme:
     spreads: Annotated[Array, Key("spreads")]
     misses: Annotated[Array, Key("coded_spreads")]  # (coded,) and that of what the predictor leaves
     importance: Annotated[Array, Key("importance")]  # (coded,) the weight of each axis's error
-    # of the head's axes; without a predictor, of the first half of those coded
+    # of the head's axes; without a predictor, of the leading ones
     variances: Annotated[Array, Key("variances")]
     predictor: Annotated[Predictor | None, Key("predictor")]
     tuning: Annotated[Tuning, Key("search")]
@@ -94,6 +91,15 @@ class Scheme:
     stored_codebooks: Annotated[Array | None, Key("codebooks")] = None  # (M, 2^b, r) float16
     # (r,) how much each axis counts when entries are chosen
     beam_weights: Annotated[Array | None, Key("codebook_weights")] = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached tables, which are several times the size."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def head(self) -> int:
+        """q, or 0 without a predictor."""
+        return 0 if self.predictor is None else self.predictor.q
 
     @property
     def coded(self) -> int:
@@ -134,7 +140,7 @@ class Scheme:
         return plan_windows(self.rates, self.first_bit)
 
     @cached_property
-    def beam(self) -> Beam:
+    def _beam(self) -> Beam:
         assert self.beam_weights is not None
         return Beam(self.centroids, self.codebooks, self.beam_weights)
 
@@ -142,37 +148,55 @@ class Scheme:
         """(n, M): each row's entry in each codebook."""
         return read_fields(codes, self.header.bits, self.entry_bits, len(self.codebooks))
 
+    def paths(self, Y: Array, starts: Array | None = None) -> Array:
+        """(n, 1 + M): each row's cluster, near it or one of its `starts`, and then its entries."""
+        if self.stored_codebooks is None:
+            return nearest(Y, self.centroids[:-1], 1) if starts is None else starts
+        if starts is None:
+            starts = nearest(Y, self.centroids[:-1], STARTS)
+        return self._beam.search(Y, starts, WIDTH)
+
     def parts(self, codes: Array) -> Parts:
-        headers = self.header.read(codes)
-        parts = self.coarse_parts(headers, self.entries(codes))
-        dequantise(codes, self.plan, parts.residuals)
-        parts.residuals[:, : self.coded] *= self.header.scales[headers, None] * self.steps
-        self.predict(self.header.predicted[headers], parts)
+        header, headers = self.header, self.header.read(codes)
+        parts = self.coarse_parts(
+            header.clusters[headers], self.entries(codes), header.gains[headers]
+        )
+        add_levels(codes, self.plan, header.scales[headers], self.steps, parts.residuals)
+        self.predict(np.flatnonzero(header.predicted[headers]), parts)
         return parts
 
-    def coarse_parts(self, headers: Array, entries: Array) -> Parts:
+    def coarse_parts(self, clusters: Array, entries: Array, gains: Array | None = None) -> Parts:
         """With the residuals and the predictions still zero."""
-        centroids = self.centroids[self.header.clusters[headers]]
+        centroids = self.centroids[clusters]
         parts = Parts(centroids, *(np.zeros_like(centroids) for _ in range(3)))
-        add_entries(self.codebooks, entries, self.header.gains[headers], parts.shared)
+        add_entries(self.codebooks, entries, parts.shared, gains)
         return parts
 
     def predict(self, rows: Array, parts: Parts, reach: int | None = None) -> None:
         """Fill in the predictions of these rows from their heads, up to axis `reach`."""
         if self.predictor is not None:
-            q, out = self.predictor.q, parts.predictions[:, :reach]
+            q, out = self.head, parts.predictions[:, :reach]
             head = parts.centroids[rows, :q] + parts.shared[rows, :q] + parts.residuals[rows, :q]
             out[rows, q:] = self.predictor(head, out.shape[1] - q)
 
     def estimate(self, parts: Parts) -> Array:
-        """The rows as search scores them, with their residuals enlarged by the boost."""
-        Y = parts.centroids + parts.shared + parts.predictions
+        """The rows as search scores them, with the boosts applied."""
+        Y = parts.centroids + self.tuning.shared_boost * parts.shared + parts.predictions
         Y[:, : self.coded] += parts.residuals[:, : self.coded] * self.tuning.boost
         return Y
 
     def decode(self, codes: Array) -> Array:
-        X = self.frame.restore(self.parts(codes).total())
-        X[self.header.read(codes) == self.header.zero] = 0
+        """The total of the parts, in the rows' own units. One array gathers them, for speed."""
+        header, headers = self.header, self.header.read(codes)
+        Y = self.centroids[header.clusters[headers]]
+        add_entries(self.codebooks, self.entries(codes), Y, header.gains[headers])
+        add_levels(codes, self.plan, header.scales[headers], self.steps, Y)
+        if self.predictor is not None:
+            predictions = self.predictor(Y[:, : self.head])
+            predictions[~header.predicted[headers]] = 0
+            Y[:, self.head :] += predictions
+        X = self.frame.restore(Y)
+        X[headers == header.zero] = 0
         return X
 
     @cached_property
@@ -183,9 +207,9 @@ class Scheme:
         return Subspace(frame.mean, None, axes, variances, variances**-0.5, frame.unit**2)
 
     def tail_errors(self, Y: Array) -> tuple[Array, Array]:
-        """Each row's squared error past the head, with its centroid alone and with prediction."""
-        q = len(self.variances)
-        tail = (Y - self.centroids[nearest(Y, self.centroids[:-1])])[:, q:]
+        """Each row's squared error past the head, from its path alone and with prediction."""
+        q, paths = len(self.variances), self.paths(Y)
+        tail = (Y - self.coarse_parts(paths[:, 0], paths[:, 1:]).total())[:, q:]
         with np.errstate(over="ignore", invalid="ignore"):
             missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])
         return squared_norms(tail), squared_norms(missed)

@@ -1,60 +1,117 @@
 """How large each part of a codec may be, given its training rows and its bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from quadpca._linalg.lift import Products
+from quadpca.codec.header import LEAST_FIELD_BITS, Header
 
-_MOST_CLUSTERS = 2048
-_ROWS_PER_CLUSTER = 48
-_HEADS = (96, 80, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2)
+# Rows that each fitted vector or feature needs, before held-out rows stop gaining from more of them.
+_ROWS_PER_CLUSTER = 27
+_ROWS_PER_ENTRY = 48
 _ROWS_PER_FEATURE = 10
-_PREDICTED_AXES = 320  # beyond the coded ones
-_BYTES_PER_AXIS = 25  # its rate, and a few float32
+_ROWS_FOR_MOST_CLUSTERS = 160_000  # below this, 4,096 would mostly slow encoding down
+_LEAST_ENTRY_BITS, _MOST_ENTRY_BITS = 4, 10  # the beam takes sixteen entries at a time
+_LEAST_TRELLIS_BITS = 8  # a row's scale is judged on the coded axes, so it needs a few
+# From 32 bytes the trellis does most of the work, and further codebooks mainly slow search down.
+_LONG_CODE_BYTES, _CODEBOOKS_IF_LONG, _CODEBOOKS_IF_SHORT = 32, 3, 6
+_HEADS = (64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 0)  # decoding takes time as the square of this
+_UNCODED_AXES = 320  # that only the centroids, the codebooks and the predictor describe
+_BYTES_PER_AXIS = 29  # its rate, and a few float32
 CALIBRATION_ROWS = 1000
 _SMALL_PARTS = 200 + 24 * CALIBRATION_ROWS
 
 
 @dataclass(frozen=True)
-class Sizes:
-    axes: int
-    clusters: int
-    head: int  # the predictor's most inputs; 0 for no predictor
+class Limits:
+    """What the user asked of a codec."""
 
-    def heads(self) -> list[int]:
-        """The sizes worth trying. Each costs a fraction of the one before."""
-        return [self.head // part for part in (1, 2, 4, 8) if self.head // part >= 2]
+    n_bytes: int
+    model_bytes: float
+    codebooks: int | None
+    predict: bool
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Upper bounds. Held-out rows may yet turn down codebooks and the predictor."""
+
+    coded: int  # the axes that the trellis would code if it had all the bits
+    uncoded: int = 0
+    clusters: int = 1
+    codebooks: int = 0
+    entry_bits: int = 0
+    head: int = 0  # the predictor's inputs; 0 for no predictor
+
+    @property
+    def axes(self) -> int:
+        return self.coded + self.uncoded
 
     def model_bytes(self, d: int) -> int:
-        """An upper bound. The large parts are float16."""
-        weights = Products(self.head).size * (self.axes - self.head) if self.head else 0
-        halves = self.axes * (d + self.clusters) + weights
+        """The large parts are float16."""
+        vectors = d + self.clusters + (self.codebooks << self.entry_bits)
+        halves = self.axes * vectors + self._features * (self.axes - self.head)
         return 2 * halves + 8 * d + _BYTES_PER_AXIS * self.axes + _SMALL_PARTS
 
+    def smaller(self, d: int) -> Self:
+        """With a cut in whichever part is largest. The coded axes go last."""
+        cuts = [
+            (self.uncoded * d / self.axes, replace(self, uncoded=self.uncoded * 3 // 4)),
+            (self.clusters - 1, replace(self, clusters=_round_clusters(self.clusters * 3 // 4))),
+            (self.codebooks << self.entry_bits, self._with_entry_bits(self.entry_bits - 1)),
+            (self._features, replace(self, head=_head_within(self.head - 1))),
+        ]
+        vectors, cut = max(cuts, key=lambda pair: pair[0])
+        return cut if vectors else replace(self, coded=self.coded - 1)
 
-def choose_sizes(n: int, d: int, coded: int, predict: bool, most_bytes: float) -> Sizes:
-    """The largest sizes that n rows support, cut down to `most_bytes`.
+    @property
+    def _features(self) -> int:
+        return Products(self.head).size if self.head else 0
 
-    Bytes go first to the axes that get bits, then to clusters and the predictor about equally.
-    """
-    least = Sizes(1, 1, 0).model_bytes(d)
-    if most_bytes < least:
-        raise ValueError(
-            f"max_model_bytes={most_bytes:,} is too small: with {d} columns, a model needs at "
-            f"least {least:,}. Raise it."
+    def _with_entry_bits(self, bits: int) -> Self:
+        return replace(
+            self, entry_bits=bits, codebooks=self.codebooks * (bits >= _LEAST_ENTRY_BITS)
         )
-    per_axis = Sizes(2, 1, 0).model_bytes(d) - least
-    affordable = int(min((most_bytes - least) / per_axis + 1, d))
-    axes = min(affordable, coded + coded // 8 + 8)
-    spare = most_bytes - Sizes(axes, 1, 0).model_bytes(d)
 
-    def clusters_within(n_bytes: float, axes: int) -> int:
-        count = int(max(min(n / _ROWS_PER_CLUSTER, _MOST_CLUSTERS, 1 + n_bytes / (2 * axes)), 1))
-        return count if count <= 256 else 1 << (count.bit_length() - 1)
 
-    for head in _HEADS if predict else ():
-        if head <= min(0.75 * coded, d / 2) and Products(head).size * _ROWS_PER_FEATURE <= n:
-            for width in (min(d, coded + _PREDICTED_AXES), axes):
-                sizes = Sizes(width, clusters_within(spare / 2, width), head)
-                if head < width and sizes.model_bytes(d) <= most_bytes:
-                    return sizes
-    return Sizes(axes, clusters_within(spare, axes), 0)
+def choose_sizes(n: int, d: int, coded: int, limits: Limits) -> Sizes:
+    """The largest sizes that n rows support, cut down to the limit on the model's bytes."""
+    least = Sizes(1).model_bytes(d)
+    if limits.model_bytes < least:
+        raise ValueError(
+            f"`max_model_bytes={limits.model_bytes}` is too small: with {d} columns, a model needs "
+            f"at least {least:,}. Raise it."
+        )
+    sizes = _supported(n, d, coded, limits)
+    while sizes.model_bytes(d) > limits.model_bytes:
+        sizes = sizes.smaller(d)
+    spare_bits = 8 * limits.n_bytes - Header.bits_for(sizes.clusters) - _LEAST_TRELLIS_BITS
+    return replace(sizes, codebooks=min(sizes.codebooks, spare_bits // max(sizes.entry_bits, 1)))
+
+
+def _supported(n: int, d: int, coded: int, limits: Limits) -> Sizes:
+    most_clusters = 4096 if n >= _ROWS_FOR_MOST_CLUSTERS else 2048
+    clusters = _round_clusters(min(n // _ROWS_PER_CLUSTER, most_clusters))
+
+    usual = _CODEBOOKS_IF_LONG if limits.n_bytes >= _LONG_CODE_BYTES else _CODEBOOKS_IF_SHORT
+    codebooks = usual if limits.codebooks is None else limits.codebooks
+    entry_bits = min((n // _ROWS_PER_ENTRY).bit_length() - 1, _MOST_ENTRY_BITS)
+
+    head = _head_within(min(0.75 * coded, d / 2) if limits.predict else 0)
+    while head and Products(head).size * _ROWS_PER_FEATURE > n:
+        head = _head_within(head - 1)
+
+    # With centroids alone, axes that get no bits are not worth their time. A few spare ones let
+    # the bits move once the rows' offsets are known.
+    uncoded = _UNCODED_AXES if head or codebooks else coded // 8 + 8
+    sizes = Sizes(coded, min(uncoded, d - coded), clusters, codebooks, head=head)
+    return sizes._with_entry_bits(entry_bits)
+
+
+def _round_clusters(count: int) -> int:
+    """Past the header's least field, only a power of two wastes no bits."""
+    return max(count, 1) if count <= 1 << LEAST_FIELD_BITS else 1 << (count.bit_length() - 1)
+
+
+def _head_within(most: float) -> int:
+    return next((head for head in _HEADS if head <= most), 0)

@@ -164,9 +164,11 @@ def unpack(words: Array, plan: tuple[Array, Array], levels: Array) -> None:
 
 
 @kernel
-def dequantise(codes: Array, plan: tuple[Array, Array], out: Array) -> None:
-    """Write each row's levels to the first columns of `out`."""
-    width = plan[0][:, 2].sum()
+def add_levels(
+    codes: Array, plan: tuple[Array, Array], scales: Array, steps: Array, out: Array
+) -> None:
+    """Add each row's scale · step · level to the first columns of `out`."""
+    width = len(steps)
     words = np.zeros((codes.shape[1] // 2 + 2, LANES), np.int16)
     levels = np.empty((width, LANES), np.int16)
     for first in range(0, len(codes), LANES):
@@ -175,5 +177,6 @@ def dequantise(codes: Array, plan: tuple[Array, Array], out: Array) -> None:
             gather(codes, first + lane, lane, words)
         unpack(words, plan, levels)
         for lane in range(lanes):
+            row, scale = out[first + lane], scales[first + lane]
             for j in range(width):
-                out[first + lane, j] = levels[j, lane]
+                row[j] += scale * steps[j] * levels[j, lane]

@@ -14,8 +14,7 @@ import pyarrow.parquet
 import safetensors.numpy
 
 from benchmarks.measure import Table, best_time
-from quadpca import read_vectors
-from quadpca.files.plan import LeftOutWarning
+from quadpca import LeftOutWarning, read_vectors
 from tests.files.formats import BINARY, OTHERS
 
 
@@ -76,7 +75,7 @@ def run(data):
     header = "file", "rows", "quadpca ms", "bulk read ms", "ratio"
 
     def compare(table, path, rows, bulk):
-        times = [1e3 * best_time(read, path, budget=1.0) for read in (ours, bulk)]
+        times = [1e3 * best_time(read, path, budget=0.8) for read in (ours, bulk)]
         table.add(path.name, f"{rows:,}", *times, times[0] / times[1])
         path.unlink()
 

@@ -6,20 +6,24 @@ from collections.abc import Sequence
 
 from quadpca.files.options import Columns
 
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?")
+
 
 class Names:
     """The names of a file's `width` columns, if it has any."""
 
     def __init__(self, names: Sequence[str] | None, width: int) -> None:
-        self.names, self.width = names, width
+        self.names = names
+        self.width = width
+        self.plain = [_plain(name) for name in names or ()]
         self._exact: dict[str, list[int]] = defaultdict(list)
         self._loose: dict[str, list[int]] = defaultdict(list)
         for i, name in enumerate(names or ()):
             self._exact[name].append(i)
-            self._loose[plain(name)].append(i)
+            self._loose[self.plain[i]].append(i)
 
     def find(self, name: str) -> list[int]:
-        return self._exact.get(name) or self._loose.get(plain(name), [])
+        return self._exact.get(name) or self._loose.get(_plain(name), [])
 
     def match(self, expected: Sequence[str]) -> list[int]:
         """Where each of these names stands."""
@@ -80,7 +84,7 @@ class Names:
         )
 
 
-def plain(name: str) -> str:
+def _plain(name: str) -> str:
     """Without what saving a table again may change: case, padding, 850.0 for 850."""
     name = " ".join(name.lstrip("'").split()).casefold()
-    return str(float(name.replace(",", "."))) if re.fullmatch(r"-?\d+([.,]\d*)?", name) else name
+    return str(float(name.replace(",", "."))) if _NUMBER.fullmatch(name) else name

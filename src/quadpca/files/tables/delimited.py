@@ -18,8 +18,8 @@ from quadpca.files.tables.table import Block, Table, ahead
 from quadpca.files.tables.text import CHUNK_BYTES, Chunk, chunks
 
 HEAD_LINES = 200
-_LEAST_HEAD_LINES = 24  # however long they are
-_HEAD_BYTES = 2**16
+LEAST_HEAD_LINES = 24  # however long they are
+_HEAD_BYTES = 2**15
 _CHUNK_BYTES_A_COLUMN = 2**9  # so that a chunk of a very wide table still has dozens of rows
 
 
@@ -106,7 +106,7 @@ def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Diale
 def _first_lines(path: Path, encoding: str, quoted: bool) -> Chunk:
     texts, filled = [], 0
     with closing(chunks(path, encoding, _HEAD_BYTES, quoted=quoted)) as runs:
-        while filled < _LEAST_HEAD_LINES and (chunk := next(runs, None)):
+        while filled < LEAST_HEAD_LINES and (chunk := next(runs, None)):
             texts.append(chunk.text)
             filled += sum(bool(line.strip(b" \t,;|")) for line in chunk.lines)
     return Chunk(b"".join(texts), 1)

@@ -61,7 +61,8 @@ def gather(
         tally.add(found)
         for i, parts in kept.items():
             parts.append(block.columns[i])
-        pieces += [spool.keep(values)] if len(block) else []
+        if len(block):
+            pieces.append(spool.keep(values))
     lines = {role: numbers for role, numbers in table.lines.items() if numbers}
     return pieces, Survey(shortlist, tally, kept, extra, lines, table.delimiter, table.decimal)
 
@@ -100,13 +101,15 @@ def to_vectors(
 ) -> tuple[Block, Array, Tally]:
     """The block again, its shortlisted values with NaN for every word, and what it holds."""
     tally = Tally()
+    counts_matter = not table.typed or "nothing" in shortlist.holds
 
     def note_words(i: int, cells: Any, rows: Array) -> None:
         is_amount = matches(cells, f"{AMOUNT}|{LIST}")
         tally.numbers[i] += int(is_amount.sum())
         varied = cells.filter(~is_amount & ~matches(cells, STATUS))
         tally.words[i] += pc.count_distinct(varied).as_py()
-        cell, title = cells[0].as_py().strip()[:40], shortlist.names.title(i)
+        cell = cells[0].as_py().strip()[:40]
+        title = shortlist.names.title(i)
         remedy = (
             "Mend it, or give `decimal`" if is_amount[0] else f'If it is a gap, give `na="{cell}"`'
         )
@@ -123,13 +126,12 @@ def to_vectors(
         values, is_word = as_numbers(columns, table.decimal, options.na)
         values = options.with_gaps(values)
         counts = np.full(len(positions), len(block))
-        if has_gaps(values):
+        if counts_matter and has_gaps(values):
             counts -= np.isnan(values).sum(axis=1)
         tally.numbers.update(dict(zip(positions, counts.tolist(), strict=True)))
         for j in np.flatnonzero(is_word.any(axis=1)):
-            note_words(
-                positions[j], unwrapped(columns[j]).filter(is_word[j]), np.flatnonzero(is_word[j])
-            )
+            rows = np.flatnonzero(is_word[j])
+            note_words(positions[j], unwrapped(columns[j]).take(rows), rows)
         return values.T
 
     def lists(i: int) -> Array:
@@ -147,7 +149,7 @@ def to_vectors(
     if shortlist.is_list and len(block):
         return block, lists(shortlist.values[0]), tally
     values = numbers(shortlist.values)
-    numbers(shortlist.watched)
+    numbers(shortlist.watched)  # for the tally alone
     return block, values, tally
 
 

@@ -57,9 +57,8 @@ class Dialect:
         if floats:
             return self.block(chunk, width)
         records = [self._fitted(r, width) for r in self._records(text, chunk.first, width)]
-        return Block(
-            self._parse_padded(records, width), np.array([r.number for r in records]), chunk
-        )
+        places = np.array([record.number for record in records])
+        return Block(self._parse_padded(records, width), places, chunk)
 
     def _tidy(self, text: bytes) -> bytes:
         """Without the padding that Arrow would take for cells, or that would hide a quote."""
@@ -69,9 +68,8 @@ class Dialect:
                 text = text.replace(b"  ", b" ")
             return text.replace(b"\n ", b"\n").replace(b" \n", b"\n").lstrip(b" ")
         if b'"' in text and b' "' in text:
-            return re.sub(
-                rb'([%b]) +(?="[^"\n%b])' % (2 * (re.escape(self.delimiter),)), rb"\1", text
-            )
+            mark = re.escape(self.delimiter)
+            return re.sub(rb'([%b]) +(?="[^"\n%b])' % (mark, mark), rb"\1", text)
         return text
 
     def _records(self, text: bytes, number: int, width: int = 0) -> Iterator[_Record]:
@@ -83,6 +81,7 @@ class Dialect:
             rows.append(row)
             return "skip"
 
+        # An open quote would swallow the empty line that is added here.
         text = self._without_stray_quotes(text, width) + b"\n"
         self._parse(text.replace(b"\n", end), 1, on_wrong_width=collect)
         for row in rows[:-1]:

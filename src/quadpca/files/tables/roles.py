@@ -6,14 +6,13 @@ hold, in every row of every shard, then settles it.
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from quadpca._data.types import Array, Matrix
-from quadpca.files.names import Names, plain
+from quadpca.files.names import Names
 from quadpca.files.options import Options, check_table_width
 from quadpca.files.tables.arrays import is_distinct
 from quadpca.files.tables.table import Block, Holds, Table
@@ -37,7 +36,7 @@ class Shortlist:
     holds: list[Holds]
     typed: bool
     values: list[int]  # to be read as numbers, or the one column of lists
-    ids: list[int]  # the first that proves distinct is the id
+    ids: list[int] = field(default_factory=list)  # the first that proves distinct is the id
     watched: list[int] = field(default_factory=list)  # labels, unless they turn to numbers
     doubtful: list[int] = field(default_factory=list)  # named like ids, unless they have fractions
     chosen: bool = False  # whether the values are the user's choice, or a model's
@@ -58,7 +57,8 @@ class Tally:
     def add(self, other: "Tally", prefix: str = "") -> None:
         self.numbers.update(other.numbers)
         self.words.update(other.words)
-        self.faults = {i: prefix + fault for i, fault in other.faults.items()} | self.faults
+        for i, fault in other.faults.items():
+            self.faults.setdefault(i, prefix + fault)
 
 
 def make_shortlist(table: Table, first: Block, options: Options) -> Shortlist:
@@ -68,33 +68,17 @@ def make_shortlist(table: Table, first: Block, options: Options) -> Shortlist:
     if options.id_column is not None and options.id_column is not False:
         named_id = [names.position(options.id_column)]
     free = names.chosen(None, options.leave_out, named_id)
-    id_like = _named_like_ids(table, free)
+    id_like = _named_like_ids(table, names, free)
 
-    values = _chosen_values(table, names, named_id, options)
+    values = _chosen_values(table, names, free, named_id, options)
     if values is None:
-        by_name = {i for i in free if table.names and _LABEL.fullmatch(plain(table.names[i]))}
-        by_name.update(id_like)
-        values = [i for i in free if table.holds[i] in ("numbers", "nothing") and i not in by_name]
-        watched = [i for i in free if table.holds[i] == "words" and i not in by_name]
-        numeric = [i for i in id_like if table.holds[i] == "numbers" and i not in table.index]
-        doubtful = [] if options.transpose else numeric
-        shortlist = Shortlist(names, table.holds, table.typed, values, [], watched, doubtful)
+        shortlist = _by_content(table, names, free, id_like, options)
     else:
-        shortlist = Shortlist(names, table.holds, table.typed, values, [], chosen=True)
-        free = sorted(set(free) - set(values))
+        shortlist = Shortlist(names, table.holds, table.typed, values, chosen=True)
     if options.id_column is not None:
         return replace(shortlist, ids=named_id)
-
-    ids = [i for i in id_like if i in free]
-    unnamed_first = free[:1] == [0] and not table.names and shortlist.is_list
-    if unnamed_first or (options.transpose and values[:1] == [0] and not shortlist.chosen):
-        ids.append(0)  # as PostgreSQL's COPY writes ids, or such as wavelengths down the side
-    for i in free:
-        if table.holds[i] in ("words", "text") and i not in ids:
-            cells = first.columns[i][:_FIRST_ROWS]
-            if is_distinct(cells) and not (ids and cells.nbytes > _LONGEST_SPARE_ID * len(cells)):
-                ids.append(i)
-    return replace(shortlist, ids=ids)
+    others = sorted(set(free).difference(values or ()))
+    return replace(shortlist, ids=_id_candidates(shortlist, first, others, id_like, options))
 
 
 def settle_values(shortlist: Shortlist, tally: Tally) -> tuple[list[int], list[int]]:
@@ -111,7 +95,7 @@ def settle_values(shortlist: Shortlist, tally: Tally) -> tuple[list[int], list[i
 
 
 def find_counter(X: Matrix) -> int | None:
-    """The one column, if there is just one, that numbers the rows rather than measures them."""
+    """A column that numbers the rows rather than measures them, unless most columns do."""
     if X.shape[0] < 4 or X.shape[1] < 2:
         return None
     first = np.asarray(X[:_FIRST_ROWS])
@@ -129,9 +113,9 @@ def find_counter(X: Matrix) -> int | None:
         )
 
     found = [j for j in whole if counts(first[:, j])]
-    if len(found) == 1 and counts(np.asarray(X[:, found[0] : found[0] + 1])[:, 0]):
-        return found[0]
-    return None
+    if 2 * len(found) > X.shape[1]:
+        return None
+    return next((j for j in found if counts(np.asarray(X[:, j : j + 1])[:, 0])), None)
 
 
 def is_axis(values: Array) -> bool:
@@ -141,21 +125,17 @@ def is_axis(values: Array) -> bool:
 
 
 def _chosen_values(
-    table: Table, names: Names, named_id: list[int], options: Options
+    table: Table, names: Names, free: list[int], named_id: list[int], options: Options
 ) -> list[int] | None:
     """Those that the options or a list column settle."""
     if options.columns is not None:
         values = names.chosen(options.columns, options.leave_out, named_id)
-        if table.names and len(options.expected or ()) == len(values):
+        if table.names and options.expected and len(options.expected) == len(values):
+            chosen = Names([table.names[i] for i in values], len(values))
             with suppress(ValueError):  # if they are not the expected names, the order given stands
-                order = Names([table.names[i] for i in values], len(values)).match(
-                    options.expected or ()
-                )
-                return [values[i] for i in order]
+                return [values[i] for i in chosen.match(options.expected)]
         return values
-    lists = [
-        i for i in names.chosen(None, options.leave_out, named_id) if table.holds[i] == "lists"
-    ]
+    lists = [i for i in free if table.holds[i] == "lists"]
     if len(lists) > 1:
         titles = list(map(names.title, lists))
         raise ValueError(f"the columns {titles} all hold lists. Choose one with `columns`.")
@@ -164,11 +144,46 @@ def _chosen_values(
     return lists or None
 
 
-def _named_like_ids(table: Table, among: Iterable[int]) -> list[int]:
+def _by_content(
+    table: Table, names: Names, free: list[int], id_like: list[int], options: Options
+) -> Shortlist:
+    """Every column that may hold numbers, but those whose names say that they are not data."""
+    by_name = {*id_like, *(i for i, name in enumerate(names.plain) if _LABEL.fullmatch(name))}
+    rest = [i for i in free if i not in by_name]
+    numeric = [i for i in id_like if table.holds[i] == "numbers" and i not in table.index]
+    return Shortlist(
+        names,
+        table.holds,
+        table.typed,
+        values=[i for i in rest if table.holds[i] in ("numbers", "nothing")],
+        watched=[i for i in rest if table.holds[i] == "words"],
+        doubtful=[] if options.transpose else numeric,
+    )
+
+
+def _id_candidates(
+    shortlist: Shortlist, first: Block, among: list[int], id_like: list[int], options: Options
+) -> list[int]:
+    ids = [i for i in id_like if i in among]
+    if shortlist.is_list and not shortlist.names.names and 0 in among:
+        ids.append(0)  # as PostgreSQL's COPY writes ids
+    elif options.transpose and 0 in shortlist.values and not shortlist.chosen:
+        ids.append(0)  # such as wavelengths, down the side
+    for i in among:
+        if shortlist.holds[i] in ("words", "text") and i not in ids:
+            cells = first.columns[i][:_FIRST_ROWS]
+            is_long = cells.nbytes > _LONGEST_SPARE_ID * len(cells)
+            if not (ids and is_long) and is_distinct(cells):
+                ids.append(i)
+    return ids
+
+
+def _named_like_ids(table: Table, names: Names, among: list[int]) -> list[int]:
     """The likeliest first."""
-    among = [i for i in among if table.holds[i] not in ("lists", "nothing")]
-    named = {i: plain(table.names[i]) for i in among} if table.names else {}
+    among = [i for i in among if table.holds[i] != "lists"]
+    named = {i: names.plain[i] for i in among} if names.plain else {}
     stated = [i for i in table.index if i in among and not named.get(i, "").startswith("__")]
     by_name = [i for rule in _IDS for i, name in named.items() if rule.fullmatch(name)]
-    corner = [i for i in among[:1] if named.get(i) == ""]  # pandas and R leave their index unnamed
+    first = [i for i in among if table.holds[i] != "nothing"][:1]
+    corner = [i for i in first if named.get(i) == ""]  # pandas and R leave their index unnamed
     return list(dict.fromkeys(stated + by_name + corner))

@@ -67,6 +67,6 @@ def ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+            while pending and (len(pending) > threads or pending[0].done()):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

@@ -13,10 +13,12 @@ import pyarrow as pa
 from quadpca._data.extras import require
 from quadpca._data.rows import block_rows
 from quadpca.files.options import Options, check_unpacked_size, choose_key
-from quadpca.files.tables.delimited import HEAD_LINES, text_table
+from quadpca.files.tables.delimited import HEAD_LINES, LEAST_HEAD_LINES, text_table
 from quadpca.files.tables.head import read_head
 from quadpca.files.tables.parsing import Line, wrong_width
 from quadpca.files.tables.table import Block, Table
+
+_HEAD_CELLS = 2**13  # about as many as the head of a text table has
 
 
 def read_xlsx(path: Path, options: Options) -> Table | None:
@@ -26,6 +28,7 @@ def read_xlsx(path: Path, options: Options) -> Table | None:
     if not filled:
         return None
     width = max(len(line.cells) for line in filled)
+    filled = filled[: max(_HEAD_CELLS // width, LEAST_HEAD_LINES)]
     head = read_head([Line(line.number, _padded(line, width)) for line in filled], options)
 
     def blocks() -> Iterator[Block]:

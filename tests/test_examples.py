@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -8,7 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.data import embeddings
+
 ROOT = Path(__file__).parents[1]
+POSTGRES = os.environ.get("QUADPCA_TEST_POSTGRES")
 
 
 @pytest.fixture
@@ -39,10 +43,16 @@ def test_text_search(run, tmp_path):
     assert run("text_search.py", "documents.txt", "a string instrument").count("violin") == 3
 
 
-@pytest.mark.skipif(not find_spec("qdrant_client"), reason="needs the examples extra")
-def test_reranking_qdrants_hits_raises_recall(run):
-    alone, reranked = map(float, re.findall(r": ([\d.]+)", run("qdrant_rerank.py")))
-    assert reranked > alone + 0.02
+@pytest.mark.skipif(not POSTGRES, reason="needs a server: run the tests through .ci/postgres")
+def test_codes_in_postgresql_rerank_its_short_list(run, tmp_path):
+    X = embeddings(2000, d=96)
+    Q = embeddings(50, d=96, seed=1)
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "q.npy", Q)
+    output = run("pgvector_rerank.py", POSTGRES, "x.npy", "q.npy")
+    alone, reranked = map(float, re.findall(r": ([\d.]+)", output))
+    assert alone < 0.7
+    assert reranked > 0.8
 
 
 def test_spectra(run, tmp_path):

@@ -207,8 +207,8 @@ def test_a_row_costs_its_code_its_id_and_little_more(tmp_path):
         index.add(X[:n], names)
         return index, next(index.path.glob("*.segment")).stat().st_size
 
-    ids_bytes = size("many", 3000)[0]._snapshot().segments[0].ids.id_offsets.nbytes
-    assert ids_bytes == 4 * 3000
+    small_table = 24 * (codec(12).n_clusters_ + 64)
+    assert size("many", 3000)[1] <= 3000 * (12 + 8) + small_table
     short = [f"{i:04}" for i in range(1000)]
     index, with_long = size("long", 1000, ["x" * 1000, *short[1:]])
     assert with_long - size("short", 1000, short)[1] == pytest.approx(1000, abs=64)

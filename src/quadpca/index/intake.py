@@ -11,7 +11,6 @@ from quadpca._data.inputs import column_names
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import to_record
-from quadpca.codec.codec import LEAST_ROWS
 from quadpca.files.options import Options
 from quadpca.files.reading import open_vectors, read_vectors
 from quadpca.files.vectors import Vectors
@@ -69,7 +68,7 @@ def on_first_rows(snapshot: Snapshot, X: Any, rows: Rows, ids: Array) -> Snapsho
     snapshot = replace(snapshot, reading=snapshot.reading or reading_of(X, ids))
     if snapshot.scheme is not None:
         return snapshot
-    snapshot.codec._check(Rows(np.broadcast_to(np.float32(0), (LEAST_ROWS, rows.d))))
+    snapshot.codec._check_settings(rows.d)
     return replace(snapshot, columns=column_names(X))
 
 

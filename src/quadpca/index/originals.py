@@ -29,9 +29,7 @@ class Originals(Protocol):
 
 
 def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
-    """None stands for those that the index keeps, if any, and False for none at all."""
-    if given is None:
-        return None if snapshot.kept is None else _KeptOriginals(snapshot)
+    """From an array, a function of ids, a file's vectors or a path. False stands for none."""
     if given is False or not snapshot.segments:
         return None
     if callable(given):
@@ -113,18 +111,6 @@ def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
         f"{rows.name} is not what this index stores: with {taken} as ids, {cause} of the index. "
         "Give the rows and columns that were added, under the ids that they were given."
     )
-
-
-@dataclass(frozen=True)
-class _KeptOriginals:
-    snapshot: Snapshot
-
-    def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        assert self.snapshot.kept is not None
-        matrix, slots = self.snapshot.kept.matrix, self.snapshot.slots_of(ids.ravel())
-        if slots.view(np.uintp).max(initial=0) >= len(matrix):  # the kernels check no bounds
-            raise ValueError("This index is damaged. Call verify() to learn which file.")
-        return matrix, slots.reshape(ids.shape)
 
 
 @dataclass(frozen=True)

@@ -73,13 +73,6 @@ class Snapshot:
         ids = [segment.ids_at(segment.live_rows()) for segment in self.segments]
         return np.concatenate([as_ids([], self.id_kind), *ids])
 
-    @cached_property
-    def uncoded(self) -> tuple[Array, Array]:
-        """The kept originals of the live rows, in memory, and their ids."""
-        assert self.kept is not None
-        ids = self.live_ids()
-        return self.kept.matrix[self.slots_of(ids)], ids
-
     def holds(self, ids: Array) -> Array:
         present = np.zeros(len(ids), bool)
         for segment in self.segments:

@@ -107,7 +107,7 @@ def _under(before: Snapshot, codec: Codec, rows: Rows, columns: list[str] | None
     if is_fitted(codec):
         codec.rows(np.empty((0, rows.d)), rows.name)  # refuses another width
     else:
-        codec = fit_for_corpus(codec, rows.source)
+        codec = fit_for_corpus(codec, rows)
         codec.feature_names_in_ = columns
         if before.keep_originals and rows.n < _LAST_FIT_ROWS:
             fit_at = _GROWTH * rows.n

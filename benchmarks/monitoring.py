@@ -1,12 +1,16 @@
 """Fault detection on Tennessee Eastman, false-alarm rates, and process-improve as a reference."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from process_improve.multivariate import PCA, MCUVScaler
 from scipy.signal import lfilter
 
-from benchmarks import datasets
+from benchmarks import datasets, histories
+from benchmarks.interfaces import SHAPES, curved
 from benchmarks.measure import Table, best_time
+from benchmarks.speed import fit_pipeline
 from quadpca import Monitor
 
 # Russell, Chiang and Braatz (2000), faults 1 to 21, in thousandths.
@@ -70,6 +74,7 @@ def tennessee_eastman(folder):
         "alarms on the fault-free test run at its own 1% limits",
     )
     for settings in (
+        {"scale": "auto", "residual": "auto"},
         {"n_components": 11},
         {"n_components": 11, "residual": "quadratic"},
         {"n_components": "all"},
@@ -80,7 +85,12 @@ def tennessee_eastman(folder):
         monitor = Monitor(**{"scale": True, "residual": "linear"} | settings).fit(train)
         rates = missed(lambda X, m=monitor: -m.score_samples(X), normal, faults)
         table.add(
-            *(monitor.n_components, monitor.residual_, monitor.lags, str(monitor.smoothing)),
+            *(
+                monitor.n_components or "default",
+                monitor.residual_,
+                monitor.lags,
+                str(monitor.smoothing),
+            ),
             *(rates[DETECTABLE].mean(), f"{np.mean(monitor.predict(normal) < 0):.1%}"),
         )
     return train, normal
@@ -161,7 +171,47 @@ def beside_process_improve(train, normal):
         table.add(f"{len(pair[0]):,}, {len(pair[1]):,}", f"{gap:.0e}", *times, times[1] / times[0])
 
 
+def live():
+    table = Table(
+        "One row of 50 columns through a stream, in µs",
+        *("monitor", "array", "dict", "Series"),
+    )
+    rows = pd.DataFrame(histories.plant(3000, 1, d=50, memory=0.9, bend=0)).add_prefix("tag ")
+    bent = pd.DataFrame(histories.plant(3000, 1, d=50, bend=1), columns=rows.columns)
+    shift = 10 * np.random.default_rng(1).standard_normal(50)
+    for name, history, settings in (
+        ("default", rows, {}),
+        ("lags=2, smoothing=0.8", rows, {"lags": 2, "smoothing": 0.8}),
+        ("with the quadratic", bent, {"n_components": 4, "residual": "quadratic"}),
+        ("three modes", pd.concat([rows, rows + shift, rows - shift]), {}),
+    ):
+        stream, row = Monitor(**settings).fit(history).stream(), history.iloc[0]
+        stream.update(history[:2])
+
+        def thousand(row, stream=stream):
+            for _ in range(1000):
+                stream.update(row)
+
+        kinds = row.to_numpy(), row.to_dict(), row
+        table.add(name, *(1e3 * best_time(thousand, kind, budget=0.2) for kind in kinds))
+
+
+def fit_times():
+    table = Table(
+        "Fit, in ms",
+        *("rows × columns", "q", "default", "one mode, every row", "scikit-learn pipeline"),
+    )
+    for d, q, _, n, _ in SHAPES:
+        X = curved(n, d, q)
+        fits = Monitor(q).fit, Monitor(q, **histories.PLAIN).fit, partial(fit_pipeline, q=q)
+        times = (1e3 * best_time(fit, X, budget=0.5) for fit in fits)
+        table.add(f"{n:,} × {d:,}", q, *times)
+
+
 def run(data):
+    histories.run(data)
     if data:
         beside_process_improve(*tennessee_eastman(data / "tennessee-eastman"))
     false_alarms()
+    live()
+    fit_times()

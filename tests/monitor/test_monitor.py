@@ -134,6 +134,7 @@ def test_rounding_is_no_alarm_but_leaving_the_plane_is():
     monitor, fresh = Monitor(3).fit(low_rank(2000, noise=0)), low_rank(5000, noise=0, seed=1)
     assert 0.005 < alarms(monitor, fresh) < 0.02
     assert alarms(monitor, fresh + 1e-6) == 1
+    assert alarms(monitor, with_gaps(fresh, 0.1)) < 0.02
 
 
 @pytest.mark.parametrize(

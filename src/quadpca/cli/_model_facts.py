@@ -9,6 +9,7 @@ def codec_facts(codec: Any) -> dict[str, Any]:
         "bytes_per_row": codec.n_bytes,
         "metric": codec.metric,
         "clusters": codec.n_clusters_,
+        "codebooks": codec.n_codebooks_,
         "coded_axes": codec.n_coded_axes_,
         "predictor_inputs": codec.n_predictor_inputs_,
         "held_out_error": codec.held_out_error_,

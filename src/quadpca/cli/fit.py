@@ -16,7 +16,7 @@ from quadpca.cli._shared import (
 from quadpca.cli.info import describe
 
 _PREPROCESSING = ("scale", "snv", "savgol")
-_OF_CODECS = ("metric", "max_model_bytes", "predict")
+_OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "predict")
 _OF_SCORES = ("alpha", "decoder", "basis", "device")
 _OF_MONITORS = ("false_alarm_rate", "limits", "residual", "lags", "smoothing", "n_modes", "robust")
 _LISTED_ROWS = 10
@@ -39,6 +39,7 @@ _LISTED_ROWS = 10
 @click.option("-b", "--bytes", "n_bytes", type=int, help="Fit a codec with codes of this size.")
 @metric_option
 @click.option("--max-model-bytes", type=int, help="A bound on the codec's own size.")
+@click.option("--max-codebooks", type=int, help="Fewer make a smaller, quicker codec.")
 @click.option("--predict/--no-predict", default=True, help="Whether the codec has a quadratic.")
 @click.option("--monitor", is_flag=True, help="Fit a monitor, for `quadpca check`.")
 @click.option("--false-alarm-rate", type=float, help="Of the monitor.  [default: 0.01]")
@@ -113,7 +114,10 @@ def _say_what_stands_out(model: Any, vectors: Any) -> None:
 
     if sentence := View.of(model).dominant_column():
         click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)
-    if len(rows := getattr(model, "set_aside_", ())):
+    rows: Any = getattr(model, "set_aside_", ())
+    if len(rows):
         shown = rows[:_LISTED_ROWS] if vectors.ids is None else vectors.ids[rows[:_LISTED_ROWS]]
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
-        click.echo(f"Set aside as gross or too sparse: rows {shown.tolist()}{more}.", err=True)
+        click.echo(
+            f"Set aside as gross, stuck or too sparse: rows {shown.tolist()}{more}.", err=True
+        )

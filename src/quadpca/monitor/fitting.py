@@ -124,7 +124,7 @@ def _with_every_column(own: Rows, everything: Rows, seed: int) -> Rows:
         X = X.copy()
         for column, values in readings.items():
             if len(values):
-                X[:, column] = np.random.default_rng([seed, column]).choice(values, len(X))
+                X[:, column] = np.random.default_rng([seed, int(column)]).choice(values, len(X))
         return X
 
     return replace(own.through(filled), allow_nan=True)

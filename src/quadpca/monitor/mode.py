@@ -15,6 +15,7 @@ from quadpca.monitor.limits import Limits
 from quadpca.quadratic.manifold import Manifold
 
 _TINY = 1e-200
+_FILL_ERROR = 1e-12  # of the variance: the SPE that filling gaps may leave on noiseless rows
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Mode:
             misses -= self._guarded(predicted, t2)
         if gappy:
             misses = misses * self._gap_factors(~np.isnan(X))
+            unsure = squared_norms(misses) < _FILL_ERROR * subspace.total_variance
+            misses[unsure & np.isnan(X).any(axis=1)] = 0
         return T, t2, misses
 
     def _gap_factors(self, seen: Array) -> Array:

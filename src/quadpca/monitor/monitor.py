@@ -35,8 +35,8 @@ class Monitor(OutlierMixin, Model):
         q, or the share of the variance to keep. None keeps 90%, with at most 64 components,
         and leaves an axis for SPE. With "all", T² is the Mahalanobis distance and there is no SPE.
     scale : bool or "auto"
-        Divide each column by its standard deviation first. "auto" does, unless the rows are
-        spectra: `snv` or `savgol` is set, or neighbouring columns move together and alike in size.
+        Divide each column by its standard deviation first. "auto" does, unless the columns are
+        alike in size already or the rows are spectra. `scale_` is None if they were not.
     false_alarm_rate : float
         The share of familiar rows that raise an alarm, on either statistic.
     limits : "held-out", "box" or "jackson-mudholkar"
@@ -55,7 +55,7 @@ class Monitor(OutlierMixin, Model):
         "auto" finds the groups of rows that lie clearly apart, and there may be one. A number
         parts the rows by a mixture of probabilistic PCAs, whose modes may overlap.
     robust : bool
-        Set aside training rows that are grossly wrong, or have too few readings.
+        Set aside training rows that are grossly wrong, have a stuck sensor, or too few readings.
     snv, savgol
         As in `QuadraticPCA`.
     random_state : int, NumPy generator or None
@@ -144,7 +144,8 @@ class Monitor(OutlierMixin, Model):
         else:
             detector, settings = detector_over(model, false_alarm_rate)
             set_aside = _NO_ROWS
-        monitor = cls(**settings | {"false_alarm_rate": false_alarm_rate})
+        settings["false_alarm_rate"] = false_alarm_rate
+        monitor = cls(**settings)
         monitor.n_samples_ = model.n_samples_
         monitor.n_features_in_ = model.n_features_in_
         if getattr(model, "feature_names_in_", None) is not None:

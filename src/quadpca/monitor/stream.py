@@ -91,7 +91,8 @@ class Stream:
             return parts[0] if one_row else like(X, parts)
 
         found = (values[0], values[1], modes, excess, excess > 1)
-        return Status(*([each.item() for each in found] if one_row else found), explain)
+        t2, spe, mode, excess, alarm = [each.item() for each in found] if one_row else found
+        return Status(t2, spe, mode, excess, alarm, explain)
 
     def _advance(self, block: Array) -> Array:
         """The windows that end in these rows, in memory of their own. The history moves on."""

@@ -71,9 +71,10 @@ class View:
         manifold = self.detector.modes[mode].manifold
         numbers = numbers[:: len(numbers) // count + 1]
         none = np.empty(0), np.empty(0)
-        if len(numbers) and hasattr(self.model, "n_bytes"):  # a codec has its own
+        if len(numbers) and hasattr(self.model, "_prediction_errors"):  # a codec has its own
             sample = self.monitor._rows(X).take(numbers)
-            errors = _prediction_errors(self.model.scheme, sample[~np.isnan(sample).any(axis=1)])
+            whole = sample[~np.isnan(sample).any(axis=1)]
+            errors = self.model._prediction_errors(Rows(whole), count) if len(whole) else None
             held_out = self.model.calibration_
         elif len(numbers) and manifold.decoder is not None:
             found = manifold.errors(picked(self.rows(X), numbers))
@@ -102,7 +103,3 @@ class View:
 def _gains(before: Array, after: Array) -> Array:
     """At least 0: where the quadratic would do harm, the guard turns it off."""
     return 1 - np.divide(after, before, out=np.ones(len(after)), where=after < before)
-
-
-def _prediction_errors(scheme: Any, X: Array) -> tuple[Array, Array] | None:
-    return None if scheme.predictor is None else scheme.tail_errors(scheme.frame.project(X))

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -12,6 +13,11 @@ from sklearn.decomposition import PCA
 from benchmarks.measure import Table, best_time, cell, scratch_index, timed
 from benchmarks.speed import fit_pipeline
 from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA
+from quadpca._data.rows import Rows
+from quadpca._linalg.lift import Products
+from quadpca._linalg.ridge import build_system
+from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca.quadratic.residuals import Residuals
 
 # Columns, components, bytes, training rows, and the row counts of the calls.
 SHAPES = (
@@ -80,6 +86,35 @@ def library(d, q, size, n_train, counts):
             table.add(name, peer, *cells)
 
 
+def fit_without_holding_out(X, q, with_decoder):
+    """What the peers do: the axes, and perhaps a decoder at one strength. No checks or limits."""
+    spectrum = decompose(Rows(X), CENTRED, q)
+    subspace = spectrum.subspace(q)
+    if with_decoder:
+        lift = Products(q)
+        pairs = Residuals(subspace).pairs(spectrum.rows)
+        build_system(lift, pairs, spectrum.precision).weights_at(lift.size)
+
+
+def cost_of_holding_out():
+    table = Table(
+        "What holding rows out costs, in ms",
+        *("rows × columns", "q", "ProbabilisticPCA", "without holding out", "PCA"),
+        *("QuadraticPCA", "without holding out", "pipeline"),
+    )
+    for d, q, _, n, _ in SHAPES:
+        fits = (
+            ProbabilisticPCA(q).fit,
+            partial(fit_without_holding_out, q=q, with_decoder=False),
+            PCA(q).fit,
+            QuadraticPCA(q).fit,
+            partial(fit_without_holding_out, q=q, with_decoder=True),
+            partial(fit_pipeline, q=q),
+        )
+        X = curved(n, d, q)
+        table.add(f"{n:,} × {d:,}", q, *(1e3 * best_time(fit, X, budget=0.8) for fit in fits))
+
+
 def commands(folder):
     np.save(folder / "x.npy", curved(1000, 64, 6))
     table = Table("Commands on 1,000 × 64, start-up included", "command", "seconds")
@@ -116,6 +151,7 @@ def commands(folder):
 
 def run(data):
     Codec(8).fit(curved(200, 16, 2))  # compile, or load the kernels
+    cost_of_holding_out()
     for shape in SHAPES:
         library(*shape)
     with tempfile.TemporaryDirectory() as folder:

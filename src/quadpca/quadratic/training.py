@@ -1,3 +1,0 @@
-from quadpca.quadratic.settings import Settings
-
-__all__ = ["Settings"]

@@ -1,6 +1,7 @@
-"""The greedy basis on a travelling pulse, and whether it or refinement helps elsewhere."""
+"""The greedy basis on a travelling pulse and elsewhere, and the ridge in a Galerkin solve."""
 
 import numpy as np
+from scipy.integrate import solve_ivp
 
 from benchmarks import datasets
 from benchmarks.measure import Table, errors, timed
@@ -33,7 +34,43 @@ def greedy_afresh(X, q, pool):
     return chosen
 
 
+def burgers(u):
+    left, right = np.roll(u, 1), np.roll(u, -1)
+    return 64 * (left**2 - right**2) + 0.005 * 256**2 * (left - 2 * u + right)
+
+
+def solve(rate, start):
+    """The states at 101 times; None if the solver gives up."""
+    times = np.linspace(0, 0.5, 101)
+    with np.errstate(all="ignore"):
+        solution = solve_ivp(lambda _, y: rate(y), (0, 0.5), start, t_eval=times, rtol=1e-6)
+    return solution.y.T if solution.success else None
+
+
+def ridges():
+    wave = np.sin(2 * np.pi * np.arange(256) / 256)
+    *runs, truth = (solve(burgers, 1 + amplitude * wave) for amplitude in (0.4, 0.6, 0.8, 0.7))
+
+    def errors_of(model):
+        T = model.transform(truth)
+        solved = solve(lambda t: model.components_ @ burgers(model.decode(t[None], 1)[0]), T[0])
+        return [
+            "fails"
+            if scores is None
+            else f"{np.linalg.norm(model.decode(scores, 1) - truth) / np.linalg.norm(truth):.2g}"
+            for scores in (T, solved)
+        ]
+
+    table = Table("Burgers, q = 10", "alpha", "groups", "alpha_", "reconstruction", "Galerkin")
+    by_run = np.repeat(range(3), len(truth))
+    given = [(alpha, None) for alpha in (1e-4, 0.01, 1, 100, np.inf)]
+    for alpha, groups in [("auto", None), ("auto", by_run), *given]:
+        model = QuadraticPCA(10, alpha=alpha).fit(np.vstack(runs), groups=groups)
+        table.add(str(alpha), groups is not None, model.alpha_, *errors_of(model))
+
+
 def run(data):
+    ridges()
     train, test = pulse()[::2], pulse()[1::2]
 
     def relative(rebuilt):
@@ -41,12 +78,7 @@ def run(data):
 
     table = Table(
         "Travelling pulse: relative error on held-out snapshots",
-        "q",
-        "basis",
-        "linear",
-        "quadratic",
-        "refined",
-        "fit s",
+        *("q", "basis", "linear", "quadratic", "inverse_transform", "refined", "fit s"),
     )
     for q in (15, 20):
         for basis in ("leading", "greedy"):
@@ -55,15 +87,14 @@ def run(data):
             rebuilt = (
                 model.decode(T, 0),
                 model.decode(T, 1),
+                model.inverse_transform(T),
                 model.decode(*model.encode(test, refine=3)),
             )
             table.add(q, basis, *map(relative, rebuilt), seconds)
     table.add(
         20,
         "greedy, each candidate afresh (the choice alone)",
-        None,
-        None,
-        None,
+        *[None] * 4,
         timed(greedy_afresh, train, 20, 200)[1],
     )
 

@@ -34,7 +34,7 @@ def fit_fade(
     rows: Rows, subspace: Subspace, calibration: Calibration, folds: list[Array], seed: int
 ) -> Fade:
     """`folds` are the numbers of the rows that `calibration` measured."""
-    inputs = min(subspace.q, _MOST_INPUTS, isqrt(2 * rows.n))  # about a row for each feature
+    inputs = min(subspace.q, _MOST_INPUTS, isqrt(rows.n // 4))  # about 8 rows for each feature
     count = min(_ROWS_PER_FEATURE * Products(inputs).size, _SAMPLE_ROWS)
     numbers = np.union1d(rows.sample_numbers(count, seed), np.concatenate(folds))
     labels = np.full(len(numbers), -1)

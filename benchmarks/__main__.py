@@ -8,7 +8,7 @@ import click
 from threadpoolctl import threadpool_info
 
 SUITES = (
-    *("quality", "speed", "guard", "hallucination", "missing"),
+    *("quality", "speed", "guard", "hallucination", "network", "picture", "missing"),
     *("compression", "building", "search", "writes"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )

@@ -33,11 +33,13 @@ class Allotment:
 def allot(sample: Sample, coarse: Coarse) -> Allotment:
     """Without a predictor. Spreads, rates and the rows' scales each depend on the others."""
     offsets = coarse.test_offsets
-    spreads = np.sqrt(sample.variances_of(offsets))
+    # A few distinct held-out rows may not stir an axis at all, though the training rows do.
+    least = np.sqrt(np.mean(Rows(coarse.train_offsets).sample(1000) ** 2, axis=0)) / 4
+    spreads = np.maximum(np.sqrt(sample.variances_of(offsets)), least)
     for _ in range(2):
         coded = allot_bits(spreads**2 * sample.importance, coarse.bits) > 0
         scales = np.maximum(row_scales(offsets[:, coded], spreads[coded]), 1e-3)
-        spreads = np.sqrt(sample.variances_of(offsets / scales[:, None]))
+        spreads = np.maximum(np.sqrt(sample.variances_of(offsets / scales[:, None])), least)
     rates = allot_bits(spreads**2 * sample.importance, coarse.bits)
     return Allotment(rates, spreads, spreads, scales)
 

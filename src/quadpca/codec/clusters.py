@@ -6,15 +6,17 @@ from scipy.sparse import csr_array
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
+from quadpca._linalg.subspace import unit_rows
 
 _ROUGH_AXES = 96  # the leading axes settle most of the grouping, at a fraction of the cost
+_ROUGH_PASSES, _FINE_PASSES = 8, 3
 
 
-def cluster(Y: Array, count: int, rng: np.random.Generator, rough: int, fine: int) -> Array:
-    """Each row's cluster, after `rough` passes over the leading axes and `fine` ones over all."""
+def cluster(Y: Array, count: int, rng: np.random.Generator) -> Array:
+    """Each row's cluster."""
     n = len(Y)
     leading = np.ascontiguousarray(Y[:, :_ROUGH_AXES])
-    passes = [leading] * rough + [Y] * fine
+    passes = [leading] * _ROUGH_PASSES + [Y] * _FINE_PASSES
     labels = _assign(passes[0], passes[0][rng.choice(n, count, replace=False)])
     for number, points in enumerate(track(passes[1:], "clusters", len(passes) - 1)):
         sums, sizes = group_sums(points, labels, count)
@@ -26,6 +28,21 @@ def cluster(Y: Array, count: int, rng: np.random.Generator, rough: int, fine: in
             sizes[idle] = 1
         labels = _assign(points, means, (labels, np.maximum(sizes, 1)))
     return labels
+
+
+def group_by_direction(Y: Array, count: int, rng: np.random.Generator) -> Array:
+    """A quick first grouping of offsets, into groups of about even size.
+
+    Started from distances, nearly all offsets would join the few shortest seeds.
+    """
+
+    def assign(seeds: Array) -> Array:
+        directions = unit_rows(seeds)[0].T
+        found = Rows(Y).map(lambda block: (block @ directions).argmax(axis=1), block_rows(count))
+        return np.concatenate(list(found))
+
+    labels = assign(Y[rng.choice(len(Y), count, replace=False)])
+    return assign(group_sums(Y, labels, count)[0])
 
 
 def group_sums(Y: Array, labels: Array, count: int) -> tuple[Array, Array]:

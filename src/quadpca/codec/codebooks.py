@@ -12,7 +12,7 @@ from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca.codec.beam import STARTS, WIDTH, Beam, add_entries, nearest
-from quadpca.codec.clusters import cluster, group_sums, shrunk_means
+from quadpca.codec.clusters import cluster, group_by_direction, group_sums, shrunk_means
 from quadpca.codec.levels import ERRORS, allot_bits
 from quadpca.codec.sample import Sample
 from quadpca.codec.sizes import Sizes
@@ -20,7 +20,7 @@ from quadpca.codec.sizes import Sizes
 _TRAINING_WIDTH = WIDTH // 2  # the codebooks come out as good, in less time
 _SWEEPS = 2  # over the codebooks, towards their joint least-squares fit
 _WORTH_A_CODEBOOK = 0.005  # of the error, since each one slows encoding and search
-_WORTH_A_ROUND = 0.003
+_WORTH_A_ROUND = 0.005
 _MOST_ROUNDS = 8  # after the last codebook has been added
 _MOST_LEVERAGE = 0.5  # a row that is alone in its cluster says little about new rows
 
@@ -79,7 +79,7 @@ class _Learner:
     def __init__(self, sample: Sample, sizes: Sizes, bits: int, rng: np.random.Generator) -> None:
         self._sample, self._sizes, self._bits, self._rng = sample, sizes, bits, rng
         Y = sample.train
-        labels = cluster(Y, sizes.clusters, rng, rough=8, fine=4)
+        labels = cluster(Y, sizes.clusters, rng)
         self._offsets = Y.copy()
         self._paths = np.empty((len(Y), 0), np.intp)
         self._vectors: list[Array] = []  # the centroids, and then each codebook
@@ -92,7 +92,7 @@ class _Learner:
     def add_codebook(self) -> None:
         size = 1 << self._sizes.entry_bits
         weighted = self._offsets * np.sqrt(self._weights)
-        self._append(cluster(weighted, size, self._rng, rough=2, fine=1), size)
+        self._append(group_by_direction(weighted, size, self._rng), size)
 
     def drop_codebook(self) -> None:
         self._offsets += self._vectors.pop()[self._paths[:, -1]]

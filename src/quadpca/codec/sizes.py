@@ -6,7 +6,7 @@ from typing import Self
 from quadpca._linalg.lift import Products
 from quadpca.codec.header import LEAST_FIELD_BITS, Header
 
-# Rows that each fitted vector or feature needs, before held-out rows stop gaining from more of them.
+# The training rows that each fitted vector or feature needs, to be of use to new rows.
 _ROWS_PER_CLUSTER = 27
 _ROWS_PER_ENTRY = 48
 _ROWS_PER_FEATURE = 10
@@ -69,9 +69,9 @@ class Sizes:
         return Products(self.head).size if self.head else 0
 
     def _with_entry_bits(self, bits: int) -> Self:
-        return replace(
-            self, entry_bits=bits, codebooks=self.codebooks * (bits >= _LEAST_ENTRY_BITS)
-        )
+        if bits < _LEAST_ENTRY_BITS:
+            return replace(self, entry_bits=0, codebooks=0)
+        return replace(self, entry_bits=bits)
 
 
 def choose_sizes(n: int, d: int, coded: int, limits: Limits) -> Sizes:

@@ -1,4 +1,4 @@
-"""Fit a codec: axes, centroids and codebooks, bits and the predictor, then the settings of search."""
+"""Fit a codec: centroids and codebooks, bits and the predictor, and then how search scores."""
 
 from dataclasses import dataclass, replace
 
@@ -20,9 +20,7 @@ from quadpca.codec.sizes import CALIBRATION_ROWS, Limits, Sizes, choose_sizes
 from quadpca.codec.tuning import tune
 
 _PREDICTED_MODES = 10  # of fifteen; the rest are for rows that the predictor misleads
-_WORTHWHILE = (
-    0.02  # of the error: what the predictor, or the codebooks, must save to earn their time
-)
+_WORTHWHILE = 0.02  # of the error: what a predictor, or codebooks, must save to earn their time
 _MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # of a corpus's codes: the sizes of model to try
 
 
@@ -95,9 +93,8 @@ def _best_after(coarse: Coarse, sample: Sample, sizes: Sizes, n_bytes: int) -> _
         coded = Coded.stack(list(blocks))
         loss = np.sum(coded.misses(rows) ** 2 @ sample.importance[order])
         extras = (scheme.predictor is not None) + (scheme.stored_codebooks is not None)
-        return _Candidate(
-            scheme, order, allotment.misses, coded, loss * (1 + _WORTHWHILE) ** extras
-        )
+        loss *= (1 + _WORTHWHILE) ** extras
+        return _Candidate(scheme, order, allotment.misses, coded, float(loss))
 
     linear = allot(sample, coarse)
     best = judge(linear)
@@ -123,9 +120,8 @@ def _assemble(
     order = np.append(np.arange(q), q + tail_order)
     coded = order[: np.count_nonzero(allotment.rates)]
     if predictor is not None:
-        predictor = Predictor(
-            predictor.whitening, predictor.stored_weights.take(tail_order, axis=1)
-        )
+        weights = predictor.stored_weights.take(tail_order, axis=1)
+        predictor = Predictor(predictor.whitening, weights)
     has_codebooks = len(coarse.codebooks) > 0
     empty = np.empty(0, FLOAT32)
     return Scheme(

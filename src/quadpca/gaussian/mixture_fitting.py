@@ -12,6 +12,7 @@ from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.folds import choose_held_out
 from quadpca.gaussian.counts import ROUGHLY, held_out_losses, likeliest_truncation
+from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.em import Stopping
 from quadpca.gaussian.fitting import (
     calibrate_gaussian,
@@ -58,7 +59,7 @@ def fit_mixture(
     seed = random_state
     stopping = Stopping(max_iter, tol)
     X, groups = sample_with_groups(rows, groups, seed)
-    single = fit_density(Rows(X, allow_nan=True), n_components, groups, 1000, 1e-2, seed).gaussian
+    single = _single_gaussian(X, n_components, groups, seed)
     sample = Sample.of(X, single, seed)
     # With d − 1 components a Gaussian can have any covariance, and it still has noise to measure.
     q = max(min(single.q, rows.d - 1), 1)
@@ -80,6 +81,14 @@ def fit_mixture(
         for k, gaussian in enumerate(mixture.gaussians)
     ]
     return MixtureFit(mixture, calibrations, log_likelihoods)
+
+
+def _single_gaussian(
+    X: Array, n_components: float | None, groups: Array | None, seed: int
+) -> Gaussian:
+    """It gives only a first q and the starts' fills, so a loose fit will do."""
+    rows = Rows(X, allow_nan=True)
+    return fit_density(rows, n_components, groups, max_iter=1000, tol=1e-2, seed=seed).gaussian
 
 
 def _choose_size(

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,12 +21,17 @@ from quadpca.quadratic.estimator import QuadraticPCA
 
 Filler: TypeAlias = ProbabilisticPCA | MixturePCA | QuadraticPCA
 
-_SAMPLE_VALUES = 2**22  # that the models are fitted on
+_SAMPLE_VALUES = 2**22  # that the chosen model is fitted on
+_TRIAL_ROWS = 4000  # rank the models as more would
+_MIXED_ROWS = 20_000  # give each Gaussian well over a thousand
 _HIDDEN_SHARE = 0.1
-_TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
+# Of EM. Fills settle long before the likelihood does, and a mixture's likelihood creeps on.
+_TOLERANCE = 1e-3
+_MIXTURE_TOLERANCE = 1e-2
 # Past these, a curve or a mixture takes many times as long as the rest of the command.
-_MOST_CURVED = 24
-_MOST_MIXED = 12
+_MOST_CURVED_Q = 24
+_MOST_MIXED_Q = 12
+_MOST_MIXTURES = 12
 _LIKE_SPREADS = 2  # columns within this factor of each other gain too little from scaling to try
 _STARTS = 4  # on digits, the mean of four mixtures' fills has 8% less error than one's
 _LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
@@ -115,7 +121,8 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     With `scale` None, the same test decides whether to give each column unit variance.
     """
     rows = replace(as_rows(X), allow_nan=True)
-    trial = Trial.of(sample_every_column(rows, _sample_size(rows))[1])
+    sample = _sampled(rows, max(_SAMPLE_VALUES // rows.d, 2000))
+    trial = Trial.of(_sampled(sample, _TRIAL_ROWS).read())
     scalings = _scalings(scale, trial.spreads)
     plane = trial.best(
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
@@ -125,7 +132,7 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     # A mixture goes first, since held-out likelihood has already preferred it to one Gaussian.
     candidates = [each for each in [*mixtures, plane, *smaller] if not _is_disguised_plane(each)]
     best = trial.corrected(trial.best(candidates))
-    return replace(best, models=_refitted(best, trial.sample / best.units))
+    return replace(best, models=_refitted(best, sample))
 
 
 def saved_imputer(model: Any, X: Any) -> Imputer:
@@ -139,11 +146,11 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
         )
     rows = replace(as_rows(X, model.n_features_in_), allow_nan=True)
     model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
-    return Trial.of(rows.sample(_sample_size(rows))).corrected(Imputer([model]))
+    return Trial.of(rows.sample(_TRIAL_ROWS)).corrected(Imputer([model]))
 
 
-def _sample_size(rows: Rows) -> int:
-    return max(_SAMPLE_VALUES // rows.d, 2000)
+def _sampled(rows: Rows, count: int) -> Rows:
+    return Rows(sample_every_column(rows, count)[1].astype(FLOAT64), allow_nan=True)
 
 
 def _scalings(scale: bool | None, spreads: Array) -> list[Array | float]:
@@ -154,16 +161,17 @@ def _scalings(scale: bool | None, spreads: Array) -> list[Array | float]:
 
 def _mixtures(given: int | None, plane: Imputer) -> list[Filler]:
     """One, unless it would be too slow. Left to choose, it starts from the plane's q."""
-    if plane.components <= _MOST_MIXED:
-        return [MixturePCA(given)]
-    return [] if given else [MixturePCA(_MOST_MIXED)]
+    if given and given > _MOST_MIXED_Q:
+        return []
+    q = given if plane.components <= _MOST_MIXED_Q else _MOST_MIXED_Q
+    return [MixturePCA(q, max_mixtures=_MOST_MIXTURES, tol=_MIXTURE_TOLERANCE)]
 
 
 def _smaller(given: int | None, plane: Imputer, d: int) -> list[Filler]:
     """Planes, since the likeliest may not fill best, and curves, which need fewer components."""
     counts = sorted({given or max(plane.components // part, 1) for part in (1, 2, 4)}, reverse=True)
     planes = [ProbabilisticPCA(q, tol=_TOLERANCE) for q in counts[1:]]
-    return [*planes, *(QuadraticPCA(q) for q in counts if q <= _MOST_CURVED and q < d)]
+    return [*planes, *(QuadraticPCA(q) for q in counts if q <= _MOST_CURVED_Q and q < d)]
 
 
 def _is_disguised_plane(imputer: Imputer) -> bool:
@@ -172,14 +180,16 @@ def _is_disguised_plane(imputer: Imputer) -> bool:
     return isinstance(model, MixturePCA) and model.n_mixtures_ == 1
 
 
-def _refitted(chosen: Imputer, X: Array) -> list[Filler]:
-    """The same sizes, on every observed cell. Mixtures differ by start, so several are fitted."""
+def _refitted(chosen: Imputer, sample: Rows) -> list[Filler]:
+    """The same sizes, with no cell hidden. Mixtures differ by start, so several are fitted."""
     if chosen.mixtures == 1:
-        return [chosen.models[0].set_params(n_components=chosen.components).fit(X)]
-    sizes = chosen.components, chosen.mixtures
+        model = chosen.models[0].set_params(n_components=chosen.components)
+        return [model.fit(sample.read() / chosen.units)]
+    X = _sampled(sample, _MIXED_ROWS).read() / chosen.units
+    mixture = partial(MixturePCA, chosen.components, chosen.mixtures, tol=_MIXTURE_TOLERANCE)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Only .* of n_mixtures")  # the user asked for no count
-        return [MixturePCA(*sizes, random_state=seed).fit(X) for seed in range(_STARTS)]
+        return [mixture(random_state=seed).fit(X) for seed in range(_STARTS)]
 
 
 def _expected_deviations(model: Filler, X: Array) -> Array:

@@ -50,7 +50,7 @@ def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, s
         return 1
     train = Rows(np.delete(X, held_out[0], axis=0), allow_nan=True)
     test = X[held_out[0][:LEAST_HELD_OUT]]
-    limit = max(min(train.n - 2, _most_with_gaps(X)), 1)
+    limit = max(min(train.n - 2, most_with_gaps(X)), 1)
     most = min(_FIRST_TRY, limit)
     while True:
         fitted, _ = converge(train, Mixture.of(starting_point(start, most)), ROUGHLY)
@@ -60,7 +60,7 @@ def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, s
         most = min(2 * most, limit)
 
 
-def _most_with_gaps(X: Array) -> int:
+def most_with_gaps(X: Array) -> int:
     """The most components that rows with these gaps can pin down.
 
     With more, EM gains likelihood by inventing laws over many columns, which only complete rows

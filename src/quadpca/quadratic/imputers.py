@@ -12,6 +12,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca.gaussian.base import GaussianModel
+from quadpca.gaussian.counts import most_with_gaps
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.fitting import sample_every_column
 from quadpca.gaussian.mixture import Mixture
@@ -28,7 +29,8 @@ _HIDDEN_SHARE = 0.1
 # Of EM. Fills settle long before the likelihood does, and a mixture's likelihood creeps on.
 _TOLERANCE = 1e-3
 _MIXTURE_TOLERANCE = 1e-2
-# Past these, a curve or a mixture takes many times as long as the rest of the command.
+# Past these, one model would take many times as long as the rest of the command.
+_MOST_DOUBLED_Q = 48
 _MOST_CURVED_Q = 24
 _MOST_MIXED_Q = 12
 _MOST_MIXTURES = 12
@@ -128,9 +130,10 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
     )
     mixtures = [trial.fitted(model, plane.units) for model in _mixtures(n_components, plane)]
-    smaller = [trial.fitted(model, plane.units) for model in _smaller(n_components, plane, rows.d)]
+    models = _rivals(n_components, plane.components, trial.gappy)
+    rivals = [trial.fitted(model, plane.units) for model in models]
     # A mixture goes first, since held-out likelihood has already preferred it to one Gaussian.
-    candidates = [each for each in [*mixtures, plane, *smaller] if not _is_disguised_plane(each)]
+    candidates = [each for each in [*mixtures, plane, *rivals] if not _is_disguised_plane(each)]
     best = trial.corrected(trial.best(candidates))
     return replace(best, models=_refitted(best, sample))
 
@@ -167,11 +170,16 @@ def _mixtures(given: int | None, plane: Imputer) -> list[Filler]:
     return [MixturePCA(q, max_mixtures=_MOST_MIXTURES, tol=_MIXTURE_TOLERANCE)]
 
 
-def _smaller(given: int | None, plane: Imputer, d: int) -> list[Filler]:
-    """Planes, since the likeliest may not fill best, and curves, which need fewer components."""
-    counts = sorted({given or max(plane.components // part, 1) for part in (1, 2, 4)}, reverse=True)
-    planes = [ProbabilisticPCA(q, tol=_TOLERANCE) for q in counts[1:]]
-    return [*planes, *(QuadraticPCA(q) for q in counts if q <= _MOST_CURVED_Q and q < d)]
+def _rivals(given: int | None, q: int, X: Array) -> list[Filler]:
+    """Other planes, since the likeliest q may not fill best, and curves, which need fewer."""
+    fewer = {given or max(q // part, 1) for part in (1, 2, 4)}
+    more = set() if given else {min(2 * q, most_with_gaps(X), len(X) // 2, _MOST_DOUBLED_Q)}
+    planes = [count for count in sorted(fewer | more) if count not in (0, q)]
+    curves = [count for count in sorted(fewer) if count <= _MOST_CURVED_Q and count < X.shape[1]]
+    return [
+        *(ProbabilisticPCA(count, tol=_TOLERANCE) for count in planes),
+        *map(QuadraticPCA, curves),
+    ]
 
 
 def _is_disguised_plane(imputer: Imputer) -> bool:

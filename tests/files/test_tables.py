@@ -328,3 +328,12 @@ def test_rows_are_streamed_as_their_lines_come():
     assert_array_equal([next(rows).values, next(rows).values], [[np.nan, np.nan], [2, np.nan]])
     with pytest.raises(ValueError, match="column 'heat' has 'x'"):
         next(rows)
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.xlsx"])
+def test_a_name_of_two_lines_takes_no_row(tmp_path, name):
+    frame = FRAME.rename(columns={"a": "flow\n(m3/h)"})
+    (frame.to_csv if name == "x.csv" else frame.to_excel)(tmp_path / name, index=False)
+    vectors = read_vectors(tmp_path / name)
+    assert_array_equal(vectors, X)
+    assert vectors.columns == list(frame)

@@ -28,7 +28,7 @@ def _grades(lines: Iterator[Line]) -> dict[str, dict[str, float]]:
     grades: dict[str, dict[str, float]] = {}
     named: list[int] | None = None  # where a header puts the query, the document and the grade
     width = None
-    for number, cells in lines:
+    for number, cells, _ in lines:
         names = [re.sub("[ _]", "-", cell.lower()) for cell in cells]
         if set(_BEIR) <= set(names):
             named = list(map(names.index, _BEIR))
@@ -57,7 +57,7 @@ def _lines(path: Path) -> Iterator[Line]:
         marks = [m for m in (b"\t", b";", b",") if all(line.count(m) >= 2 for line in later)]
         is_trec = all(re.fullmatch(rb"\s*\S+\s+(Q0|\d+)\s+\S+\s+\S+\s*", line) for line in later)
         dialect = Dialect(marks[0] if marks and not is_trec else b" ")
-        for number, cells in dialect.lines(chunk, chunk.length):
+        for number, cells, _ in dialect.lines(chunk, chunk.length):
             yield Line(number, [cell.strip() for cell in cells if cell.strip()])
 
 

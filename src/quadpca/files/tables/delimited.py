@@ -48,7 +48,6 @@ def read_word_vectors(path: Path, options: Options) -> Table | None:
 def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> Table:
     """Lines with nothing in them are noted and taken out as the blocks are read."""
     lines = defaultdict(list, head.lines)
-    lines["blank"] += sorted(set(range(1, head.end)).difference(*head.lines.values()))
 
     def rows() -> Iterator[Block]:
         for block in blocks:

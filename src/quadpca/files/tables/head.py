@@ -26,7 +26,7 @@ class Head:
     names: list[str] | None
     holds: list[Holds]
     decimal: str
-    lines: dict[str, list[int]]  # the numbers of the titles, the header and the units
+    lines: dict[str, list[int]]  # the numbers of those above the rows, by role
     end: int  # the number of the first line after those
 
 
@@ -40,12 +40,14 @@ def read_head(lines: list[Line], options: Options) -> Head:
         while grid.is_units(start):
             start += 1
     numbers = [line.number for line in lines[:start]]
+    covered = {line.number + i for line in lines[:start] for i in range(line.span)}
+    end = max(covered, default=0) + 1
     roles = {
         "title": numbers[:titles],
         "header": numbers[titles:][:1],
         "units": numbers[titles:][1:],
+        "blank": sorted(set(range(1, end)) - covered),
     }
-    end = numbers[-1] + "".join(lines[start - 1].cells).count("\n") + 1 if start else 1
     names = None if header is None else grid.cells[header].tolist()
     decimal = options.decimal or grid.decimal_mark(start)
     return Head(names, list(map(_holds, grid.content[start:].T)), decimal, roles, end)

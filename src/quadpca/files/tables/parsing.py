@@ -20,6 +20,7 @@ from quadpca.files.tables.text import Chunk
 class Line(NamedTuple):
     number: int
     cells: list[str]
+    span: int = 1  # more, if a quoted cell holds a line break
 
 
 class _Record(NamedTuple):
@@ -43,7 +44,10 @@ class Dialect:
             return []
         columns = self._parse_padded(filled, max(record.width for record in filled))
         cells = pa.concat_arrays(columns).fill_null("").to_pylist()
-        return [Line(r.number, cells[i :: len(filled)][: r.width]) for i, r in enumerate(filled)]
+        return [
+            Line(number, cells[i :: len(filled)][:width], text.count(b"\n") + 1)
+            for i, (number, text, width) in enumerate(filled)
+        ]
 
     def block(
         self, chunk: Chunk, width: int, floats: Collection[int] = (), decimal: str = "."

@@ -1,7 +1,7 @@
 """Excel workbooks."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -18,29 +18,31 @@ from quadpca.files.tables.head import read_head
 from quadpca.files.tables.parsing import Line, wrong_width
 from quadpca.files.tables.table import Block, Table
 
+_Row = tuple[int, Sequence[Any]]  # its number from 1, and its cells
+
 _HEAD_CELLS = 2**13  # about as many as the head of a text table has
 
 
 def read_xlsx(path: Path, options: Options) -> Table | None:
-    lines = _lines(path, options.key)
-    first = list(islice(lines, HEAD_LINES))
-    filled = [line for line in first if "".join(line.cells).strip()]
+    rows = _rows(path, options.key)
+    first = list(islice(rows, HEAD_LINES))
+    filled = [row for row in first if _is_filled(row[1])]
     if not filled:
         return None
-    width = max(len(line.cells) for line in filled)
+    width = max(len(cells) for _, cells in filled)
     filled = filled[: max(_HEAD_CELLS // width, LEAST_HEAD_LINES)]
-    head = read_head([Line(line.number, _padded(line, width)) for line in filled], options)
+    head = read_head([Line(row[0], _text(_padded(row, width))) for row in filled], options)
 
     def blocks() -> Iterator[Block]:
-        rows = chain(first[head.end - 1 :], lines)
-        while run := list(islice(rows, block_rows(width))):
-            columns = zip(*(_padded(line, width) for line in run), strict=True)
-            yield Block(list(map(pa.array, columns)), np.array([line.number for line in run]))
+        body = chain(first[head.end - 1 :], rows)
+        while run := list(islice(body, block_rows(width))):
+            columns = zip(*(_padded(row, width) for row in run), strict=True)
+            yield Block(list(map(_to_arrow, columns)), np.array([number for number, _ in run]))
 
     return text_table(head, blocks())
 
 
-def _lines(path: Path, key: str | None) -> Iterator[Line]:
+def _rows(path: Path, key: str | None) -> Iterator[_Row]:
     openpyxl = require("openpyxl", "xlsx")
     with zipfile.ZipFile(path) as archive:
         check_unpacked_size(sum(member.file_size for member in archive.infolist()))
@@ -50,15 +52,31 @@ def _lines(path: Path, key: str | None) -> Iterator[Line]:
         used = book.sheetnames
         if key is None and len(used) > 1:
             used = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)] or used
-        for number, row in enumerate(book[choose_key(used, key)].values, 1):
-            yield Line(number, ["" if cell is None else str(cell) for cell in row])
+        yield from enumerate(book[choose_key(used, key)].values, 1)
 
 
-def _padded(line: Line, width: int) -> list[str]:
+def _padded(row: _Row, width: int) -> list[Any]:
     """A worksheet leaves out the empty cells that end a row."""
-    if "".join(line.cells[width:]).strip():
-        raise wrong_width(line.number, len(line.cells), width)
-    return line.cells[:width] + [""] * (width - len(line.cells))
+    number, cells = row
+    if _is_filled(cells[width:]):
+        raise wrong_width(number, len(cells), width)
+    return [*cells[:width], *[None] * (width - len(cells))]
+
+
+def _is_filled(cells: Sequence[Any]) -> bool:
+    return any(cell is not None and str(cell).strip() for cell in cells)
+
+
+def _to_arrow(cells: Sequence[Any]) -> Any:
+    """Floats, which are slow to print, stay floats."""
+    types = set(map(type, cells))
+    if float in types and types <= {float, int, type(None)}:
+        return pa.array(np.array(cells, float), from_pandas=True)
+    return pa.array(_text(cells))
+
+
+def _text(cells: Sequence[Any]) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def _has_numbers(sheet: Any) -> bool:

@@ -174,7 +174,7 @@ def beside_process_improve(train, normal):
 def live():
     table = Table(
         "One row of 50 columns through a stream, in µs",
-        *("monitor", "array", "dict", "Series"),
+        *("monitor", "array", "dict", "Series", "array with a gap"),
     )
     rows = pd.DataFrame(histories.plant(3000, 1, d=50, memory=0.9, bend=0)).add_prefix("tag ")
     bent = pd.DataFrame(histories.plant(3000, 1, d=50, bend=1), columns=rows.columns)
@@ -188,12 +188,12 @@ def live():
         stream, row = Monitor(**settings).fit(history).stream(), history.iloc[0]
         stream.update(history[:2])
 
-        def thousand(row, stream=stream):
-            for _ in range(1000):
+        def update_often(row, stream=stream):
+            for _ in range(250):
                 stream.update(row)
 
-        kinds = row.to_numpy(), row.to_dict(), row
-        table.add(name, *(1e3 * best_time(thousand, kind, budget=0.2) for kind in kinds))
+        kinds = row.to_numpy(), row.to_dict(), row, np.append(row[1:], np.nan)
+        table.add(name, *(1e6 / 250 * best_time(update_often, kind, budget=0.3) for kind in kinds))
 
 
 def fit_times():

@@ -133,9 +133,8 @@ class Detector:
             weights = np.array({"t2": (1, 0), "spe": (0, 1), "alarm": both}[statistic], float)
             parts[own] = mode.blame(tamed[own], weights / (weights.max() or 1), self.lags)
         totals = parts.sum(axis=1, keepdims=True)
-        return (
-            parts / np.where(totals > 0, totals, 1) * np.where(by_t2, values[0], values[1])[:, None]
-        )
+        shares = parts / np.where(totals > 0, totals, 1)
+        return shares * np.where(by_t2, values[0], values[1])[:, None]
 
     def log_likelihoods(self, windows: Rows) -> Array:
         def of(block: Array) -> Array:

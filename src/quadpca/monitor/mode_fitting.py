@@ -43,7 +43,7 @@ def fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
     if others and mode.manifold.decoder is not None:
         rivals = [_fit_surface(windows, groups, scale, recipe) for scale in others]
         mode = max([mode, *rivals], key=lambda each: _least_sensitivity(each, spreads(sample)))
-    found = Invariants.find(sample, recipe.spare_rate)
+    found = None if recipe.formula else Invariants.find(sample, recipe.spare_rate)
     if found is None:
         return mode
     subspace = without_rounding_axes(mode.manifold.subspace, spreads(sample))

@@ -114,7 +114,9 @@ class Stream:
         if isinstance(row, Mapping):
             row = self._in_order(row)
         elif is_series and self._names:
-            row = self._in_order(dict(zip(row.index.tolist(), row.tolist(), strict=True)))
+            labels, row = row.index.tolist(), row.to_numpy()
+            if labels != self._names:
+                row = self._in_order(dict(zip(labels, row.tolist(), strict=True)))
         try:
             values = np.asarray(row)
             values = values if values.dtype == FLOAT32 else values.astype(FLOAT64)

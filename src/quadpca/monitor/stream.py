@@ -90,9 +90,9 @@ class Stream:
             parts = detector.explain_blocks(Rows(windows, allow_nan=True), statistic)
             return parts[0] if one_row else like(X, parts)
 
-        found = (values[0], values[1], modes, excess, excess > 1)
-        t2, spe, mode, excess, alarm = [each.item() for each in found] if one_row else found
-        return Status(t2, spe, mode, excess, alarm, explain)
+        found: list[Any] = [*values, modes, excess]
+        t2, spe, mode, over = [each.item() for each in found] if one_row else found
+        return Status(t2, spe, mode, over, over > 1, explain)
 
     def _advance(self, block: Array) -> Array:
         """The windows that end in these rows, in memory of their own. The history moves on."""

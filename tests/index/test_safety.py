@@ -110,7 +110,7 @@ def test_a_killed_start_can_be_started_again(tmp_path):
 
 
 @pytest.mark.parametrize("role", ["json", "segment", "deleted", "originals", "codec"])
-@pytest.mark.parametrize("harm", ["zeroed", "cut", "lost"])
+@pytest.mark.parametrize("harm", ["overwritten", "cut", "lost"])
 def test_verify_names_the_damaged_file(tmp_path, role, harm):
     index = coded(tmp_path / "whole")
     assert index.verify() == []
@@ -120,7 +120,7 @@ def test_verify_names_the_damaged_file(tmp_path, role, harm):
     path.unlink()
     if harm != "lost":
         half = len(whole) // 2
-        path.write_bytes(bytes(half) + whole[half:] if harm == "zeroed" else whole[:half])
+        path.write_bytes(b"?" * half + whole[half:] if harm == "overwritten" else whole[:half])
     elif role == "json":
         with pytest.raises(FileNotFoundError, match="not an index"):
             index.verify()

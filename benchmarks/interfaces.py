@@ -59,7 +59,8 @@ def library(d, q, size, n_train, counts):
     for name, (fit, peer, peer_fit) in fits.items():
         ours[name], seconds = timed(fit, train)
         theirs[name], peer_seconds = timed(peer_fit, train)
-        table.add(f"{name}.fit", peer, *[None] * len(counts), beside(seconds, peer_seconds))
+        if not name.endswith("PCA"):  # those are in `cost_of_holding_out`
+            table.add(f"{name}.fit", peer, *[None] * len(counts), beside(seconds, peer_seconds))
 
     model, ppca, monitor, codec = ours.values()
     (encode, decode, _), pca = theirs["QuadraticPCA"], theirs["ProbabilisticPCA"]

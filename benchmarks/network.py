@@ -120,5 +120,5 @@ def run(data):
     )
     text, images = datasets.wordnet_minilm(), datasets.fashion_mnist()
     with threadpool_limits(1):
-        for dataset, q in ((text, 32), (text, 64), (images, 32)):
+        for dataset, q in ((text, 32), (images, 32)):
             table.add(dataset.name, q, *compare(dataset, q))

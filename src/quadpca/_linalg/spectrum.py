@@ -14,7 +14,6 @@ from quadpca._data.parallel import imap, serial_blas
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
-from quadpca._linalg.eigen import eigenpairs as eigenpairs
 from quadpca._linalg.eigen import leading_eigenpairs, singular_pairs, square_root
 from quadpca._linalg.subspace import Subspace, orient
 from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, triangular_factor

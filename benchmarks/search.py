@@ -1,107 +1,171 @@
-"""Queries a second against recall, at 48 bytes a vector.
+"""Queries a second at equal recall, on real text embeddings and on a million SIFT descriptors.
 
-WordNet has too few rows, so the corpus is its 57,659 held-out embeddings and normalised blends of
-random pairs of them. Every contestant trains on the same sample of that corpus.
+Every contestant is tuned on the queries that it is then timed on: for each depth of reranking, the
+lowest dial that reaches the recall is found by bisection, and the quickest of those counts.
 """
+
+import json
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
-from benchmarks import datasets, plots
-from benchmarks.measure import Table, best_time, scratch_index, timed
-from benchmarks.peers import Faiss, Rabitq, Turbovec
-from quadpca import Codec
+from benchmarks import datasets, peers, plots
+from benchmarks.indexes import FaissLists, Quadpca, Scann, SymphonyQG, Turbovec, bytes_in, sample
+from benchmarks.measure import Table, best_time, timed
 from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.evaluation import recall
 
-N_BYTES = 48
-EFFORTS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.03, 0.06, 0.12, None, 1)
-PROBES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+RERANKED_RECALLS = (0.9, 0.95, 0.98)
+CODED_RECALLS = (0.6, 0.65, 0.7, 0.75, 0.8)
+_PLATEAU = 0.0005  # doubling the dial gains less: no setting will reach further
 
 
-def corpus(base, n):
-    rng = np.random.default_rng(0)
-    X = base[rng.integers(len(base), size=n)]
-    X += 0.6 * base[rng.integers(len(base), size=n)]
-    X[: len(base)] = base
-    X /= np.linalg.norm(X, axis=1, keepdims=True)
-    return X
+@dataclass(eq=False)
+class Corpus:
+    name: str
+    rows: np.ndarray
+    queries: np.ndarray
+    metric: str
+
+    @cached_property
+    def truth(self):
+        def nearest():
+            return exact_neighbours(self.rows, self.queries, self.metric, 10)
+
+        return datasets.cached(f"truth-{datasets.digest(self.rows[::100])}", nearest)
+
+    @cached_property
+    def mapped(self):
+        """The rows as a file on disk, which is how quadpca reranks from them."""
+        key = f"rows-{datasets.digest(self.rows[::100])}"
+        datasets.cached(key, lambda: self.rows)
+        return np.load(datasets.CACHE / f"{key}.npy", mmap_mode="r")
+
+    @cache  # noqa: B019
+    def rotation(self, opq):
+        """One for all of FAISS's OPQ recipes, trained for parts of four bits."""
+        parts = int(opq.removeprefix("OPQ").split("_")[0])
+        return peers.Faiss(self.rows.shape[1], f"{opq},PQ{parts}x4fs").fit(sample(self.rows))
 
 
-def peers(lists):
-    return {
-        "OPQ, IVF, fast scan": (Faiss(384, f"OPQ96_384,IVF{lists},PQ96x4fsr"), PROBES),
-        "OPQ, IVF, fast scan, no residual": (Faiss(384, f"OPQ96_384,IVF{lists},PQ96x4fs"), PROBES),
-        "OPQ, IVF": (Faiss(384, f"OPQ48_384,IVF{lists},PQ48"), PROBES[2:-1]),
-        "OPQ, fast scan": (Faiss(384, "OPQ96_384,PQ96x4fs"), [None]),
-        "PCA, IVF, RaBitQ fast scan": (Faiss(384, f"PCAR320,IVF{lists},RaBitQfs"), PROBES),
-        "PCA, rabitqlib": (Rabitq(256, 1, lists), PROBES),
-        "PCA, turbovec": (Turbovec(176, 2), [None]),
-    }
+def wordnet():
+    dataset = datasets.wordnet_minilm()
+    rows = np.vstack([dataset.base, dataset.train])
+    corpus = Corpus("WordNet/MiniLM", rows, dataset.queries, "cosine")
+    reranked = [
+        Quadpca(48, reranked=True),
+        FaissLists("PCAR256,IVF1024,PQ128x4fs", reranked=True),
+        FaissLists("PCAR256,IVF2048,PQ128x4fs", reranked=True),
+        FaissLists("OPQ96_384,IVF2048,PQ96x4fs", reranked=True),
+        Scann(2048, 2),
+        Scann(2048, 4, soar=True),
+        SymphonyQG(),
+    ]
+    coded = [
+        Quadpca(48, reranked=False),
+        FaissLists("OPQ96_384,IVF2048,PQ96x4fs"),
+        FaissLists("OPQ96_384,IVF2048,PQ96x4fsr"),
+        FaissLists("OPQ96_384,IVF2048,PQ48"),
+        FaissLists("PCAR320,IVF2048,RaBitQfs"),
+        Turbovec(208),
+    ]
+    return corpus, reranked, coded
 
 
-def curve(search, settings, Q, truth):
-    """(setting, recall, queries a second, microseconds for one query) at each setting."""
-    for setting in settings:
-        search(Q[:1], setting)
-        found, seconds = timed(search, Q, setting)
-        if seconds < 0.3:
-            seconds = min(seconds, best_time(search, Q, setting, budget=0.15))
-        singles = [timed(search, Q[i : i + 1], setting)[1] for i in range(40)]
-        yield setting, recall(found, truth), len(Q) / seconds, 1e6 * np.median(singles)
-        if seconds > 1.5:  # further settings are far behind
-            return
+def sift():
+    corpus = Corpus("SIFT", *datasets.sift_million(), "l2")
+    reranked = [
+        Quadpca(32, reranked=True),
+        FaissLists("IVF2048,PQ64x4fs", reranked=True),
+        FaissLists("IVF4096,PQ64x4fs", reranked=True),
+        Scann(4096, 2),
+        SymphonyQG(),
+    ]
+    coded = [
+        Quadpca(32, reranked=False),
+        FaissLists("IVF4096,PQ64x4fs"),
+        FaissLists("IVF4096,PQ64x4fsr"),
+        FaissLists("IVF4096,PQ32"),
+    ]
+    return corpus, reranked, coded
 
 
-def measure(dataset, n, lists, rotation):
-    X, Q = corpus(dataset.base, n), dataset.queries
-    train, truth = X[:: max(n // 125_000, 1)], exact_neighbours(X, Q, "cosine", 10)
-    for name, predict in (("quadpca, no predictor", False), ("quadpca", True)):
-        codec = Codec(N_BYTES, predict=predict).fit(train)
-        with scratch_index(codec, X) as index:
-            points = curve(lambda Q, e: index.search(Q, effort=e)[1], EFFORTS, Q, truth)
-            yield name, codec.model_bytes_, list(points)
-    for name, (peer, settings) in peers(lists).items():
-        if name.startswith("OPQ"):
-            peer.share_rotation(rotation)
-        peer.fit(train).add(X)
-        yield name, peer.model_bytes, list(curve(peer.search, settings, Q, truth))
+def queries_for(contestant, corpus):
+    return getattr(contestant, "prepare", np.asarray)(corpus.queries)
+
+
+def tune(contestant, corpus, targets):
+    """For each target, the (dial, depth) that just reach it. A peer's recalls are cached."""
+    Q, path = queries_for(contestant, corpus), contestant.folder.with_suffix(".json")
+    is_peer = not isinstance(contestant, Quadpca)
+    known = json.loads(path.read_text()) if is_peer and path.exists() else {}
+
+    def recall_at(dial, depth):
+        if (key := f"{dial} {depth}") not in known:
+            known[key] = recall(np.asarray(contestant.search(Q, dial, depth)), corpus.truth)
+        return known[key]
+
+    def lowest_dial(target, depth):
+        low, high = contestant.least - 1, contestant.least
+        while recall_at(high, depth) < target:
+            gain = recall_at(high, depth) - recall_at(low, depth) if low >= 16 else 1
+            if high >= contestant.most or gain < _PLATEAU:
+                return None
+            low, high = high, min(2 * high, contestant.most)
+        while high - low > max(low // 50, 1):
+            middle = (low + high) // 2
+            low, high = (middle, high) if recall_at(middle, depth) < target else (low, middle)
+        return high
+
+    dials = {t: [(lowest_dial(t, depth), depth) for depth in contestant.depths] for t in targets}
+    if is_peer:
+        path.write_text(json.dumps(known))
+    return {target: [one for one in found if one[0]] for target, found in dials.items()}
+
+
+def rate(search, Q, *setting):
+    return len(Q) / best_time(search, Q, *setting, budget=0.12)
+
+
+def wait(search, Q, *setting):
+    """The mean microseconds for one query."""
+    singles = np.split(Q[:200], 200)
+    return 1e6 * min(timed(lambda: [search(q, *setting) for q in singles])[1] for _ in "ab") / 200
+
+
+def race(title, corpus, contestants, targets):
+    """Gives each contestant's (name, recall, queries a second)."""
+    header = "method", "MB in memory", "MB on disk", "recall@10", "dial", "depth"
+    table, points = Table(title, *header, "queries/s", "µs for one query"), []
+    for contestant in contestants:
+        contestant.open(corpus)
+        search, Q = contestant.search, queries_for(contestant, corpus)
+        on_disk = max(bytes_in(contestant.folder), contestant.memory) + contestant.mapped
+        sizes = contestant.memory / 1e6, on_disk / 1e6
+        if isinstance(contestant, Quadpca):
+            found = recall(search(Q, None, None), corpus.truth)
+            figures = rate(search, Q, None, None), wait(search, Q, None, None)
+            table.add(contestant.name, *sizes, found, "default", None, *figures)
+        for target, settings in tune(contestant, corpus, targets).items():
+            if settings:
+                best, setting = max((rate(search, Q, *one), one) for one in settings)
+                table.add(
+                    contestant.name, *sizes, target, *setting, best, wait(search, Q, *setting)
+                )
+                points.append((contestant.name, target, best))
+        vars(contestant).clear()  # let go of its memory
+    return points
 
 
 def run(data):
-    results, dataset = {}, datasets.wordnet_minilm()
-    rotation = Faiss(384, "OPQ96_384,PQ96x4fs").fit(corpus(dataset.base, 100_000))
-    for n, lists in ((100_000, 1024), (1_000_000, 2048)):
-        measured = list(measure(dataset, n, lists, rotation))
-        report(n, measured)
-        results[f"{n:,} vectors, {N_BYTES} bytes"] = [
-            (name, point[1], point[2]) for name, _, points in measured for point in points
-        ]
+    results = {}
+    for build in (wordnet, sift):
+        corpus, reranked, coded = build()
+        for how, contestants, targets in (
+            ("reranked", reranked, RERANKED_RECALLS),
+            ("from codes alone", coded, CODED_RECALLS),
+        ):
+            title = f"{corpus.name}, {how}"
+            results[title] = race(title, corpus, contestants, targets)
     plots.speed_against_recall(results)
-
-
-def report(n, measured):
-    header = "method", "model MB", "effort or probes", "recall@10", "queries/s", "µs for one query"
-    table = Table(f"Search, {n:,} vectors", *header)
-    for name, model_bytes, points in measured:
-        for setting, *figures in points:
-            table.add(name, model_bytes / 1e6, setting or "default", *figures)
-
-    def speeds(points, wanted):
-        """Both speeds at a recall, interpolated along a curve."""
-        _, recalls, rates, waits = zip(*sorted(points, key=lambda point: point[1]), strict=True)
-        if max(recalls) < wanted:
-            return 0, np.inf
-        return np.exp([np.interp(wanted, recalls, np.log(values)) for values in (rates, waits)])
-
-    table = Table(
-        f"At equal recall, {n:,} vectors",
-        *("recall@10", "quadpca, no predictor: queries/s", "fastest peer", "its queries/s"),
-        *("ratio", "one query: quadpca µs", "quickest peer µs"),
-    )
-    highest = max(point[1] for _, _, points in measured[2:] for point in points)
-    for wanted in [*(r for r in (0.4, 0.5, 0.6, 0.65, 0.7) if r < highest), highest]:
-        rate, wait = speeds(measured[0][2], wanted)
-        theirs = {name: speeds(points, wanted) for name, _, points in measured[2:]}
-        best = max(theirs, key=lambda name: theirs[name][0])
-        quickest = min(wait for _, wait in theirs.values())
-        table.add(wanted, rate, best, theirs[best][0], rate / theirs[best][0], wait, quickest)

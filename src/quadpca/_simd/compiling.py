@@ -40,7 +40,12 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only kernels call. It counts no references, so cannot allocate."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options |= {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "no_rewrites": True,
+        "_nrt": False,
+    }
     return njit(function, error_model="numpy", **options)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from quadpca._simd import emitting
 from quadpca._simd.emitting import I32, like, read, shuffle, start_of, write
@@ -139,18 +140,22 @@ def to_bytes(_: Any, vector: Any) -> Any:
     return Vector(types.uint8)(vector), emit
 
 
-def _lanewise(on_integers: Any, on_floats: Any = None) -> Any:
+def _emitter(on_integers: Any, on_floats: Any = None) -> Any:
     """An operation on a vector and a vector or scalar, from an LLVM instruction or a function."""
 
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = signature.args
+        how = on_floats if isinstance(a.dtype, types.Float) else on_integers
+        operands = args[0], _spread(context, builder, args[1], b, a)
+        return how(builder, *operands) if callable(how) else getattr(builder, how)(*operands)
+
+    return emit
+
+
+def _lanewise(on_integers: Any, on_floats: Any = None) -> Any:
     @intrinsic
     def operation(_: Any, a: Any, b: Any) -> Any:
-        how = on_floats if isinstance(a.dtype, types.Float) else on_integers
-
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = args[0], _spread(context, builder, args[1], b, a)
-            return how(builder, *operands) if callable(how) else getattr(builder, how)(*operands)
-
-        return a(a, b), emit
+        return a(a, types.unliteral(b)), _emitter(on_integers, on_floats)
 
     return operation
 
@@ -160,10 +165,15 @@ def _high_product(builder: Any, a: Any, b: Any) -> Any:
     return builder.trunc(builder.ashr(product, ir.Constant(product.type, [16] * LANES)), a.type)
 
 
-def _bind(symbol: Any, operation: Any) -> None:
-    @overload(symbol, jit_options={"forceinline": True})
-    def _(a, b):  # type: ignore[no-untyped-def]  # Numba wants these signatures identical
-        return (lambda a, b: operation(a, b)) if isinstance(a, Vector) else None
+def _bind(symbol: Any, on_integers: Any, on_floats: Any = None) -> None:
+    """Lowered directly: with `overload`, Numba would compile a function for each pair of types."""
+
+    @infer_global(symbol)
+    class _Template(AbstractTemplate):
+        def generic(self, args: Any, _: Any) -> Any:
+            return args[0](*args) if isinstance(args[0], Vector) else None
+
+    lower_builtin(symbol, Vector, types.Any)(_emitter(on_integers, on_floats))
 
 
 def _across_lanes(combine: Any) -> Any:
@@ -195,11 +205,11 @@ maximum = _lanewise(None, _pick(">"))
 high_product = _lanewise(_high_product)  # (a·b) >> 16, for int16
 shift_in_zeros = _lanewise("lshr")
 
-_bind(operator.add, _lanewise("add", lambda ir_, a, b: ir_.fadd(a, b, flags=["contract"])))
-_bind(operator.mul, _lanewise("mul", lambda ir_, a, b: ir_.fmul(a, b, flags=["contract"])))
-_bind(operator.sub, _lanewise("sub", "fsub"))
-_bind(operator.and_, _lanewise("and_"))
-_bind(operator.or_, _lanewise("or_"))
-_bind(operator.xor, _lanewise("xor"))
-_bind(operator.lshift, _lanewise("shl"))
-_bind(operator.rshift, _lanewise("ashr"))
+_bind(operator.add, "add", lambda ir_, a, b: ir_.fadd(a, b, flags=["contract"]))
+_bind(operator.mul, "mul", lambda ir_, a, b: ir_.fmul(a, b, flags=["contract"]))
+_bind(operator.sub, "sub", "fsub")
+_bind(operator.and_, "and_")
+_bind(operator.or_, "or_")
+_bind(operator.xor, "xor")
+_bind(operator.lshift, "shl")
+_bind(operator.rshift, "ashr")

@@ -51,8 +51,8 @@ class BitWeights:
         self.weights = np.zeros(size, FLOAT32)
         self.weights[self._places] = np.concatenate(by_bit) * steps[axes]
         misses = steps**2 * squared_misses
-        # Rounding in the tables may add a fraction of the noise that this form has anyway.
-        self.tolerance = 0.4 * float(np.sqrt(misses.mean() * np.sum(scheme.spreads**2)))
+        # The variance that this form adds to a query's product with a near row.
+        self.noise = float(misses.mean() * np.sum(scheme.spreads**2))
 
     def residuals(self, codes: Array) -> Array:
         """At scale 1, on the coded axes."""

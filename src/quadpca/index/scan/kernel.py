@@ -7,10 +7,10 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._simd.compiling import plain_kernel
 from quadpca._simd.pointers import ahead, pointers
+from quadpca._simd.products import Tiles, multiply
 from quadpca._simd.vectors import LANES
 from quadpca.index.scan.layout import GROUP, Model, Shelf, Workspace, candidates_from
 from quadpca.index.scan.probing import Budget, probe
-from quadpca.index.scan.products import Tiles, multiply
 from quadpca.index.scan.rescoring import rescore
 from quadpca.index.scan.rough import Query, make_tables
 from quadpca.index.scan.selection import LOWEST, keep_best, sort_best

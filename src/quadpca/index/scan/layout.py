@@ -12,19 +12,18 @@ from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.compiling import inline
 from quadpca._simd.lookups import LONG_TABLE
 from quadpca._simd.pointers import Pointer, ahead, pointer_at
+from quadpca._simd.products import Tiled, aligned
 from quadpca._simd.vectors import LANES
 from quadpca.codec.header import OUTSIDE
-from quadpca.codec.levels import ERRORS
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights, plane_count
 from quadpca.index.scan.lists import OUTSIDE_LISTS, TERM_PLANES, list_numbers
-from quadpca.index.scan.products import Tiled, aligned, round_rows
+from quadpca.index.scan.precision import ROUNDING_NOISE, bytes_will_do
 
-GROUP = 16  # queries that share one pass over the codec's rows
+GROUP = 32  # queries that share one pass over the codec's rows
 MOST_DIGITS = 3  # of a table's entries
+QUEUE = 256  # blocks that are lined up before they are scanned
 BUCKETS = 256  # into which the lists are sorted
-_FREE_PRODUCTS = 2**17  # a query's, which take about a microsecond even in floats
-_ROUNDING_NOISE = 0.15  # the most that bytes may add to a score's variance from coding
 
 
 class Model(NamedTuple):
@@ -44,8 +43,8 @@ class Model(NamedTuple):
     n_coded: int
     n_head: int
     n_forms: int  # padded
-    tolerance: float  # of `BitWeights`, as are the next two
-    bit_axes: Pointer
+    tolerance: float  # the variance that rounding the scan's tables may add
+    bit_axes: Pointer  # these two of `BitWeights`
     bit_weights: Pointer
     mode_scales: Pointer
     predicted_modes: int
@@ -72,8 +71,8 @@ class Workspace(NamedTuple):
     picked: Pointer
     buckets: Pointer
     order: Pointer
-    last_blocks: Pointer  # for each segment the block scanned last, and
-    last_sums: Pointer  # its sums, which the next list may share
+    queue: Pointer  # the blocks to be scanned next: see `probing._line_up`
+    sums: Pointer
     lanes: Pointer
     ranks: Pointer  # these three are the candidates
     rows: Pointer
@@ -92,7 +91,7 @@ class Candidates(NamedTuple):
 class Shelf(NamedTuple):
     """The segments being searched. A candidate's row is its segment's number · 2³² + its place."""
 
-    segments: Pointer  # the four addresses of each
+    segments: Pointer  # the addresses of each, as in `Stored`
     n_segments: int
     occupied: Pointer  # the lists that have rows, with the outside ones first
     n_occupied: int
@@ -103,6 +102,7 @@ class Stored(NamedTuple):
     """One segment."""
 
     codes: int  # an address
+    differences: Pointer
     starts: Pointer
     ranges: Pointer
     wanted: Pointer  # a bit for each row, a uint32 to a block
@@ -116,12 +116,13 @@ def candidates_from(work: Workspace, first: int) -> Candidates:
 
 @inline
 def stored(shelf: Shelf, segment: int) -> Stored:
-    addresses = ahead(shelf.segments, 4 * segment)
+    addresses = ahead(shelf.segments, 5 * segment)
     return Stored(
         addresses[0],
-        pointer_at(addresses[1], np.int64),
-        pointer_at(addresses[2], np.float32),
-        pointer_at(addresses[3], np.uint32),
+        pointer_at(addresses[1], np.uint8),
+        pointer_at(addresses[2], np.int64),
+        pointer_at(addresses[3], np.float32),
+        pointer_at(addresses[4], np.uint32),
     )
 
 
@@ -143,11 +144,10 @@ class Layout:
         q, bits = len(whitening), BitWeights(scheme)
         self._tiled = (
             Tiled(frame.axes, in_bytes=False),
-            Tiled(vectors, _bytes_will_do(scheme, vectors, 0)),
+            Tiled(vectors, bytes_will_do(scheme, vectors, 0)),
             # Like the others, these start at a multiple of sixteen axes.
-            Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), _bytes_will_do(scheme, forms, q)),
+            Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), bytes_will_do(scheme, forms, q)),
         )
-        shared_boost = getattr(scheme.tuning, "shared_boost", 1.0)
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
         self.model = Model(
@@ -165,14 +165,14 @@ class Layout:
             n_coded=scheme.coded,
             n_head=q,
             n_forms=self._tiled[2].width,
-            tolerance=bits.tolerance,
+            tolerance=ROUNDING_NOISE * bits.noise,
             bit_axes=bits.axes,
             bit_weights=bits.weights,
             mode_scales=np.insert(header.mode_scales, OUTSIDE, 1).astype(FLOAT32),
             predicted_modes=header.predicted_modes,
             lists_by_header=list_numbers(header).astype(np.int16),
             list_scales=np.append(ones, header.scales[outside]),
-            list_gains=np.append(ones, header.gains[outside]) * shared_boost,
+            list_gains=np.append(ones, header.gains[outside]),
             centroid_terms=frame.row_terms(centroids),
             steps=(scheme.steps * scheme.tuning.boost).astype(FLOAT32),
             head_steps=scheme.steps[:q].copy(),
@@ -183,8 +183,11 @@ class Layout:
         )
         self.fields = tuple(self.model), *(tiled.fields for tiled in self._tiled), scheme.plan
 
-    def workspace(self, capacity: int, n_segments: int) -> tuple[tuple[Array, ...], Array, Array]:
-        """With room for `capacity` candidates. The last two are `trellis.unpack`'s."""
+    def workspace(self, capacity: int, longest: int) -> tuple[tuple[Array, ...], Array, Array]:
+        """With room for `capacity` candidates, and for a list of `longest` blocks.
+
+        The last two are `trellis.unpack`'s.
+        """
         model = self.model
 
         def room(size: int, dtype: type = np.float32) -> Array:
@@ -203,8 +206,8 @@ class Layout:
             picked=room(model.n_clusters, np.int32),
             buckets=room(BUCKETS, np.int32),
             order=room(model.n_clusters, np.int32),
-            last_blocks=room(n_segments, np.int64),
-            last_sums=room(n_segments * 2 * BLOCK),
+            queue=room(4 * (QUEUE + longest), np.int64),
+            sums=room(2 * BLOCK),
             lanes=room(4 * LANES),
             ranks=room(capacity),
             rows=room(capacity, np.int64),
@@ -213,22 +216,3 @@ class Layout:
         )
         words = np.zeros((model.planes // 2 + 1, LANES), np.int16)
         return tuple(workspace), words, aligned(np.zeros((model.n_coded, LANES), np.int16))
-
-
-def _bytes_will_do(scheme: Scheme, rows: Array, first_axis: int) -> bool:
-    """Whether these rows' products with typical queries may be taken in 8-bit integers."""
-    if rows.size <= _FREE_PRODUCTS:
-        return False
-    frame, rng = scheme.frame, np.random.default_rng(0)
-    typical = rng.choice(scheme.centroids, 32)
-    typical[:, : scheme.coded] += scheme.spreads * rng.standard_normal((32, scheme.coded))
-    V = frame.queries(frame.restore(typical))[0] @ frame.axes[first_axis:].T
-    sample = rows[:: len(rows) // 256 + 1]
-    (A, a), (B, b) = round_rows(V), round_rows(sample)
-    variance = np.mean((V @ sample.T - (A * a[:, None]) @ (B * b[:, None]).T) ** 2)
-    if first_axis:  # a prediction adds all the forms up, each times a feature of about 1
-        variance *= len(rows)
-    # Only the part of a query that differs from its neighbours' turns coding errors into noise.
-    personal = 1 if frame.by_distance else frame.unit**2 / (frame.unit**2 + frame.mean @ frame.mean)
-    coding = personal * (scheme.spreads * scheme.misses) ** 2 @ ERRORS[scheme.rates]
-    return bool(variance <= _ROUNDING_NOISE * coding)

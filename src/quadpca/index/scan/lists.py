@@ -5,7 +5,7 @@ keeps two terms of the metric, such as one over its length: one for the rough es
 the full. Within a list those vary little, so three bytes hold both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
 
@@ -13,18 +13,20 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
+from quadpca._simd.products import aligned
 from quadpca.codec.encoder import encode
 from quadpca.codec.header import Header
 from quadpca.codec.scheme import Parts, Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights, from_blocks, plane_count, to_blocks
 
-TERM_PLANES = 3  # the rough term as a uint16, and the full term's difference from it as a uint8
+TERM_PLANES = 2  # after a block's codes: its rough terms, as uint16
 OUTSIDE_LISTS = 256
 
 
 @dataclass(frozen=True)
 class Lists:
-    codes: Array  # (blocks, planes + 3, 32) uint8
+    codes: Array  # (blocks, planes + 2, 32) uint8
+    differences: Array  # (n,) uint8: of each full term from the rough one
     sizes: Array  # (lists, 2) uint32: the number of each list that has rows, and how many
     ranges: Array  # (lists, 4) float32: the least rough term and its step; the same of differences
 
@@ -36,10 +38,13 @@ class Lists:
         counts = np.bincount(numbers)
         sizes = np.column_stack([np.flatnonzero(counts), counts[counts > 0]])
         rough, full = terms[order].T
-        rough_planes, rough_ranges = _round_terms(rough, sizes[:, 1], np.uint16)
-        last_plane, last_ranges = _round_terms(full - rough, sizes[:, 1], np.uint8)
-        blocks = np.concatenate([to_blocks(codes[order]), rough_planes, last_plane], axis=1)
-        return cls(blocks, sizes.astype(np.uint32), np.hstack([rough_ranges, last_ranges])), order
+        wholes, rough_ranges = _round_terms(rough, sizes[:, 1], np.uint16)
+        differences, difference_ranges = _round_terms(full - rough, sizes[:, 1], np.uint8)
+        blocks = to_blocks(codes[order])
+        term_planes = np.resize(wholes, (len(blocks), BLOCK)).view(np.uint8)
+        blocks = np.concatenate([blocks, term_planes.reshape(-1, TERM_PLANES, BLOCK)], axis=1)
+        ranges = np.hstack([rough_ranges, difference_ranges])
+        return cls(aligned(blocks), differences, sizes.astype(np.uint32), ranges), order
 
     @staticmethod
     def unpack_format_1(scheme: Scheme, blocks: Array, terms: Array, n: int) -> tuple[Array, Array]:
@@ -53,19 +58,24 @@ class Lists:
         """The codes and the terms of some rows, as `build` takes them."""
         ranges = self.ranges[np.searchsorted(np.cumsum(self.sizes[:, 1]), rows, "right")]
         least, step, least_difference, difference_step = ranges.T
-        planes, places = self.codes.reshape(len(self.codes), -1), np.divmod(rows, BLOCK)
-        rough = least + step * planes[:, -TERM_PLANES * BLOCK : -BLOCK].view(np.uint16)[places]
-        full = rough + least_difference + difference_step * planes[:, -BLOCK:][places]
+        wholes = self.codes.reshape(len(self.codes), -1)[:, -TERM_PLANES * BLOCK :].view(np.uint16)
+        rough = least + step * wholes[np.divmod(rows, BLOCK)]
+        full = rough + least_difference + difference_step * self.differences[rows]
         return from_blocks(self.codes, rows, scheme.n_bytes), np.column_stack([rough, full])
 
     def arrays(self) -> dict[str, Array]:
-        return {"codes": self.codes, "sizes": self.sizes, "ranges": self.ranges}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def is_sound(self, scheme: Scheme, n: int) -> bool:
         """Whether the kernels, which check no bounds, can safely walk these arrays."""
         blocks, planes = -(-n // BLOCK), plane_count(scheme.n_bytes) + TERM_PLANES
         count, most = self.sizes.size // 2, scheme.header.n_clusters + OUTSIDE_LISTS
-        expected = [((blocks, planes, BLOCK), "u1"), ((count, 2), "u4"), ((count, 4), "f4")]
+        expected = [
+            ((blocks, planes, BLOCK), "u1"),
+            ((n,), "u1"),
+            ((count, 2), "u4"),
+            ((count, 4), "f4"),
+        ]
         if [(array.shape, array.dtype) for array in self.arrays().values()] != expected:
             return False
         numbers, rows = self.sizes.astype(np.int64).T
@@ -108,7 +118,7 @@ def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
 def _terms(scheme: Scheme, bits: BitWeights, codes: Array, parts: Parts) -> Array:
     header, frame = scheme.header, scheme.frame
     headers = header.read(codes)
-    rough = parts.centroids + parts.shared * getattr(scheme.tuning, "shared_boost", 1.0)
+    rough = parts.centroids + parts.shared
     rough[:, : scheme.coded] += bits.residuals(codes) * header.scales[headers, None]
     terms = np.column_stack([frame.row_terms(rough), frame.row_terms(scheme.estimate(parts))])
     terms[headers == header.zero] = frame.zero_term
@@ -116,10 +126,9 @@ def _terms(scheme: Scheme, bits: BitWeights, codes: Array, parts: Parts) -> Arra
 
 
 def _round_terms(values: Array, sizes: Array, dtype: type[np.integer]) -> tuple[Array, Array]:
-    """Planes of whole steps from each list's least value; and for each list, those two."""
+    """Whole steps from each list's least value; and for each list, those two."""
     starts = np.cumsum(sizes) - sizes
     least, most = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     steps = np.maximum((most - least) / np.iinfo(dtype).max, 1e-30)
     whole = np.rint((values - least.repeat(sizes)) / steps.repeat(sizes)).astype(dtype)
-    planes = np.pad(whole, (0, -len(values) % BLOCK)).view(np.uint8)
-    return planes.reshape(-1, whole.itemsize, BLOCK), np.column_stack([least, steps])
+    return whole, np.column_stack([least, steps])

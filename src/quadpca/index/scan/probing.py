@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quadpca._simd.compiling import helper, inline
-from quadpca._simd.pointers import ahead, pointer_at, prefetch
+from quadpca._simd.pointers import Pointer, ahead, pointer_at, prefetch
 from quadpca._simd.vectors import (
     LANES,
     count_bits,
@@ -17,13 +17,20 @@ from quadpca._simd.vectors import (
     to_float,
 )
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.layout import Candidates, Model, Shelf, Workspace, block_address, stored
+from quadpca.index.scan.layout import (
+    QUEUE,
+    Candidates,
+    Model,
+    Shelf,
+    Workspace,
+    block_address,
+    stored,
+)
 from quadpca.index.scan.rough import Query, block_sums
 from quadpca.index.scan.selection import LOWEST, bracket, keep_best, next_lists
 
 _FIRST_LISTS = 192  # ranked at first; most queries need no more
-_CHECK_EVERY = 1.15  # times as many rows scanned
-_PREFETCHED_BYTES = 4096  # of the next list; the processor follows a longer one by itself
+_LEAD = 4  # blocks: how far ahead of the scan they are fetched from memory
 
 
 class Budget(NamedTuple):
@@ -49,81 +56,121 @@ def probe(
     found: Candidates,
 ) -> int:
     """Find the best candidates among the outside rows, or in the clusters. Gives their number."""
-    products, offset = query.products, query.offset
     by_rank = budget.lists > 0 and not outside
     lists, count = shelf.occupied, shelf.n_outside
     if by_rank:
         lists, count = work.order, 0
         for first in range(0, model.n_clusters, LANES):
-            centres, terms = load(products, first) + offset, load(model.centroid_terms, first)
+            centres = load(query.products, first) + query.offset
+            terms = load(model.centroid_terms, first)
             store(work.list_ranks, first, centres * terms if model.multiply else centres + terms)
     elif not outside:
         lists, count = ahead(lists, count), shelf.n_occupied - count
-    for i in range(shelf.n_segments):
-        work.last_blocks[i] = -1
-
-    keep = budget.candidates if budget.candidates > budget.witnesses else budget.witnesses
-    n, to_beat = np.intp(0), LOWEST  # of the candidates so far
-    scanned = probed = place = 0
-    next_check = 2.0 * keep
     wanted = budget.lists if budget.lists < _FIRST_LISTS else _FIRST_LISTS
-    while True:
-        if place == count:
-            place, count = 0, next_lists(work, model.n_clusters, wanted) if by_rank else 0
-            wanted *= 3
-            if not count:
-                break
-        number, before = lists[place], scanned
-        place += 1
-        centre = (np.float32(0) if outside else products[number]) + offset
-        scale, gain = model.list_scales[number], model.list_gains[number]
+    keep = budget.candidates if budget.candidates > budget.witnesses else budget.witnesses
 
-        for i in range(shelf.n_segments):
-            segment, sums = stored(shelf, i), ahead(work.last_sums, 2 * BLOCK * i)
-            if by_rank and place < count:
-                _prefetch_list(model, shelf, i, lists[place])
-            start, stop = segment.starts[number], segment.starts[number + 1]
-            least, step = segment.ranges[4 * number], segment.ranges[4 * number + 1]
-            while start < stop:
-                block = start >> 5
-                end = stop - block * BLOCK if stop - block * BLOCK < BLOCK else BLOCK
-                rows = np.int64(segment.wanted[block]) & (1 << end) - (1 << (start & BLOCK - 1))
-                start = (block + 1) * BLOCK
-                if not rows:
-                    continue
-                scanned += count_bits(rows)
-                address = block_address(model, segment, block)
-                if block != work.last_blocks[i]:
-                    block_sums(model, work, query.scaling, pointer_at(address, np.uint8), sums)
-                    work.last_blocks[i] = block
+    n, to_beat = np.intp(0), LOWEST  # of the candidates so far
+    place = probed = np.intp(0)  # among the lists
+    queued = done = scanned = np.intp(0)  # blocks, blocks and rows
+    more = True
+    while more:
+        # The stop is considered each time that the scan has grown by an eighth.
+        goal = (done >> 3) + 2 * _LEAD if by_rank and done < 4 * QUEUE else QUEUE // 2
+        while more and queued < goal:
+            if place == count:
+                place, count = 0, next_lists(work, model.n_clusters, wanted) if by_rank else 0
+                wanted *= 3
+                more = count > 0
+                continue
+            queued, rows = _line_up(model, shelf, lists[place], work.queue, queued, scanned)
+            place += 1
+            probed += rows > scanned
+            scanned = rows
+            more = not (by_rank and probed >= budget.lists and scanned >= budget.results)
 
-                better, wholes = 0, pointer_at(address + model.planes * BLOCK, np.uint16)
-                for at in range(0, BLOCK, LANES):
-                    ranks = load(sums, at) * scale + load(sums, BLOCK + at) * gain + centre
-                    terms = to_float(load(wholes, at)) * step + least
-                    ranks = ranks * terms if model.multiply else ranks + terms
-                    store(work.lanes, at, ranks)
-                    better |= less(splat(to_beat), ranks) << at
-                better &= rows
-                while better:
-                    lane = lowest_bit(better)
-                    found.ranks[n] = work.lanes[lane]
-                    found.rows[n] = i << 32 | block * BLOCK + lane
-                    found.found_after[n] = scanned
-                    n += 1
-                    better &= better - 1
-                if n > 2 * keep:
-                    n, to_beat = keep_best(found, n, keep, keep >> 2)
-
-        if by_rank and scanned > before:
-            probed += 1
-            if probed >= budget.lists and scanned >= budget.results:
-                break
-            if budget.witnesses and scanned >= next_check:
-                if _is_settled(found, n, budget, scanned):
-                    break
-                next_check = scanned * _CHECK_EVERY
+        ready = queued - _LEAD if more else queued
+        n, to_beat = _scan(model, work, shelf, query, ready, found, n, to_beat, keep)
+        if more and by_rank and budget.witnesses and scanned > 4 * keep:
+            more = not _is_settled(found, n, budget, work.queue[4 * ready - 1] >> 32)
+        for i in range(4 * (queued - ready)):
+            work.queue[i] = work.queue[4 * ready + i]
+        queued -= ready
+        done += ready
     return keep_best(found, n, budget.candidates, np.intp(0))[0] if n > budget.candidates else n
+
+
+@inline
+def _line_up(
+    model: Model, shelf: Shelf, number: int, queue: Pointer, queued: int, scanned: int
+) -> tuple[int, int]:
+    """Queue the blocks that have wanted rows of a list. Gives the new counts of blocks and rows.
+
+    An entry is four words: the block's address, its first row, the list, and the count of rows up
+    to there above a bit for each row that counts.
+    """
+    for i in range(shelf.n_segments):
+        segment = stored(shelf, i)
+        start, stop = segment.starts[number], segment.starts[number + 1]
+        prefetch(segment.ranges, 4 * number)
+        while start < stop:
+            block = start >> 5
+            end = stop - block * BLOCK if stop - block * BLOCK < BLOCK else BLOCK
+            rows = np.int64(segment.wanted[block]) & (1 << end) - (1 << (start & BLOCK - 1))
+            scanned += count_bits(rows)
+            entry = ahead(queue, 4 * queued)
+            entry[0] = block_address(model, segment, block)
+            entry[1] = i << 32 | block * BLOCK
+            entry[2] = number
+            entry[3] = scanned << 32 | rows
+            queued += rows != 0
+            start = (block + 1) * BLOCK
+    return queued, scanned
+
+
+@inline
+def _scan(
+    model: Model,
+    work: Workspace,
+    shelf: Shelf,
+    query: Query,
+    count: int,
+    found: Candidates,
+    n: int,
+    to_beat: np.float32,
+    keep: int,
+) -> tuple[int, np.float32]:
+    """Add the rows of the first `count` queued blocks that beat `to_beat` to the n candidates."""
+    sums, last = work.sums, 0
+    for i in range(count):
+        entry = ahead(work.queue, 4 * i)
+        address, first_row, number = entry[0], entry[1], entry[2]
+        if address != last:  # small lists that are stored together share a block
+            later = pointer_at(entry[4 * _LEAD], np.uint8)
+            block_sums(model, work, query.scaling, pointer_at(address, np.uint8), later)
+            last = address
+
+        centre = query.products[number if number < model.n_clusters else model.n_clusters]
+        scale, gain = model.list_scales[number], model.list_gains[number]
+        ranges = ahead(stored(shelf, first_row >> 32).ranges, 4 * number)
+        better, wholes = 0, pointer_at(address + model.planes * BLOCK, np.uint16)
+        for at in range(0, BLOCK, LANES):
+            ranks = load(sums, at) * scale + load(sums, BLOCK + at) * gain + (centre + query.offset)
+            terms = to_float(load(wholes, at)) * ranges[1] + ranges[0]
+            ranks = ranks * terms if model.multiply else ranks + terms
+            store(work.lanes, at, ranks)
+            better |= less(splat(to_beat), ranks) << at
+
+        better &= entry[3]
+        while better:
+            lane = lowest_bit(better)
+            found.ranks[n] = work.lanes[lane]
+            found.rows[n] = first_row + lane
+            found.found_after[n] = entry[3] >> 32
+            n += 1
+            better &= better - 1
+        if n > 2 * keep:
+            n, to_beat = keep_best(found, n, keep, keep >> 2)
+    return n, to_beat
 
 
 @inline
@@ -141,12 +188,3 @@ def _is_settled(found: Candidates, n: int, budget: Budget, scanned: int) -> bool
         squares += is_witness * found.found_after[i] * found.found_after[i]
         count += is_witness
     return squares <= budget.lateness * count * scanned * scanned
-
-
-@inline
-def _prefetch_list(model: Model, shelf: Shelf, i: int, number: int) -> None:
-    segment = stored(shelf, i)
-    first = block_address(model, segment, segment.starts[number] >> 5)
-    size = block_address(model, segment, segment.starts[number + 1] + BLOCK - 1 >> 5) - first
-    for at in range(0, size if size < _PREFETCHED_BYTES else _PREFETCHED_BYTES, 64):
-        prefetch(pointer_at(first, np.uint8), at)

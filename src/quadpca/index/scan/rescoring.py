@@ -52,7 +52,7 @@ def rescore(
             scales[lane] = model.mode_scales[mode] * model.list_scales[number]
             predicted[lane] = mode < model.predicted_modes
             rough = pointer_at(address + model.planes * BLOCK, np.uint16)[place]
-            difference = pointer_at(address + (model.planes + 2) * BLOCK, np.uint8)[place]
+            difference = segment.differences[candidate & 0xFFFFFFFF]
             ranges = ahead(segment.ranges, 4 * number)
             terms[lane] = ranges[0] + ranges[1] * rough + ranges[2] + ranges[3] * difference
 

@@ -22,7 +22,7 @@ from quadpca._simd.lookups import (
     look_up_floats,
     look_up_long,
 )
-from quadpca._simd.pointers import Pointer, ahead
+from quadpca._simd.pointers import Pointer, ahead, prefetch
 from quadpca._simd.vectors import (
     LANES,
     greatest,
@@ -79,7 +79,7 @@ def make_tables(model: Model, work: Workspace, v: Pointer, products: Pointer) ->
     unit = widest / np.float32(_NIBBLE_TOP - 1)
 
     digits, finest = 1, 1.0
-    while digits < MOST_DIGITS and (unit * finest) ** 2 * planes / 6 > model.tolerance**2:
+    while digits < MOST_DIGITS and (unit * finest) ** 2 * planes / 6 > model.tolerance:
         digits += 1
         finest /= _BASE
 
@@ -121,9 +121,16 @@ def _store_digits(entries: Any, digits: int, table: Pointer, stride: int) -> Non
 
 @inline
 def block_sums(
-    model: Model, work: Workspace, scaling: Scaling, block: Pointer, out: Pointer
+    model: Model, work: Workspace, scaling: Scaling, block: Pointer, later: Pointer
 ) -> None:
-    """Write the products with the 32 rows' residuals, and then with their codebook vectors."""
+    """Write to `work.sums` the products with 32 rows' residuals, then with their codebook vectors.
+
+    Meanwhile a `later` block is fetched, a line at a time: a burst would stall this one's loads.
+    """
+    out = work.sums
+    for plane in range(model.first_plane >> 1):
+        prefetch(later, 2 * plane * BLOCK)
+    prefetch(later, model.planes * BLOCK)
     planes = (model.planes - model.first_plane + 3) & -4
     residuals_0 = residuals_1 = splat(scaling.nibble_offset)
     shared_0 = shared_1 = splat(scaling.entry_offset)
@@ -134,7 +141,10 @@ def block_sums(
             tables = ahead(work.nibble_tables, (digit * planes + first) * _PLANE_TABLES)
             count = planes - first if planes - first < _MOST_PLANES else _MOST_PLANES
             both = high = load_as_words(codes, 0) & 0
+            coming = ahead(later, (model.first_plane + first) * BLOCK)
             for plane in range(0, count, 4):
+                prefetch(coming, plane * BLOCK)
+                prefetch(coming, (plane + 2) * BLOCK)
                 found = _two_planes(codes, tables, plane) + _two_planes(codes, tables, plane + 2)
                 # A word holds a byte of row i and one of row 16 + i. They are parted afterwards.
                 both = both + as_words(found)

@@ -17,8 +17,16 @@ from quadpca.index.scan.probing import Budget
 
 _EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
 # At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
-# and text with queries from another corpus), and over 99.5% on images and SIFT.
-_LATENESS = 0.03
+# also with queries from another corpus), and over 99.5% on images and SIFT.
+_LATENESS = 0.02
+_HURRIED_LATENESS = 0.1
+# The best short list grows as the root of the rows scanned. It is k long at so many rows.
+_ROWS_AT_DEPTH_1 = 250
+_DEPTHS = 1.6, 6.4, 12.8  # times k: the least, the most, and for an exhaustive search
+_HURRIED_LISTS = 24  # with no more, a large predictor would take half the time
+_LARGE_HEAD = 32
+_LEAST_K = 5  # the rough estimate's errors do not shrink with k
+_ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
 _WITNESSES = 48  # fewer make the stop erratic
 
 
@@ -28,15 +36,21 @@ class Shelved:
     def __init__(self, scheme: Scheme, segments: Sequence[tuple[Lists, Array]]) -> None:
         n_clusters = scheme.header.n_clusters
         self._arrays = [
-            (lists.codes, *lists.by_number(n_clusters + OUTSIDE_LISTS), _to_bits(wanted))
+            (
+                lists.codes,
+                lists.differences,
+                *lists.by_number(n_clusters + OUTSIDE_LISTS),
+                _to_bits(wanted),
+            )
             for lists, wanted in segments
         ]
-        addresses = np.array([[array.ctypes.data for array in four] for four in self._arrays])
-        occupied = np.flatnonzero(np.diff(sum(starts for _, starts, *_ in self._arrays)))
+        addresses = np.array([[array.ctypes.data for array in own] for own in self._arrays])
+        sizes = np.diff(sum(starts for _, _, starts, *_ in self._arrays))
+        occupied = np.flatnonzero(sizes)
         n_outside = int(np.count_nonzero(occupied >= n_clusters))
         occupied = np.roll(occupied, n_outside).astype(np.int32)
         self.fields = tuple(Shelf(addresses, len(segments), occupied, len(occupied), n_outside))
-        self.n_segments = len(segments)
+        self.longest = int(sizes.max()) // BLOCK + 2 * len(segments)  # in blocks
 
 
 class Searcher:
@@ -47,30 +61,44 @@ class Searcher:
 
     def budget(self, n: int, k: int, effort: float | None, reranking: bool) -> Budget:
         """For k results from n rows."""
-        n_clusters, predicts = self.scheme.header.n_clusters, self.scheme.predictor is not None
+        model, (least, most, exhaustive) = self._layout.model, _DEPTHS
         if effort == 1 or (effort is None and n <= _EXHAUSTIVE_ROWS):
-            lists, lateness = 0, 0.0
+            lists, lateness, depth = 0, 0.0, exhaustive if effort else most
         elif effort is None:
-            lists, lateness = n_clusters, _LATENESS
-        else:  # the stop costs a hurried search nothing, and fades away from a thorough one
-            lists, lateness = math.ceil(effort * n_clusters), _LATENESS * (1 - effort) ** 8
-        results = min(4 * k + 10, n) if reranking else k
-        candidates = max(LANES * math.ceil(6 * (1 + predicts) * k / LANES), results, 64)
-        witnesses = max(_WITNESSES, 2 * k) if lists else 0
-        return Budget(lists, lateness, witnesses, candidates, True, results, not reranking)
+            lists, lateness, depth = model.n_clusters, _LATENESS, most
+        else:
+            lists = math.ceil(effort * model.n_clusters)
+            # A hurried search may also stop early, and a thorough one hardly does.
+            lateness = _HURRIED_LATENESS * (1 - effort) ** 64
+            depth = min(max(math.sqrt(effort * n / _ROWS_AT_DEPTH_1), least), most)
+        witnesses = max(_WITNESSES, 2 * k) if lists > _HURRIED_LISTS else 0
+        candidates = min(math.ceil(depth * max(k, _LEAST_K)), n)
+        if reranking:  # the originals are a better judge than the full estimate, and as quick
+            return Budget(lists, lateness, witnesses, candidates, False, candidates, False)
+        if 0 < lists <= _HURRIED_LISTS and effort and model.n_head > _LARGE_HEAD:
+            return Budget(lists, lateness, witnesses, k, False, k, True)
+        return Budget(lists, lateness, witnesses, candidates + -candidates % LANES, True, k, True)
 
     def search(self, shelved: Shelved, Q: Array, budget: Budget) -> tuple[Array, Array, Array]:
         """The ranks and the rows found, (queries, results), and what `Frame.scores` needs."""
         prepared, offsets, extras = self.scheme.frame.queries(Q)
         ranks = np.empty((len(Q), budget.results), FLOAT32)
         rows = np.empty(ranks.shape, np.int64)
-        needs = 3 * max(budget.candidates, budget.witnesses) + BLOCK, shelved.n_segments
+        capacity = 3 * max(budget.candidates, budget.witnesses) + BLOCK
+        needs = capacity, max(shelved.longest, _ROOMY)
         if getattr(self._thread, "needs", None) != needs:
             self._thread.workspace = self._layout.workspace(*needs)
             self._thread.needs = needs
         work = self._thread.workspace
         find(
-            self._layout.fields, work, shelved.fields, tuple(budget), prepared, offsets, ranks, rows
+            self._layout.fields,
+            work,
+            shelved.fields,
+            tuple(budget),
+            prepared,
+            offsets,
+            ranks,
+            rows,
         )
         return ranks, rows, extras
 

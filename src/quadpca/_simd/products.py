@@ -1,4 +1,4 @@
-"""Each query's products with a codec's fixed rows: its axes, its codebooks and its predictor."""
+"""A few queries' products with many fixed rows, such as a codec's axes, codebooks or predictor."""
 
 from typing import NamedTuple
 

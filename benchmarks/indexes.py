@@ -1,0 +1,176 @@
+"""Search indexes behind one interface: quadpca's, and its peers'.
+
+Each has a dial, a whole number that buys recall with time, and may have depths of reranking. Peers
+take long to build, so they are kept in the cache, by data, recipe and version.
+"""
+
+import re
+import shutil
+from importlib.metadata import version
+
+import faiss
+import numpy as np
+import rabitqlib
+import scann
+
+from benchmarks import peers
+from benchmarks.datasets import CACHE
+from quadpca import Codec, Index
+
+THREADS = faiss.omp_get_max_threads()
+_TRAINING_ROWS = 200_000
+
+
+def sample(X):
+    return X[:_TRAINING_ROWS]  # the corpora are shuffled
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+class Contestant:
+    """`mapped` is the bytes of originals that it reads from disk, and need not hold in memory."""
+
+    depths = (None,)
+    least = 1
+    mapped = 0
+
+    def open(self, corpus):
+        """Build it unless it is in the cache. Sets `memory`, in bytes."""
+        key = f"{corpus.name} {self.name} {version(self.library)}"
+        self.folder = CACHE / "indexes" / re.sub(r"\W+", "-", key)
+        if not self.folder.exists():
+            draft = self.folder.with_name("draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            self.build(draft, corpus)
+            draft.rename(self.folder)
+        self.memory = bytes_in(self.folder)
+        self.load(self.folder, corpus)
+        return self
+
+
+class Quadpca(Contestant):
+    library = "quadpca"
+
+    def __init__(self, n_bytes, reranked):
+        self.name, self.n_bytes, self.reranked = f"quadpca, {n_bytes} bytes", n_bytes, reranked
+
+    def build(self, folder, corpus):
+        codec = Codec(self.n_bytes, metric=corpus.metric).fit(corpus.rows)
+        Index.create(folder, codec).add(corpus.rows)
+
+    def load(self, folder, corpus):
+        self.index = Index.open(folder)
+        self.most = self.index.codec.n_clusters_
+        self.originals = corpus.mapped if self.reranked else False
+        self.mapped = self.reranked * corpus.rows.nbytes
+
+    def search(self, Q, dial, depth):
+        effort = dial and min(dial / self.most, 1)
+        return self.index.search(Q, effort=effort, originals=self.originals)[1]
+
+
+class FaissLists(Contestant):
+    library = "faiss-cpu"
+
+    def __init__(self, recipe, reranked=False):
+        self.recipe, self.reranked = recipe, reranked
+        self.name = f"FAISS {recipe}"
+        self.most = int(re.search(r"IVF(\d+)", recipe)[1])
+        if reranked:
+            self.depths = (2, 3, 4, 6, 10, 16)
+
+    def build(self, folder, corpus):
+        peer = peers.Faiss(corpus.rows.shape[1], self.recipe)
+        if self.recipe.startswith("OPQ"):
+            peer.share_rotation(corpus.rotation(self.recipe.split(",")[0]))
+        peer.fit(sample(corpus.rows)).add(corpus.rows)
+        faiss.write_index(peer.index, str(folder / "index"))
+        np.save(folder / "mean.npy", peer.mean)
+
+    def load(self, folder, corpus):
+        self.mean = np.load(folder / "mean.npy")
+        self.index = self.base = faiss.read_index(str(folder / "index"))
+        self.lists = faiss.extract_index_ivf(self.base)
+        if self.reranked:
+            self.flat = faiss.IndexFlatL2(self.base.d)
+            self.flat.add(corpus.rows - self.mean)
+            self.index = faiss.IndexRefine(self.base, self.flat)
+            self.memory += corpus.rows.nbytes
+
+    def prepare(self, Q):
+        """Centring is left out of its time, since it could be folded into the index."""
+        return Q - self.mean
+
+    def search(self, Q, dial, depth):
+        self.lists.nprobe = dial
+        if depth:
+            self.index.k_factor = depth
+        return self.index.search(Q, 10)[1]
+
+
+class Scann(Contestant):
+    library = "scann"
+    depths = (20, 30, 40, 60, 100, 160)
+
+    def __init__(self, leaves, block, soar=False):
+        self.most, self.block, self.soar = leaves, block, soar
+        self.name = f"ScaNN, {leaves} leaves, blocks of {block}" + ", SOAR" * soar
+
+    def build(self, folder, corpus):
+        cosine = corpus.metric == "cosine"
+        measure = "dot_product" if cosine else "squared_l2"
+        tree = {"spherical": cosine, "quantize_centroids": True}
+        tree |= {"soar_lambda": 1.5, "overretrieve_factor": 2} if self.soar else {}
+        builder = scann.scann_ops_pybind.builder(corpus.rows, 10, measure)
+        builder.tree(self.most, 10, training_sample_size=_TRAINING_ROWS, **tree)
+        builder.score_ah(self.block, 0.2 if cosine else float("nan")).reorder(100)
+        builder.build().serialize(str(folder), relative_path=True)
+
+    def load(self, folder, corpus):
+        self.index = scann.scann_ops_pybind.load_searcher(str(folder))
+        self.index.set_num_threads(THREADS)
+
+    def search(self, Q, dial, depth):
+        if len(Q) == 1:
+            return self.index.search(Q[0], 10, depth, dial)[0]
+        return self.index.search_batched_parallel(Q, 10, depth, dial)[0]
+
+
+class SymphonyQG(Contestant):
+    library = "rabitqlib"
+    name = "SymphonyQG"
+    least, most = 10, 2000
+
+    def build(self, folder, corpus):
+        index = rabitqlib.SymqgIndex(corpus.rows.shape[1], seed=0)
+        index.add(corpus.rows, num_threads=THREADS)
+        index.save(str(folder / "index"))
+
+    def load(self, folder, corpus):
+        self.index = rabitqlib.SymqgIndex.load(str(folder / "index"))
+
+    def search(self, Q, dial, depth):
+        return self.index.search(Q, 10, dial, num_threads=THREADS if len(Q) > 1 else 1)[0]
+
+
+class Turbovec(Contestant):
+    """It has no lists, and builds in a moment. Without ids, it may have more bytes of code."""
+
+    library = "turbovec"
+    most = 1
+
+    def __init__(self, width):
+        self.name, self.peer = f"turbovec, {width} × 2 bits", peers.Turbovec(width, 2)
+
+    def build(self, folder, corpus):
+        pass
+
+    def load(self, folder, corpus):
+        self.peer.fit(corpus.rows).add(corpus.rows)
+        self.memory = self.peer.model_bytes + self.peer.n_bytes * len(corpus.rows)
+
+    def search(self, Q, dial, depth):
+        return self.peer.search(Q)

@@ -1,0 +1,36 @@
+"""A file of ids: a line to each, or a .npy array."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Any
+
+from quadpca.files.npy import map_npy
+from quadpca.files.tables.text import open_text
+from quadpca.files.writing import unescape_formula
+
+_INTEGER = re.compile(r"([-+]?\d+)(\.0*)?")
+
+
+def read_ids(path: Path, integers: bool, encoding: str) -> Any:
+    """Quotes and blank lines are passed over, and so is a heading above integers."""
+    if path.suffix.lower() == ".npy":
+        return map_npy(path)
+    ids: list[int | str] = []
+    try:
+        with open_text(path, encoding) as file:
+            # With a delimiter that no id has, a line is one cell.
+            for number, cells in enumerate(csv.reader(file, delimiter="\x1f"), 1):
+                text = unescape_formula("".join(cells).strip())
+                if whole := integers and _INTEGER.fullmatch(text):
+                    ids.append(int(whole[1]))
+                elif text and not integers:
+                    ids.append(text)
+                elif text and (ids or text[0].isdigit()):
+                    raise ValueError(
+                        f"line {number} is {text[:40]!r}, and this index's ids are integers. "
+                        "Give one id to a line, and nothing else."
+                    )
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+    return ids

@@ -13,12 +13,14 @@ from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.codebooks import Coarse
 from quadpca.codec.encoder import row_scales
-from quadpca.codec.levels import allot_bits
+from quadpca.codec.levels import ERRORS, allot_bits
 from quadpca.codec.sample import Sample
 from quadpca.codec.scheme import Predictor, level_steps
 from quadpca.codec.trellis import quantise
 
 _HOPED_VARIANCE = 0.85  # of the tail, once predicted: the head's bits are settled on this guess
+_CHEAP_WEIGHTS = 2**17  # so few take about a microsecond a row even in floats
+_ROUNDING_NOISE = 0.003  # of the codes' error: the most that 8-bit products may add
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,16 @@ def _with_head(q: int, sample: Sample, coarse: Coarse, linear: Allotment) -> All
     if predictor is None:
         return None
 
-    left = (squared_norms((tail - predictor(head)).T) + 1e-20) / (squared_norms(tail.T) + 1e-20)
+    guesses = predictor(head)
+    left = (squared_norms((tail - guesses).T) + 1e-20) / (squared_norms(tail.T) + 1e-20)
     misses = spreads * np.append(np.ones(q), np.clip(np.sqrt(left), 0.05, 1))
     tail_rates = allot_bits((misses**2 * importance)[q:], tail_bits)
     rates = np.append(head_rates, tail_rates)
+    if predictor.stored_weights.size > _CHEAP_WEIGHTS:
+        quicker = replace(predictor, in_bytes=True)
+        noise = squared_norms(quicker(head) - guesses).mean()
+        if noise < _ROUNDING_NOISE * (misses**2 @ ERRORS[rates]):
+            predictor = quicker
     return replace(linear, rates=rates, misses=misses, predictor=predictor)
 
 

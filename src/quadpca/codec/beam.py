@@ -13,10 +13,12 @@ import numpy as np
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.blending import where_less
 from quadpca._simd.compiling import inline, kernel, summing_kernel
+from quadpca._simd.pointers import ahead, prefetch
 from quadpca._simd.vectors import LANES, less, load, lowest_bit, minimum, splat, store, to_float
+from quadpca.codec.byte_products import ByteProducts
 
 STARTS = 4  # near centroids from which a path may start
-WIDTH = 16
+WIDTH, WIDE = 16, 64  # paths in the beam
 # A path is also charged this share of the row's plain distance from its centroid. An index finds
 # rows by their centroids, and without the charge it would have to probe a third more lists.
 _ROUTING = 0.8
@@ -26,12 +28,14 @@ class Beam:
     """The tables for one set of centroids (K, r), codebooks (M, 2^b, r) and axis weights (r,)."""
 
     def __init__(self, centroids: Array, codebooks: Array, weights: Array) -> None:
-        count, size, width = codebooks.shape
-        vectors = codebooks.reshape(-1, width)
+        count, size, n_axes = codebooks.shape
+        vectors = codebooks.reshape(-1, n_axes)
         self._centroids = centroids
         self._start_weights = weights + FLOAT32.type(_ROUTING * weights.mean())
-        self._weighted = vectors * weights
-        self._halves = np.vecdot(vectors, self._weighted).reshape(count, size) / 2
+        self._halves = (vectors**2 @ weights).reshape(count, size) / 2
+        # Half of the weight goes to each side, which evens the axes out for rounding to bytes.
+        self._roots = np.sqrt(weights)
+        self._entries = ByteProducts(vectors * self._roots)
 
         # For each codebook, a row of products for each vector that can come before it in a path.
         earlier = np.vstack([centroids, vectors])
@@ -39,7 +43,7 @@ class Beam:
         first_rows = np.append(0, np.cumsum(heights))
         products = np.empty((heights.sum(), size), np.int16)
         units = np.empty(heights.sum(), FLOAT32)
-        for m, weighted in enumerate(self._weighted.reshape(codebooks.shape)):
+        for m, weighted in enumerate(codebooks * weights):
             rows = slice(*first_rows[m : m + 2])
             _to_int16(earlier[: heights[m]] @ weighted.T, products[rows], units[rows])
         self._table = products, units, first_rows
@@ -53,12 +57,14 @@ class Beam:
         """
         start_costs = np.empty(starts.shape, FLOAT32)
         _half_distances(Y, self._centroids, starts, self._start_weights, start_costs)
-        products = (Y @ self._weighted.T).reshape(len(Y), *self._halves.shape)
+        # An offset is smaller than its row, so loses less to rounding. The table has the rest.
+        products = self._entries.of((Y - self._centroids[starts[:, 0]]) * self._roots)
         if handicap is not None:
             paths, costs = handicap
             start_costs += (starts == paths[:, :1]) * costs[:, :1]
-            rows, codebooks = np.indices(paths[:, 1:].shape)
-            products[rows, codebooks, paths[:, 1:]] -= costs[:, 1:]
+            count, size = self._halves.shape
+            columns = paths[:, 1:] + size * np.arange(count)
+            products[np.arange(len(Y))[:, None], columns] -= costs[:, 1:]
         return _search(products, self._halves, starts, start_costs, self._table, width)
 
 
@@ -130,8 +136,9 @@ def _search(
     table: tuple[Array, Array, Array],
     width: int,
 ) -> Array:
-    n, count, size = products.shape
-    first_rows = table[2]
+    n = len(products)
+    count, size = halves.shape
+    pair_products, units, first_rows = table
     n_centroids = first_rows[1]
     found = np.empty((n, 1 + count), np.intp)
     room = max(width, starts.shape[1])
@@ -147,15 +154,19 @@ def _search(
             paths[path, 0] = starts[i, path]
             costs[path] = start_costs[i, path]
         for m in range(count):
-            for entry in range(size):
-                own_costs[entry] = halves[m, entry] - products[i, m, entry]
+            origin = first_rows[m] + starts[i, 0]
+            for at in range(0, size, LANES):
+                with_origin = to_float(load(pair_products, origin * size + at)) * units[origin]
+                with_offset = load(products[i], m * size + at)
+                store(own_costs, at, load(halves, m * size + at) - with_offset - with_origin)
             kept = min(width, alive * LANES) if m < count - 1 else 1
             new_costs[:] = np.inf
             for path in range(alive):
                 rows[0] = first_rows[m] + paths[path, 0]
                 for j in range(m):
                     rows[1 + j] = first_rows[m] + n_centroids + j * size + paths[path, 1 + j]
-                best, entries = _extend(own_costs, table, rows, 1 + m)
+                coming = rows[m] + paths[min(path + 1, alive - 1), m] - paths[path, m]
+                best, entries = _extend(own_costs, table, rows, 1 + m, coming)
                 best = best + costs[path]
                 store(lane_costs, 0, best)
                 store(lane_entries, 0, entries)
@@ -180,14 +191,15 @@ def _search(
 
 @inline
 def _extend(
-    own_costs: Array, table: tuple[Array, Array, Array], rows: Array, depth: int
+    own_costs: Array, table: tuple[Array, Array, Array], rows: Array, depth: int, coming: int
 ) -> tuple[Array, Array]:
     """Try every entry after one path. Each lane sees every sixteenth, and gives its least cost and
-    where that entry's group of sixteen starts."""
+    where that entry's group of sixteen starts. Meanwhile the `coming` row of the table is fetched."""
     products, units, _ = table
     size = len(own_costs)
     best, groups = splat(np.float32(np.inf)), splat(np.int32(0))
     for group in range(0, size, LANES):
+        prefetch(ahead(products, 0), coming * size + group)
         cost = load(own_costs, group)
         for j in range(depth):
             unit = units[np.uint64(rows[j])]

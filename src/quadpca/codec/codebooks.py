@@ -20,7 +20,7 @@ from quadpca.codec.sizes import Sizes
 _TRAINING_WIDTH = WIDTH // 2  # the codebooks come out as good, in less time
 _SWEEPS = 2  # over the codebooks, towards their joint least-squares fit
 _WORTH_A_CODEBOOK = 0.005  # of the error, since each one slows encoding and search
-_WORTH_A_ROUND = 0.005
+_WORTH_A_ROUND = 0.004
 _MOST_ROUNDS = 8  # after the last codebook has been added
 _MOST_LEVERAGE = 0.5  # a row that is alone in its cluster says little about new rows
 

@@ -12,20 +12,32 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.codec.beam import STARTS, WIDTH, Beam, add_entries, nearest
+from quadpca.codec.beam import STARTS, WIDE, WIDTH, Beam, add_entries, nearest
 from quadpca.codec.bits import read_fields
+from quadpca.codec.byte_products import ByteProducts
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header
 from quadpca.codec.levels import FULL_SCALE, RANGES
 from quadpca.codec.trellis import add_levels, plan_windows
 
+_FEW_BYTES = 16  # below this the codebooks have most of the bits, so a wider beam pays
+
+
+class _Cached:
+    """A dataclass that is copied and pickled without the tables that it has cached."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True)
-class Predictor:
+class Predictor(_Cached):
     """A quadratic in the first q coordinates (the head) that predicts the others (the tail)."""
 
     whitening: Annotated[Array, Key("whitening")]  # (q,)
     stored_weights: Annotated[Array, Key("weights")]  # (m, r − q) float16
+    # whether 8-bit products are precise enough, beside the error of the codes
+    in_bytes: Annotated[bool, Key("in_bytes")] = False
 
     @property
     def q(self) -> int:
@@ -41,7 +53,14 @@ class Predictor:
 
     def __call__(self, head: Array, width: int | None = None) -> Array:
         """The tail, or its first `width` coordinates."""
-        return self.lift(head * self.whitening).T @ self.weights[:, :width]
+        Z = head * self.whitening
+        if self.in_bytes:
+            return self._byte_products.of_monomials(Z)[:, :width]
+        return self.lift(Z).T @ self.weights[:, :width]
+
+    @cached_property
+    def _byte_products(self) -> ByteProducts:
+        return ByteProducts(self.lift.on_monomials(self.weights).T)
 
 
 @dataclass(frozen=True)
@@ -50,7 +69,6 @@ class Tuning:
 
     # (coded,) the residual's weight in search, where 1 would give the least error
     boost: Annotated[Array, Key("boost")]
-    shared_boost: Annotated[float, Key("codebook_boost")] = 1.0  # the same for the codebooks' part
 
 
 @dataclass
@@ -68,7 +86,7 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Scheme:
+class Scheme(_Cached):
     """y ≈ centroid + gain·Σ entries + scale·step·level + the tail's prediction from the head.
 
     The axes that get bits come first, and the head is the first q of those.
@@ -91,10 +109,6 @@ class Scheme:
     stored_codebooks: Annotated[Array | None, Key("codebooks")] = None  # (M, 2^b, r) float16
     # (r,) how much each axis counts when entries are chosen
     beam_weights: Annotated[Array | None, Key("codebook_weights")] = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the cached tables, which are several times the size."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def head(self) -> int:
@@ -154,7 +168,7 @@ class Scheme:
             return nearest(Y, self.centroids[:-1], 1) if starts is None else starts
         if starts is None:
             starts = nearest(Y, self.centroids[:-1], STARTS)
-        return self._beam.search(Y, starts, WIDTH)
+        return self._beam.search(Y, starts, WIDE if self.n_bytes < _FEW_BYTES else WIDTH)
 
     def parts(self, codes: Array) -> Parts:
         header, headers = self.header, self.header.read(codes)
@@ -180,8 +194,8 @@ class Scheme:
             out[rows, q:] = self.predictor(head, out.shape[1] - q)
 
     def estimate(self, parts: Parts) -> Array:
-        """The rows as search scores them, with the boosts applied."""
-        Y = parts.centroids + self.tuning.shared_boost * parts.shared + parts.predictions
+        """The rows as search scores them, with their residuals enlarged by the boost."""
+        Y = parts.centroids + parts.shared + parts.predictions
         Y[:, : self.coded] += parts.residuals[:, : self.coded] * self.tuning.boost
         return Y
 

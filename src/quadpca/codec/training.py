@@ -15,7 +15,7 @@ from quadpca.codec.encoder import Coded, encode_coordinates
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
 from quadpca.codec.sample import Sample
-from quadpca.codec.scheme import Predictor, Scheme, Tuning
+from quadpca.codec.scheme import Scheme, Tuning
 from quadpca.codec.sizes import CALIBRATION_ROWS, Limits, Sizes, choose_sizes
 from quadpca.codec.tuning import tune
 
@@ -121,7 +121,7 @@ def _assemble(
     coded = order[: np.count_nonzero(allotment.rates)]
     if predictor is not None:
         weights = predictor.stored_weights.take(tail_order, axis=1)
-        predictor = Predictor(predictor.whitening, weights)
+        predictor = replace(predictor, stored_weights=weights)
     has_codebooks = len(coarse.codebooks) > 0
     empty = np.empty(0, FLOAT32)
     return Scheme(

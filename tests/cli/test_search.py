@@ -120,3 +120,13 @@ def test_evaluate_with_judgements(cli, corpus, line):
     Path("qrels").write_text("query-id\tcorpus-id\tscore\n" * ("\t" in line) + "\n".join(judged))
     found = cli("evaluate x.parquet --bytes 24 --queries q.npy --qrels qrels")
     assert [r["ndcg"] for r in found["results"][:2]] == pytest.approx([0.5, 0.5], abs=0.03)
+
+
+def test_a_file_of_allowed_ids_and_a_threshold(cli, corpus):
+    cli("compress x.parquet -o index --bytes 24")
+    Path("ids.txt").write_bytes(b'\xef\xbb\xbfid\r\n"doc3"\r\n\r\n doc700 \r\n')
+    assert cli("search index q.npy --allowed ids.txt")["ids"][3] == ["doc3", "doc700"]
+    found = cli("search index q.npy --threshold 0.999 --originals x.parquet")
+    assert found["ids"] == [[name] for name in NAMES[:20]]
+    Path("ids.txt").write_text("doc3,title\n")
+    assert "none of the ids" in cli("search index q.npy --allowed ids.txt", fails=True)

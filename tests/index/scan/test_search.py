@@ -1,6 +1,6 @@
-import os
-import subprocess
-import sys
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from threading import get_ident
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from quadpca import Codec, Index
+from quadpca.index.scan import layout, searcher
 from quadpca.report.evaluation import recall
 from tests.data import codec, embeddings
 
@@ -25,14 +26,15 @@ def exact(X, Q, metric):
     return scores, np.argsort(scores if metric == "l2" else -scores)[:, :10]
 
 
-@pytest.fixture
-def build(tmp_path_factory):
-    def build(codec, X):
-        index = Index.create(tmp_path_factory.mktemp("index"), codec)
-        index.add(X)
-        return index
+@pytest.fixture(autouse=True)
+def _probe_even_small_indexes(monkeypatch):
+    monkeypatch.setattr(searcher, "_EXHAUSTIVE_ROWS", 500)
 
-    return build
+
+def build(codec, X):
+    index = Index.create(None, codec)
+    index.add(X)
+    return index
 
 
 @METRICS
@@ -40,29 +42,31 @@ def build(tmp_path_factory):
     ("size", "predict", "floor"),
     [(12, True, 0.66), (12, False, 0.6), (25, True, 0.9), (48, False, 0.97)],
 )
-def test_recall_and_scores(build, metric, size, predict, floor):
+def test_recall_and_scores(metric, size, predict, floor):
     index, (truth, best) = build(codec(size, metric, predict), X), exact(X, Q, metric)
     scores, ids = index.search(Q, effort=1)
     assert recall(ids, best) >= floor
-    assert recall(index.search(Q)[1], best) >= recall(ids, best) - 0.01
+    assert recall(index.search(Q)[1], best) >= recall(ids, best) - 0.02
     assert np.all(np.diff(scores) >= 0 if metric == "l2" else np.diff(scores) <= 0)
     assert np.abs(scores - np.take_along_axis(truth, ids, 1)).mean() < 0.4 * (1 - floor)
 
 
 @METRICS
-def test_search_ranks_the_codes_as_their_boosted_decoding_does(build, metric):
+@pytest.mark.parametrize("in_bytes", [False, True])
+def test_search_ranks_the_codes_as_their_boosted_decoding_does(metric, in_bytes, monkeypatch):
     fitted = codec(25, metric)
     scheme = fitted.scheme
-    rows = scheme.frame.restore(scheme.estimate(scheme.parts(fitted.encode(X))))
-    if metric == "cosine":
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** fitted.scheme.frame.power
-    truth, best = exact(rows, Q, "l2" if metric == "l2" else "dot")
+    estimates = scheme.estimate(scheme.parts(fitted.encode(X)))
+    truth = scheme.frame.similarities(Q, estimates)
+    best = np.argsort(truth if metric == "l2" else -truth)[:, :10]
+    if in_bytes:
+        monkeypatch.setattr(layout, "bytes_will_do", lambda *_: True)
     scores, ids = build(fitted, X).search(Q, effort=1)
-    assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=2e-3)
-    assert recall(ids, best) > 0.985
+    assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=0.03 if in_bytes else 2e-3)
+    assert recall(ids, best) > (0.96 if in_bytes else 0.99)
 
 
-def test_effort_buys_recall_and_k_hits_always_come(build):
+def test_effort_buys_recall_and_k_hits_always_come():
     index, best = build(codec(), X), exact(X, Q, "cosine")[1]
     found = [recall(index.search(Q, effort=effort)[1], best) for effort in (0.005, 0.03, 1)]
     assert found[0] < found[1] < found[2]
@@ -70,7 +74,7 @@ def test_effort_buys_recall_and_k_hits_always_come(build):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot"])
-def test_a_querys_length_does_not_change_its_ranking(build, metric):
+def test_a_querys_length_does_not_change_its_ranking(metric):
     index = build(codec(metric=metric), X)
     scores, ids = index.search(Q)
     for factor in (1024, 2.0**-100, 2.0**100):
@@ -80,7 +84,7 @@ def test_a_querys_length_does_not_change_its_ranking(build, metric):
 
 
 @pytest.mark.parametrize(("metric", "offset"), [("l2", 1e6), ("dot", 3), ("cosine", 3)])
-def test_a_large_mean(build, metric, offset):
+def test_a_large_mean(metric, offset):
     rows, queries = X.astype(float) + offset, Q.astype(float) + offset
     scores, ids = build(Codec(25, metric=metric).fit(rows), rows).search(queries)
     truth, best = exact(rows, queries, metric)
@@ -88,7 +92,7 @@ def test_a_large_mean(build, metric, offset):
     assert_allclose(scores, np.take_along_axis(truth, ids, 1), rtol=0.2 if metric == "l2" else 0.01)
 
 
-def test_a_shared_direction_does_not_put_badly_coded_rows_first(build):
+def test_a_shared_direction_does_not_put_badly_coded_rows_first():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((6200, 128)) * np.geomspace(1, 0.3, 128)
     rows[:, 32:] *= rng.uniform(0.2, 1.5, (6200, 1))  # some rows lose far more in coding
@@ -102,21 +106,21 @@ def test_a_shared_direction_does_not_put_badly_coded_rows_first(build):
     assert np.abs(scores - np.take_along_axis(truth, ids, 1)).mean() < 0.05
 
 
-def test_tight_clusters_far_apart(build):
+def test_tight_clusters_far_apart():
     rng = np.random.default_rng(0)
     rows = 30 * rng.standard_normal((8, 32))[np.arange(5200) % 8] + rng.standard_normal((5200, 32))
     index = build(Codec(24, metric="l2").fit(rows[200:]), rows[200:])
     assert recall(index.search(rows[:200])[1], exact(rows[200:], rows[:200], "l2")[1]) > 0.85
 
 
-def test_rows_outside_the_trained_range_are_found(build):
+def test_rows_outside_the_trained_range_are_found():
     rows = np.vstack([X, 50 * Q])
     assert_array_equal(
         build(codec(25, "l2"), rows).search(50 * Q, k=1)[1][:, 0], 8000 + np.arange(200)
     )
 
 
-def test_one_query_is_as_in_a_batch(build):
+def test_one_query_is_as_in_a_batch():
     index = build(codec(), X)
     assert_array_equal(
         [index.search(query)[1] for query in Q[:30]],
@@ -124,25 +128,114 @@ def test_one_query_is_as_in_a_batch(build):
     )
 
 
-def test_allowed_ids(build):
-    index = build(codec(25), X)
-    for allowed in (np.arange(0, 8000, 97), np.arange(3000, 8000)):
-        ids = index.search(Q, allowed=[*allowed, *allowed[:5], 10**9])[1]
-        assert recall(ids, allowed[exact(X[allowed], Q, "cosine")[1]]) > 0.9
-        assert np.isin(ids, allowed).all()
+@pytest.mark.parametrize("allowed", [range(0, 8000, 97), range(0, 8000, 3), range(1000, 8000)])
+def test_a_filter_finds_what_an_index_of_those_rows_would(allowed):
+    index, among = build(codec(25), X[:7000]), np.array(allowed)
+    prepared = index.filter(iter(allowed))
+    index.add(X[7000:])
+    index.delete(among[:20])
+    best = among[20:][build(codec(25), X[among[20:]]).search(Q, effort=1)[1]]
+    for given in ([*allowed, *allowed[:5], 10**9], prepared, pickle.loads(pickle.dumps(prepared))):
+        ids = index.search(Q, allowed=given)[1]
+        assert recall(ids, best) > 0.97
+        assert np.isin(ids, among[20:]).all()
     assert index.search(Q, allowed=[])[1].shape == (200, 0)
 
 
 @METRICS
-def test_reranking_gives_exact_scores(build, metric):
+def test_reranking_gives_exact_scores(metric):
     index, (truth, best) = build(codec(metric=metric), X), exact(X, Q, metric)
-    for originals in (X, lambda ids: X[ids]):
+    threads = set()
+
+    def fetch(ids):
+        threads.add(get_ident())
+        return X[ids]
+
+    for originals in (X, fetch):
         scores, ids = index.search(Q, originals=originals)
         assert recall(ids, best) > 0.95
         assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=1e-6)
+    assert threads == {get_ident()}
 
 
-def test_edges_are_defined(build):
+@pytest.mark.parametrize("dtype", ["f2", "f8", "u1", "i1", "u2", ">f4"])
+def test_originals_of_any_type(dtype):
+    rows = (X[:999] * 100 + 100 * (dtype[0] == "u")).astype(dtype)
+    scores, ids = build(Codec(16, metric="l2").fit(rows), rows).search(rows[:9], originals=rows)
+    assert_allclose(scores, np.take_along_axis(exact(rows, rows[:9], "l2")[0], ids, 1))
+    assert_array_equal(ids[:, 0], range(9))
+
+
+@METRICS
+def test_a_threshold_gives_every_row_that_passes_it(metric):
+    index, (truth, _) = build(codec(25, metric), X[:3000]), exact(X[:3000], Q[:20], metric)
+    threshold = np.quantile(truth, 0.02 if metric == "l2" else 0.98)
+    passing = truth <= threshold if metric == "l2" else truth >= threshold
+    scores, ids = index.search_within(Q[:20], threshold, effort=1, originals=X[:3000])
+    assert [sorted(row) for row in ids] == [np.flatnonzero(row).tolist() for row in passing]
+    assert_allclose(scores[3], truth[3, ids[3]], atol=1e-6)
+    assert len(index.search_within(Q[0], np.inf if metric == "l2" else -np.inf)[1]) == 3000
+
+
+def test_a_rows_own_vector_scores_about_one():
+    scores, ids = build(codec(), X).search(X[:500], k=1)
+    assert np.mean(ids[:, 0] == np.arange(500)) > 0.99
+    assert np.median(scores) > 0.995
+
+
+def test_the_default_follows_deletions_and_unfamiliar_queries():
+    rng = np.random.default_rng(0)
+    centres, topics = 2 * rng.standard_normal((40, 32)), np.arange(12_000) % 40
+    rows = centres[topics] + rng.standard_normal((12_000, 32))
+    index = build(Codec(16, metric="l2").fit(rows), rows)
+    index.delete(np.flatnonzero(topics < 15))
+    for queries in (rows[topics < 15][:200], rng.standard_normal((200, 32))):
+        assert recall(index.search(queries)[1], index.search(queries, effort=1)[1]) > 0.975
+
+
+@pytest.mark.parametrize(("metric", "spike", "offset"), [("l2", 999_999, 0), ("cosine", 0, 10_000)])
+def test_one_wild_cell_or_a_narrow_cone_costs_nothing(metric, spike, offset):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((6200, 32)) + offset, [6000])
+    rows[17, 3] += spike
+    index, (truth, best) = (
+        build(Codec(16, metric=metric).fit(rows), rows),
+        exact(rows, queries, metric),
+    )
+    scores, ids = index.search(queries)
+    assert recall(ids, best) > 0.82
+    distances = [values if metric == "l2" else 1 - values for values in (scores, truth)]
+    assert_allclose(distances[0], np.take_along_axis(distances[1], ids, 1), rtol=0.3)
+
+
+@pytest.mark.parametrize("length", [1e-170, 1e160])
+def test_a_length_that_float64_cannot_square_is_refused(length):
+    with pytest.raises(ValueError, match="Multiply the rows"):
+        build(codec(), X[:100]).search(Q.astype(float) * length)
+
+
+def test_ties_and_a_large_k():
+    index = build(codec(), np.vstack([X[:1000], np.tile(Q[0], (3000, 1))]))
+    for k in (10, 2000):
+        ids = index.search(Q[0], k)[1]
+        assert (len(set(ids)), ids.min() >= 1000) == (k, True)
+    assert sorted(index.search(Q[1], 5000)[1]) == list(range(4000))
+
+
+def test_concurrent_searches_agree():
+    index = build(codec(), X)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: index.search(Q, k)[1], [3, 30] * 4))
+    assert_array_equal(found[::2], [index.search(Q, 3)[1]] * 4)
+
+
+def test_a_row_takes_at_most_eight_bytes_beside_its_code(tmp_path):
+    index = Index.create(tmp_path, codec(16))
+    empty = sum(path.stat().st_size for path in tmp_path.iterdir())
+    index.add(X)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) - empty <= len(X) * (16 + 8)
+
+
+def test_edges_are_defined():
     index = build(codec(), X[:0])
     assert [part.shape for part in index.search(Q)] == [(200, 0)] * 2
     index.add(np.vstack([X[:2], np.zeros(48)]))
@@ -152,18 +245,6 @@ def test_edges_are_defined(build):
     assert_array_equal([scores[0][ids[0] == 2][0], *scores[1]], 0)
 
 
-def test_a_hundred_training_rows_make_a_working_index(build):
+def test_a_hundred_training_rows_make_a_working_index():
     index = build(codec(25, n=100), X[:2000])
     assert recall(index.search(Q)[1], exact(X[:2000], Q, "cosine")[1]) > 0.8
-
-
-def test_the_kernels_give_the_same_hits_without_avx2(build, tmp_path):
-    index = build(codec(), X)
-    np.save(tmp_path / "q.npy", Q[:5])
-    script = """import sys, numpy, quadpca
-print(quadpca.load(sys.argv[1]).search(numpy.load(sys.argv[2]))[1].tolist())"""
-    plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    output = subprocess.check_output(
-        [sys.executable, "-c", script, index.path, tmp_path / "q.npy"], env=plain
-    )
-    assert output.decode().strip() == str(index.search(Q[:5])[1].tolist())

@@ -19,11 +19,11 @@ _EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
 # At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
 # also with queries from another corpus), and over 99.5% on images and SIFT.
 _LATENESS = 0.02
-_HURRIED_LATENESS = 0.1
+_HURRIED_LATENESS = 0.06
 # The best short list grows as the root of the rows scanned. It is k long at so many rows.
 _ROWS_AT_DEPTH_1 = 250
 _DEPTHS = 1.6, 6.4, 12.8  # times k: the least, the most, and for an exhaustive search
-_HURRIED_LISTS = 24  # with no more, a large predictor would take half the time
+_FEW_ROWS = 1400  # scanned: too few to stop early, or to be worth a large predictor's time
 _LARGE_HEAD = 32
 _LEAST_K = 5  # the rough estimate's errors do not shrink with k
 _ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
@@ -69,13 +69,14 @@ class Searcher:
         else:
             lists = math.ceil(effort * model.n_clusters)
             # A hurried search may also stop early, and a thorough one hardly does.
-            lateness = _HURRIED_LATENESS * (1 - effort) ** 64
+            lateness = _HURRIED_LATENESS * (1 - effort) ** 16
             depth = min(max(math.sqrt(effort * n / _ROWS_AT_DEPTH_1), least), most)
-        witnesses = max(_WITNESSES, 2 * k) if lists > _HURRIED_LISTS else 0
+        few = effort is not None and lists > 0 and effort * n <= _FEW_ROWS
+        witnesses = max(_WITNESSES, 2 * k) if lists and not few else 0
         candidates = min(math.ceil(depth * max(k, _LEAST_K)), n)
         if reranking:  # the originals are a better judge than the full estimate, and as quick
             return Budget(lists, lateness, witnesses, candidates, False, candidates, False)
-        if 0 < lists <= _HURRIED_LISTS and effort and model.n_head > _LARGE_HEAD:
+        if few and model.n_head > _LARGE_HEAD:
             return Budget(lists, lateness, witnesses, k, False, k, True)
         return Budget(lists, lateness, witnesses, candidates + -candidates % LANES, True, k, True)
 

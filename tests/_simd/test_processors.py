@@ -1,0 +1,66 @@
+"""The intrinsics against NumPy, on this processor and compiled for plainer ones."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from llvmlite.binding import get_host_cpu_features
+from numba import njit
+from numpy.testing import assert_allclose, assert_array_equal
+
+from quadpca._simd import lookups, tiles
+from quadpca._simd.pointers import ahead
+from quadpca._simd.vectors import from_half, load, store
+
+ROOT = Path(__file__).parents[2]
+RNG = np.random.default_rng(0)
+
+
+@njit
+def look_up(table, small, codes, floats, picks, halves, outs):
+    indices = lookups.load_64_bytes(small, 0)
+    store(outs[0], 0, lookups.look_up_bytes(lookups.load_64_bytes(table, 0), indices))
+    words = lookups.as_words(lookups.load_64_bytes(codes, 0))
+    store(outs[1], 0, lookups.look_up_long(ahead(table, 0), words))
+    store(outs[2], 0, lookups.look_up_floats(load(floats, 0), load(picks, 0)))
+    store(outs[3], 0, from_half(load(halves, 0)))
+
+
+@njit
+def multiply(halves, floats, unsigned, signed, n, out):
+    tiles.half_products(ahead(halves, 0), 8, 5, ahead(floats, 0), n, 5, ahead(out, 0))
+    tiles.byte_products(ahead(unsigned, 0), 8, 5, ahead(signed, 0), n, 5, ahead(out, 4 * 128))
+
+
+def test_lookups():
+    table, small = RNG.integers(256, size=1024, dtype="u1"), RNG.integers(16, size=64, dtype="u1")
+    codes, picks = RNG.integers(1024, size=32, dtype="u2"), RNG.integers(16, size=16, dtype="i4")
+    floats = RNG.random(16, "f4")
+    halves = (np.geomspace(1e-7, 6e4, 16) * (-1) ** np.arange(16)).astype("f2")
+    outs = np.empty(64, "u1"), np.empty(32, "u2"), np.empty(16, "f4"), np.empty(16, "f4")
+    look_up(table, small, codes.view("u1"), floats, picks, halves.view("u2"), outs)
+    expected = table[np.arange(64) // 16 * 16 + small], table[codes], floats[picks], halves
+    for found, right in zip(outs, expected, strict=True):
+        assert_array_equal(found, right)
+
+
+@pytest.mark.parametrize("n", [1, 4])
+def test_products(n):
+    halves, floats = RNG.random((8, 5, 16)).astype("f2"), RNG.random((4, 5), "f4")
+    unsigned = RNG.integers(256, size=(8, 5, 16, 4), dtype="u1")
+    signed, out = RNG.integers(-128, 128, (4, 5, 4), "i1"), np.empty((2, 4, 8, 16), "f4")
+    multiply(halves.view("u2"), floats, unsigned, signed, n, out)
+    assert_allclose(out[0, :n], np.einsum("tsl,qs->qtl", halves, floats[:n]), rtol=1e-5)
+    assert_array_equal(out[1, :n], np.einsum("tslb,qsb->qtl", unsigned, signed[:n], dtype=int))
+
+
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
+def test_plainer_processors(name, features):
+    if features and not get_host_cpu_features().get("avx2"):
+        pytest.skip("needs AVX2")
+    plain = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    script = "from tests._simd.test_processors import *; test_lookups(); test_products(1); test_products(4)"
+    assert subprocess.run([sys.executable, "-c", script], env=plain, cwd=ROOT).returncode == 0

@@ -21,7 +21,7 @@ def test_gaussian_data_comes_close_to_shannons_bound():
     fitted = Codec(48, metric="l2").fit(train)
     bound = 128 * np.exp(np.mean(np.log(deviations**2))) / 4**3
     assert bound < error(fitted, test) < 1.9 * bound
-    assert fitted.n_predictor_inputs_ == 0
+    assert fitted.n_predictor_inputs_ == fitted.n_codebooks_ == 0
 
 
 def test_more_bytes_and_the_predictor_lower_the_error():
@@ -120,6 +120,7 @@ def test_saving_and_pickling_keep_the_codec(tmp_path):
         (lambda: Codec(8).fit(np.zeros((100, 4097))), "4,097 columns"),
         (lambda: Codec(8, metric="ip").fit(X), "metric='ip'"),
         (lambda: Codec(8, max_model_bytes=10).fit(X), "needs at least"),
+        (lambda: Codec(8, max_codebooks=9).fit(X), "max_codebooks=9.*from 0 to 8"),
         (lambda: Codec(8).encode(X), "not fitted"),
         (lambda: codec().encode(X[:, :9]), "9 columns.*fitted on 48"),
         (lambda: codec().decode(np.zeros((2, 11), np.uint8)), "rows of 12 uint8"),

@@ -8,6 +8,8 @@ One matrix product gives the first terms, and the second come from a table. The 
 a few near centroids, goes through the codebooks in order, and keeps a beam of the best paths.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
@@ -18,10 +20,14 @@ from quadpca._simd.vectors import LANES, less, load, lowest_bit, minimum, splat,
 from quadpca.codec.byte_products import ByteProducts
 
 STARTS = 4  # near centroids from which a path may start
-WIDTH, WIDE = 16, 64  # paths in the beam
 # A path is also charged this share of the row's plain distance from its centroid. An index finds
 # rows by their centroids, and without the charge it would have to probe a third more lists.
-_ROUTING = 0.8
+_ROUTING = 1.0
+
+
+class Breadth(NamedTuple):
+    width: int  # paths in the beam
+    finalists: int = 1  # paths that it gives for each row; at most sixteen
 
 
 class Beam:
@@ -49,9 +55,9 @@ class Beam:
         self._table = products, units, first_rows
 
     def search(
-        self, Y: Array, starts: Array, width: int, handicap: tuple[Array, Array] | None = None
+        self, Y: Array, starts: Array, breadth: Breadth, handicap: tuple[Array, Array] | None = None
     ) -> Array:
-        """Paths (n, 1 + M), each from one of its row's `starts` (n, s).
+        """Paths (finalists, n, 1 + M), best first, each from one of its row's `starts` (n, s).
 
         A `handicap` is earlier paths, and what to add to the cost of repeating each of their steps.
         """
@@ -65,7 +71,7 @@ class Beam:
             count, size = self._halves.shape
             columns = paths[:, 1:] + size * np.arange(count)
             products[np.arange(len(Y))[:, None], columns] -= costs[:, 1:]
-        return _search(products, self._halves, starts, start_costs, self._table, width)
+        return _search(products, self._halves, starts, start_costs, self._table, *breadth)
 
 
 def nearest(Y: Array, centroids: Array, count: int) -> Array:
@@ -135,13 +141,14 @@ def _search(
     start_costs: Array,
     table: tuple[Array, Array, Array],
     width: int,
+    finalists: int,
 ) -> Array:
     n = len(products)
     count, size = halves.shape
     pair_products, units, first_rows = table
     n_centroids = first_rows[1]
-    found = np.empty((n, 1 + count), np.intp)
-    room = max(width, starts.shape[1])
+    found = np.empty((finalists, n, 1 + count), np.intp)
+    room = max(width, finalists, starts.shape[1])
     paths, longer = np.zeros((room, 1 + count), np.intp), np.zeros((room, 1 + count), np.intp)
     costs, new_costs = np.empty(room, np.float32), np.empty(room, np.float32)
     steps = np.zeros(room, np.intp)  # a path's number times `size`, plus the entry that extends it
@@ -159,7 +166,7 @@ def _search(
                 with_origin = to_float(load(pair_products, origin * size + at)) * units[origin]
                 with_offset = load(products[i], m * size + at)
                 store(own_costs, at, load(halves, m * size + at) - with_offset - with_origin)
-            kept = min(width, alive * LANES) if m < count - 1 else 1
+            kept = min(width, alive * LANES) if m < count - 1 else finalists
             new_costs[:] = np.inf
             for path in range(alive):
                 rows[0] = first_rows[m] + paths[path, 0]
@@ -184,8 +191,9 @@ def _search(
             paths, longer = longer, paths
             costs, new_costs = new_costs, costs
             alive = kept
-        for j in range(1 + count):
-            found[i, j] = paths[0, j]
+        for path in range(finalists):
+            for j in range(1 + count):
+                found[path, i, j] = paths[path, j]
     return found
 
 
@@ -194,7 +202,7 @@ def _extend(
     own_costs: Array, table: tuple[Array, Array, Array], rows: Array, depth: int, coming: int
 ) -> tuple[Array, Array]:
     """Try every entry after one path. Each lane sees every sixteenth, and gives its least cost and
-    where that entry's group of sixteen starts. Meanwhile the `coming` row of the table is fetched."""
+    where that entry's group of sixteen starts. The `coming` row of the table is prefetched."""
     products, units, _ = table
     size = len(own_costs)
     best, groups = splat(np.float32(np.inf)), splat(np.int32(0))

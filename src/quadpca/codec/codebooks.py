@@ -11,13 +11,13 @@ import numpy as np
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
-from quadpca.codec.beam import STARTS, WIDTH, Beam, add_entries, nearest
+from quadpca.codec.beam import STARTS, Beam, Breadth, add_entries, nearest
 from quadpca.codec.clusters import cluster, group_by_direction, group_sums, shrunk_means
 from quadpca.codec.levels import ERRORS, allot_bits
 from quadpca.codec.sample import Sample
 from quadpca.codec.sizes import Sizes
 
-_TRAINING_WIDTH = WIDTH // 2  # the codebooks come out as good, in less time
+_BREADTH = Breadth(width=8)  # half the encoder's: training searches every row many times
 _SWEEPS = 2  # over the codebooks, towards their joint least-squares fit
 _WORTH_A_CODEBOOK = 0.005  # of the error, since each one slows encoding and search
 _WORTH_A_ROUND = 0.004
@@ -171,7 +171,7 @@ class _Learner:
 
         def search(block: Array, span: slice) -> tuple[Array, Array]:
             handicap = None if handicaps is None else (self._paths[span], handicaps[span])
-            paths = beam.search(block, starts[span], _TRAINING_WIDTH, handicap)
+            paths = beam.search(block, starts[span], _BREADTH, handicap)[0]
             reached = centroids[paths[:, 0]]
             add_entries(codebooks, paths[:, 1:], reached)
             return paths, block - reached

@@ -51,7 +51,7 @@ def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     A prediction can mislead on an unfamiliar row, and a large value can overrun its axis's range.
     Such rows are tried without prediction and at ever wider scales, and keep their best code.
     """
-    paths = scheme.paths(Y)
+    paths = _best_paths(scheme, Y)
     predicting = scheme.predictor is not None
     # Coding needs only the start of the prediction, which at few bytes is a small part of it.
     reach = max(scheme.coded, scheme.head + _JUDGED_AXES)
@@ -87,6 +87,19 @@ def row_scales(offsets: Array, spreads: Array) -> Array:
     """Each row's size on the coded axes, where a typical row has 1."""
     relative = offsets[:, : len(spreads)] / spreads
     return np.sqrt(np.einsum("ij,ij->i", relative, relative, dtype=float) / len(spreads))
+
+
+def _best_paths(scheme: Scheme, Y: Array) -> Array:
+    """Of each row's finalists, the one that ends nearest to it once the trellis has run."""
+    finalists = scheme.paths(Y)
+    if len(finalists) == 1:
+        return finalists[0]
+    errors = np.full(finalists.shape[:2], np.inf)
+    for paths, found in zip(finalists, errors, strict=True):
+        rows = paths[:, 0] == finalists[0, :, 0]  # the beam alone chooses the cluster
+        coded = _attempt(scheme, Y[rows], paths[rows], scheme.predictor is not None)
+        found[rows] = squared_norms(coded.misses(Y[rows]))
+    return finalists[errors.argmin(axis=0), np.arange(len(Y))]
 
 
 def _diagnose(scheme: Scheme, Y: Array, coded: Coded, reach: int) -> tuple[Array, Array]:
@@ -129,7 +142,7 @@ def _attempt(
     if (outside := tiny | ~fits).any():
         headers[outside] = header.outside(from_mean[outside])
         mean, gains = header.clusters[headers[outside]], header.gains[headers[outside]]
-        entries[outside] = scheme.paths(Y[outside] / gains[:, None], mean[:, None])[:, 1:]
+        entries[outside] = scheme.paths(Y[outside] / gains[:, None], mean[:, None])[0, :, 1:]
         parts = scheme.coarse_parts(header.clusters[headers], entries, header.gains[headers])
         offsets = Y - parts.centroids - parts.shared
 

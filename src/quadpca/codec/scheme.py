@@ -12,7 +12,7 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.codec.beam import STARTS, WIDE, WIDTH, Beam, add_entries, nearest
+from quadpca.codec.beam import STARTS, Beam, Breadth, add_entries, nearest
 from quadpca.codec.bits import read_fields
 from quadpca.codec.byte_products import ByteProducts
 from quadpca.codec.frame import Frame
@@ -20,7 +20,11 @@ from quadpca.codec.header import Header
 from quadpca.codec.levels import FULL_SCALE, RANGES
 from quadpca.codec.trellis import add_levels, plan_windows
 
-_FEW_BYTES = 16  # below this the codebooks have most of the bits, so a wider beam pays
+# In a code of few bytes the path has most of the bits, and luck decides how well the short trellis
+# fits what it leaves. So it pays to search harder, and to send several paths through the trellis.
+_FEW_BYTES = 16
+_USUAL = Breadth(width=16)
+_THOROUGH = Breadth(width=48, finalists=12)
 
 
 class _Cached:
@@ -163,12 +167,16 @@ class Scheme(_Cached):
         return read_fields(codes, self.header.bits, self.entry_bits, len(self.codebooks))
 
     def paths(self, Y: Array, starts: Array | None = None) -> Array:
-        """(n, 1 + M): each row's cluster, near it or one of its `starts`, and then its entries."""
-        if self.stored_codebooks is None:
-            return nearest(Y, self.centroids[:-1], 1) if starts is None else starts
+        """Each row's best few paths, (finalists, n, 1 + M): a cluster, and then the entries.
+
+        The cluster is one of the row's `starts`, or else near it.
+        """
+        has_codebooks = self.stored_codebooks is not None
         if starts is None:
-            starts = nearest(Y, self.centroids[:-1], STARTS)
-        return self._beam.search(Y, starts, WIDE if self.n_bytes < _FEW_BYTES else WIDTH)
+            starts = nearest(Y, self.centroids[:-1], STARTS if has_codebooks else 1)
+        if not has_codebooks:
+            return starts[None]
+        return self._beam.search(Y, starts, _THOROUGH if self.n_bytes < _FEW_BYTES else _USUAL)
 
     def parts(self, codes: Array) -> Parts:
         header, headers = self.header, self.header.read(codes)
@@ -222,7 +230,8 @@ class Scheme(_Cached):
 
     def tail_errors(self, Y: Array) -> tuple[Array, Array]:
         """Each row's squared error past the head, from its path alone and with prediction."""
-        q, paths = len(self.variances), self.paths(Y)
+        q = len(self.variances)
+        paths = self.paths(Y)[0]
         tail = (Y - self.coarse_parts(paths[:, 0], paths[:, 1:]).total())[:, q:]
         with np.errstate(over="ignore", invalid="ignore"):
             missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])

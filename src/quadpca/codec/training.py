@@ -20,7 +20,7 @@ from quadpca.codec.sizes import CALIBRATION_ROWS, Limits, Sizes, choose_sizes
 from quadpca.codec.tuning import tune
 
 _PREDICTED_MODES = 10  # of fifteen; the rest are for rows that the predictor misleads
-_WORTHWHILE = 0.02  # of the error: what a predictor, or codebooks, must save to earn their time
+_WORTHWHILE = 0.01  # of the error: what a predictor, or codebooks, must save to earn their time
 _MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # of a corpus's codes: the sizes of model to try
 
 

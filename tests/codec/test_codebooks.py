@@ -72,7 +72,7 @@ def test_copies_keep_the_codebooks_but_not_their_tables(tmp_path):
     codes = fitted().encode(X)
     fitted().save(tmp_path / "codec")
     pickled = pickle.dumps(fitted())
-    assert len(pickled) < 1.2 * fitted().model_bytes_
+    assert b"Beam" not in pickled
     for copy in (load(tmp_path / "codec"), pickle.loads(pickled)):
         assert_array_equal(copy.encode(X), codes)
 

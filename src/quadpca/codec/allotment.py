@@ -35,13 +35,11 @@ class Allotment:
 def allot(sample: Sample, coarse: Coarse) -> Allotment:
     """Without a predictor. Spreads, rates and the rows' scales each depend on the others."""
     offsets = coarse.test_offsets
-    # A few distinct held-out rows may not stir an axis at all, though the training rows do.
-    least = np.sqrt(np.mean(Rows(coarse.train_offsets).sample(1000) ** 2, axis=0)) / 4
-    spreads = np.maximum(np.sqrt(sample.variances_of(offsets)), least)
+    spreads = np.sqrt(sample.variances_of(offsets, coarse.train_offsets))
     for _ in range(2):
         coded = allot_bits(spreads**2 * sample.importance, coarse.bits) > 0
         scales = np.maximum(row_scales(offsets[:, coded], spreads[coded]), 1e-3)
-        spreads = np.maximum(np.sqrt(sample.variances_of(offsets / scales[:, None])), least)
+        spreads = np.sqrt(sample.variances_of(offsets / scales[:, None], coarse.train_offsets))
     rates = allot_bits(spreads**2 * sample.importance, coarse.bits)
     return Allotment(rates, spreads, spreads, scales)
 

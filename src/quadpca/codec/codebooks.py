@@ -120,7 +120,7 @@ class _Learner:
             _, offsets = self._search(sample.test, self._test_starts)
         else:
             offsets = sample.test - centroids[self._test_starts[:, 0]]
-        variances = sample.variances_of(offsets)
+        variances = sample.variances_of(offsets, self._offsets)
         rates = allot_bits(variances * sample.importance, bits)
         self._weights = _axis_weights(variances, sample.importance, rates)
         return Coarse(

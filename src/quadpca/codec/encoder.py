@@ -1,5 +1,6 @@
 """Choose each row's path and header, and code what they leave."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,14 +8,18 @@ import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.subspace import squared_norms
+from quadpca.codec.beam import add_entries
 from quadpca.codec.bits import write_fields
 from quadpca.codec.levels import ERRORS
 from quadpca.codec.scheme import Parts, Scheme
 from quadpca.codec.trellis import quantise
 
 _SUSPECT = 1.7  # times the error expected at the row's scale: beyond what chance does to a row
-_WIDER = 1.4  # each retry's scale over the last: half a bit
-_WIDEST = 100  # past this, a spike on one axis would leave no precision for the others
+# Factors on a row's scale, half a bit apart. Past 100, a spike on one axis would leave no precision
+# for the others. Codebooks take an unknown part of a row, and the scale is for what they leave.
+_WIDENINGS = [1.4**step for step in range(15)]
+_NARROWINGS = [1.4**-step for step in range(1, 10)]
+_STRANGE = 2 / 3  # of the widest mode's scale, which is 1.8 times that of nearly all familiar rows
 _JUDGED_AXES = 64  # of the tail, at least, to tell whether a prediction misleads
 
 
@@ -48,38 +53,51 @@ def encode(scheme: Scheme, X: Array, whole: bool = True) -> Coded:
 def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     """Code every row the likeliest way, then look for a better way for those that went badly.
 
-    A prediction can mislead on an unfamiliar row, and a large value can overrun its axis's range.
-    Such rows are tried without prediction and at ever wider scales, and keep their best code.
+    A large value can overrun its axis's range, a prediction can mislead, and a row can lie far
+    from every path. Such rows are tried in other ways, and keep their best code.
     """
+    header = scheme.header
     paths = _best_paths(scheme, Y)
     predicting = scheme.predictor is not None
     # Coding needs only the start of the prediction, which at few bytes is a small part of it.
     reach = max(scheme.coded, scheme.head + _JUDGED_AXES)
     best = _attempt(scheme, Y, paths, predicting, reach=None if whole else reach)
-    overran, misled = _diagnose(scheme, Y, best, reach)
+    overran, misled, strange = _diagnose(scheme, Y, best, reach)
 
-    suspects = np.flatnonzero(overran | misled)
+    suspects = np.flatnonzero(overran | misled | strange)
     if not whole:
-        predicted = scheme.header.predicted[scheme.header.read(best.codes[suspects])]
-        scheme.predict(suspects[predicted], best)
+        scheme.predict(suspects[header.predicted[header.read(best.codes[suspects])]], best)
     errors = np.zeros(len(Y))
     errors[suspects] = squared_norms(Y[suspects] - best.total(suspects))
 
-    def retry(rows: Array, predicted: bool, widening: float) -> None:
+    def retry(
+        chosen: Array, attempt: Callable[[Array, float], Coded], widenings: Sequence[float]
+    ) -> None:
+        """Go through the `widenings` for as long as each row's error falls."""
+        rows = np.flatnonzero(chosen)
         last = np.full(len(rows), np.inf)
-        while len(rows):
-            other = _attempt(scheme, Y[rows], paths[rows], predicted, widening)
+        for widening in widenings:
+            if not len(rows):
+                break
+            other = attempt(rows, widening)
             new = squared_norms(other.misses(Y[rows]))
             better = new < errors[rows]
             best.update(rows[better], other, better)
             errors[rows[better]] = new[better]
-            going_on = overran[rows] & (new <= 1.001 * last) & (widening < _WIDEST)
-            rows, last = rows[going_on], new[going_on]
-            widening *= _WIDER
+            falling = new <= 1.001 * last  # two widenings can round to one scale
+            rows, last = rows[falling], new[falling]
 
-    retry(np.flatnonzero(overran), predicting, _WIDER)
+    def along_path(predicted: bool) -> Callable[[Array, float], Coded]:
+        return lambda rows, widening: _attempt(scheme, Y[rows], paths[rows], predicted, widening)
+
+    def from_mean(rows: Array, widening: float) -> Coded:
+        return _code(scheme, Y[rows], *_outside(scheme, Y[rows], widening))
+
+    retry(overran, along_path(predicting), _WIDENINGS[1:])
     if predicting:
-        retry(suspects, False, 1.0)
+        retry(overran, along_path(False), _WIDENINGS)
+        retry(misled & ~overran, along_path(False), [1.0])
+    retry(strange, from_mean, _NARROWINGS)
     return best
 
 
@@ -102,16 +120,20 @@ def _best_paths(scheme: Scheme, Y: Array) -> Array:
     return finalists[errors.argmin(axis=0), np.arange(len(Y))]
 
 
-def _diagnose(scheme: Scheme, Y: Array, coded: Coded, reach: int) -> tuple[Array, Array]:
-    """Which rows overran the trellis's range, and which the prediction led further off."""
+def _diagnose(scheme: Scheme, Y: Array, coded: Coded, reach: int) -> tuple[Array, Array, Array]:
+    """Which rows overran the trellis's range, which the prediction led further off, and which
+    might do better with the codebooks at another gain."""
+    header, headers = scheme.header, scheme.header.read(coded.codes)
     guesses = coded.predictions[:, :reach]
     offsets = Y[:, :reach] - coded.centroids[:, :reach] - coded.shared[:, :reach]
     left = offsets - guesses
     misled = np.vecdot(left, left) > np.vecdot(offsets, offsets)
     misses = left[:, : scheme.coded] - coded.residuals[:, : scheme.coded]
-    scales = scheme.header.scales[scheme.header.read(coded.codes)]
+    scales = header.scales[headers]
     expected = scales**2 * (scheme.misses**2 @ ERRORS[scheme.rates])
-    return np.vecdot(misses, misses) > _SUSPECT * expected, misled
+    overran = np.vecdot(misses, misses) > _SUSPECT * expected
+    strange = (headers > header.zero) | (scales > _STRANGE * header.mode_scales.max())
+    return overran, misled, strange & (len(scheme.codebooks) > 0)
 
 
 def _attempt(
@@ -128,8 +150,9 @@ def _attempt(
     """
     header = scheme.header
     clusters, entries = paths[:, 0], paths[:, 1:].copy()
-    parts = scheme.coarse_parts(clusters, entries)
-    offsets = Y - parts.centroids - parts.shared
+    reached = scheme.centroids[clusters]
+    add_entries(scheme.codebooks, entries, reached)
+    offsets = Y - reached
     headers, fits = header.choose(clusters, widening * row_scales(offsets, scheme.misses), False)
     if predicted:
         scales = widening * row_scales(offsets, scheme.spreads)
@@ -137,26 +160,33 @@ def _attempt(
         headers = np.where(fits_with_it, with_prediction, headers)
         fits |= fits_with_it
 
-    from_mean = widening * row_scales(Y, scheme.misses)
-    tiny = (from_mean < header.mode_scales.min() / 2) & (squared_norms(Y) < squared_norms(offsets))
-    if (outside := tiny | ~fits).any():
-        headers[outside] = header.outside(from_mean[outside])
-        mean, gains = header.clusters[headers[outside]], header.gains[headers[outside]]
-        entries[outside] = scheme.paths(Y[outside] / gains[:, None], mean[:, None])[0, :, 1:]
-        parts = scheme.coarse_parts(header.clusters[headers], entries, header.gains[headers])
-        offsets = Y - parts.centroids - parts.shared
-
-    coded = Coded(**vars(parts), codes=header.blank_codes(headers, scheme.n_bytes))
-    write_fields(coded.codes, header.bits, scheme.entry_bits, entries)
-    _code_offsets(scheme, offsets, headers, coded, reach)
-    return coded
+    nearer_the_mean = np.vecdot(Y, Y) < np.vecdot(offsets, offsets)
+    from_mean = widening * row_scales(Y[nearer_the_mean], scheme.misses)
+    fits[nearer_the_mean] &= from_mean > header.mode_scales.min() / 2
+    if not fits.all():
+        headers[~fits], entries[~fits] = _outside(scheme, Y[~fits], widening)
+    return _code(scheme, Y, headers, entries, reach)
 
 
-def _code_offsets(
-    scheme: Scheme, offsets: Array, headers: Array, coded: Coded, reach: int | None
-) -> None:
+def _outside(scheme: Scheme, Y: Array, widening: float) -> tuple[Array, Array]:
+    """The headers and entries that code these rows from the mean."""
+    header = scheme.header
+    headers = header.outside(widening * row_scales(Y, scheme.misses))
+    paths = scheme.paths(Y / header.gains[headers, None], header.clusters[headers, None])[0]
+    return headers, paths[:, 1:].copy()
+
+
+def _code(
+    scheme: Scheme, Y: Array, headers: Array, entries: Array, reach: int | None = None
+) -> Coded:
     """Send the head through the trellis, predict the tail from it, and send the tail's miss."""
-    scales = scheme.header.scales[headers, None]
+    header = scheme.header
+    codes = header.blank_codes(headers, scheme.n_bytes)
+    write_fields(codes, header.bits, scheme.entry_bits, entries)
+    parts = scheme.coarse_parts(header.clusters[headers], entries, header.gains[headers])
+    coded = Coded(**vars(parts), codes=codes)
+    offsets = Y - coded.centroids - coded.shared
+    scales = header.scales[headers, None]
     states = np.zeros(len(offsets), np.intp)
     weights = scheme.steps**2 * scheme.importance
     weights = (weights / weights.max()).astype(FLOAT32)
@@ -166,10 +196,11 @@ def _code_offsets(
         levels = (offsets[:, axes] - coded.predictions[:, axes]) / steps
         first_bit = scheme.first_bit + int(scheme.rates[: axes.start].sum())
         rates = scheme.rates[axes].astype(np.intp)
-        quantise(levels, weights[axes], rates, first_bit, states, coded.codes)
+        quantise(levels, weights[axes], rates, first_bit, states, codes)
         np.multiply(levels, steps, out=coded.residuals[:, axes])
 
     if scheme.head:
         code_axes(slice(0, scheme.head))
-        scheme.predict(np.flatnonzero(scheme.header.predicted[headers]), coded, reach)
+        scheme.predict(np.flatnonzero(header.predicted[headers]), coded, reach)
     code_axes(slice(scheme.head, scheme.coded))
+    return coded

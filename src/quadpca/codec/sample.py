@@ -48,17 +48,18 @@ class Sample:
 
         folds = choose_held_out(Rows(centred), None, None, seed=seed)
         held_out = folds[0][:_MOST_HELD_OUT] if folds else np.arange(len(centred) // 5)
-        train = Rows(centred).without(held_out)
+        kept = Rows(centred).without(held_out)
 
         # Under dot, the mean is part of every query, so it gets an axis of its own to code finely.
         mean = frame.mean / frame.unit * (metric == "dot")
-        frame = replace(frame, stored_axes=orient(_all_axes(train, mean)).astype(np.float16))
+        frame = replace(frame, stored_axes=orient(_all_axes(kept, mean)).astype(np.float16))
+        train = np.vstack(list(kept.map(lambda block: block @ frame.axes.T)))
         test = centred[held_out] @ frame.axes.T
-        variances = _variances(test, metric)
+        variances = _variances(test, train, metric)
         common = (frame.axes @ mean) ** 2
         return cls(
             frame=frame,
-            train=np.vstack(list(train.map(lambda block: block @ frame.axes.T))),
+            train=train,
             test=test,
             centred_test=centred[held_out],
             variances=variances,
@@ -78,9 +79,9 @@ class Sample:
             importance=self.importance[:count],
         )
 
-    def variances_of(self, offsets: Array) -> Array:
-        """Of the held-out rows' offsets from something, on each axis."""
-        return _variances(offsets, self.frame.metric)
+    def variances_of(self, test_offsets: Array, train_offsets: Array) -> Array:
+        """Of the rows' offsets from something, on each axis."""
+        return _variances(test_offsets, train_offsets, self.frame.metric)
 
 
 def _check_magnitude(X: Array) -> None:
@@ -124,12 +125,14 @@ def _all_axes(rows: Rows, mean: Array) -> Array:
     return qr((spanned / (np.abs(spanned).max() or 1)).astype(FLOAT32))[0].T
 
 
-def _variances(test: Array, metric: str) -> Array:
+def _variances(test: Array, train: Array, metric: str) -> Array:
     """From few rows they are noisy, so are smoothed to fall, but for the mean's axis under dot."""
     variances = squared_norms(test.T) / len(test)
     if len(test) < _SMOOTHED_BELOW:
         first = int(metric == "dot")
         variances[first:] = isotonic_regression(variances[first:], increasing=False).x
+    # A few distinct held-out rows may not stir an axis at all, though the training rows do.
+    variances = np.maximum(variances, np.mean(Rows(train).sample(1000) ** 2, axis=0) / 16)
     return np.maximum(variances, 1e-14 * max(variances.max(), 1e-6))
 
 

@@ -31,13 +31,21 @@ def test_a_text_table_keeps_every_line(impute):
     lines = ["\ufeffLine 2", "", *body.splitlines(), *[";;;;;"] * 114]
     lines.insert(3, "kg;m;s;K;;")
     Path("x.csv").write_bytes("".join(line + "\r\n" for line in lines).encode())
-    assert impute("x.csv -o y.csv --na -200")["cells_filled"] == GAPS.sum()
+    facts = impute("x.csv -o y.csv --na -200")
+    assert (facts["cells_filled"], facts["components"], facts["mixtures"]) == (GAPS.sum(), 2, 1)
 
     written = Path("y.csv").read_bytes().decode().split("\r\n")[:-1]
     before, after = (np.array(";".join(text).split(";")) for text in (lines, written))
     assert len(written) == len(lines)
     assert before[before != after].tolist() == ["-200"] * GAPS.sum()
     assert_allclose(read_vectors("y.csv", columns="a..d"), FILLED)
+
+
+def test_a_remark_gains_no_readings(impute):
+    text = GAPPY.set_axis(TABLE.day).to_csv()
+    Path("x.csv").write_text(text + "End of report,,,,\n")
+    assert impute("x.csv -o y.csv")["cells_filled"] == GAPS.sum()
+    assert Path("y.csv").read_text().endswith("\nEnd of report,,,,\n")
 
 
 def test_a_cell_of_several_lines_stays_whole(impute):

@@ -59,7 +59,7 @@ def test_errors_are_messages_and_leave_nothing(cli, fitted, line, message):
 
 
 @pytest.mark.parametrize("codes", ["codes.npy", "codes.csv", "codes.parquet"])
-@pytest.mark.parametrize("ids", [[3, 4, 5, 6, 7], ["-a", "'-a", "=b", "total", "007"]])
+@pytest.mark.parametrize("ids", [[3, 4, 5, 6, 7], ["-a", "'-a", "=b", " total ", "007"]])
 def test_ids_come_back_as_they_were(cli, fitted, codes, ids):
     pd.DataFrame({"well": ids, "v": list(X[:5])}).to_parquet("x.parquet")
     cli(f"encode model x.parquet --id-column well -o {codes}")

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import load, read_vectors
+from quadpca.files.id_lists import read_ids
 from quadpca.files.options import Options
 from quadpca.files.plan import LeftOutWarning
 from quadpca.files.streaming import stream_rows
@@ -46,6 +47,10 @@ def read(tmp_path):
         CLEAN.replace(",", " ,  "),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("e\n", "e\nkg,m,s,A,K\n"),
+        CLEAN.replace("e\n", "e\nmV,mV,mV,mV,mV\n"),
+        CLEAN.replace("e\n", "e\n[lux],[lux],[-],[lux],[lux]\n"),
+        FRAME.to_csv(index=False, float_format="%.6E").replace("E", "D"),
+        FRAME.assign(**{"Time (s)": np.arange(40) / 4, "DateTime": 45352.5}).to_csv(index=False),
         FRAME.to_string(),
         FRAME.set_axis([f"Plot {i}" for i in range(40)]).to_csv(sep="\t"),
         FRAME.set_axis(["two\nlines", *LABELS[1:]]).to_csv(),
@@ -189,6 +194,44 @@ def test_a_status_word_is_named_and_na_makes_it_a_gap(read, word, gaps):
     with pytest.raises(ValueError, match=f'line {line}, column .*`na="{word}"`'):
         read(text)
     assert_array_equal(read(text, na=word), frame)
+
+
+def test_one_word_across_the_first_row_is_not_taken_for_units(read):
+    text = CLEAN.replace("e\n", "e\n" + ",".join(["Warmup"] * 5) + "\n")
+    with pytest.raises(ValueError, match=r'line 2 has .*`na="Warmup"`.*brackets'):
+        read(text)
+    assert_array_equal(read(text, na="Warmup"), np.vstack([np.full(5, np.nan), X]))
+    assert_array_equal(read(text.replace("Warmup", "(lux)")), X)
+    with pytest.raises(ValueError, match="line 2, column 'a' has 'Warmup'"):
+        read("well,a,b\nN,Warmup,Warmup\nO,1.5,2\nP,2.5,3\nQ,0.5,1\n")
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("Timestamp,Value,Value,Value,Value\n", ""),
+        ("Units,K,bar,K,%\nMin,0,0,0,0\nMax,200,10,500,100\n", ""),
+        ("unit,K,bar,K,%\ntime,,,,\n", ""),
+        ("", "Exported on 2 March,,,,\n"),
+    ],
+)
+def test_lines_about_dated_rows_are_not_rows(read, above, below):
+    vectors = read(plant(40).to_csv().replace("NO\n", "NO\n" + above) + below)
+    assert_array_equal(vectors, plant(40))
+    assert vectors.note
+
+
+def test_statistics_below_the_rows_are_not_rows(read):
+    frame = FRAME.set_axis(LABELS)
+    summary = frame.agg(["count", "min", "max", "mean", "median", "std"]).round(3)
+    assert_array_equal(read(pd.concat([frame, summary]).to_csv()), X)
+    words = frame.set_axis([*LABELS[6:], *summary.index])
+    assert_array_equal(read(words.to_csv()), X)
+
+
+def test_a_list_of_ids_keeps_odd_ones(tmp_path):
+    (tmp_path / "ids").write_text('"\n the \n" lead"\n"q""q"\n\xa0\n\n\'-x\n', "utf-8")
+    assert read_ids(tmp_path / "ids", False, "utf-8") == ['"', "the", " lead", 'q"q', "\xa0", "-x"]
 
 
 def test_a_number_can_mark_a_gap(read, tmp_path):

@@ -123,6 +123,16 @@ def test_long_json_ids_keep_their_digits(read_json, first):
     assert list(map(int, ids)) == list(range(first, first + 9))
 
 
+def test_mongodb_ids_are_their_text(read_json):
+    ids = ["65e1a0", "65e1a1"]
+    assert read_json([{"_id": {"$oid": each}, "v": [1, 2]} for each in ids]).ids.tolist() == ids
+
+
+def test_a_second_choice_of_id_is_said(read):
+    vectors = read({"id": ["a", "a"], "text": ["x", "y"], "v": X[:2].tolist()})
+    assert vectors.note.endswith("'id' is not distinct in every row, so the ids are 'text'.")
+
+
 def test_json_ids_that_look_like_dates_stay_text(read_json):
     days = ["2024-03-01", "2024-03-02"]
     assert read_json([{"id": day, "v": [1, 2]} for day in days]).ids.tolist() == days

@@ -58,4 +58,4 @@ def run(
 
     filled = sum(int(np.isnan(batch).sum()) for batch in vectors.batches())
     facts = {"output": str(output), "cells_filled": filled, "method": imputer.method}
-    return Answer(facts | {"components": imputer.components})
+    return Answer(facts | {"components": imputer.components, "mixtures": imputer.mixtures})

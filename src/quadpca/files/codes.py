@@ -157,7 +157,7 @@ def _open_table(path: Path) -> Codes | None:
     labels = Labels()
     if len(names) > width:
         restore = str if table.typed else unescape_formula
-        found = np.array(as_labels(ids, table.typed))
+        found = np.array(as_labels(ids, table.typed, padding=""))
         if found.dtype == object:
             found[:] = list(map(restore, found))
         labels = Labels(None, found, restore(table.names[0]))

@@ -1,6 +1,5 @@
 """A file of ids: a line to each, or a .npy array."""
 
-import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,22 @@ from quadpca.files.tables.text import open_text
 from quadpca.files.writing import unescape_formula
 
 _INTEGER = re.compile(r"([-+]?\d+)(\.0*)?")
+_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 
 def read_ids(path: Path, integers: bool, encoding: str) -> Any:
-    """Quotes and blank lines are passed over, and so is a heading above integers."""
+    """Padding and blank lines are passed over, and so is a heading above integers."""
     if path.suffix.lower() == ".npy":
         return map_npy(path)
     ids: list[int | str] = []
     try:
         with open_text(path, encoding) as file:
-            # With a delimiter that no id has, a line is one cell.
-            for number, cells in enumerate(csv.reader(file, delimiter="\x1f"), 1):
-                text = unescape_formula("".join(cells).strip())
-                if whole := integers and _INTEGER.fullmatch(text):
+            for number, line in enumerate(file, 1):
+                text = line.strip(" \t\n")
+                if quoted := _QUOTED.fullmatch(text):  # a lone quote is a word of a vocabulary
+                    text = quoted[1].replace('""', '"')
+                text = unescape_formula(text)
+                if whole := integers and _INTEGER.fullmatch(text.strip()):
                     ids.append(int(whole[1]))
                 elif text and not integers:
                     ids.append(text)
@@ -31,6 +33,6 @@ def read_ids(path: Path, integers: bool, encoding: str) -> Any:
                         f"line {number} is {text[:40]!r}, and this index's ids are integers. "
                         "Give one id to a line, and nothing else."
                     )
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
     return ids

@@ -7,6 +7,7 @@ _SKIPPED = {
     "title": "title",
     "units": "units",
     "total": "totals",
+    "remark": "remarks",
     "empty": "nothing but delimiters",
 }
 
@@ -29,7 +30,8 @@ class TablePlan:
         The positions of the value columns, in the order of the vector.
     lines : dict
         For each text file or sheet, the numbers, from 1, of the lines that are not rows, by role:
-        "title", "header", "units", "total", "blank", or "empty" for a line of only delimiters.
+        "title", "header", "units", "total", "remark", "blank", or "empty" for a line of only
+        delimiters.
     delimiter, decimal : str
         Of a text table.
     """

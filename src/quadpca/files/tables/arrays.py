@@ -16,6 +16,7 @@ from quadpca.files.tables.table import Holds
 
 _INTEGER = r"(0|-?[1-9]\d{0,18})(\.0)?"
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
+_MONGO_ID = pa.struct({"$oid": pa.string()})
 
 
 def unwrapped(column: Any) -> Any:
@@ -74,10 +75,10 @@ def as_lists(column: Any) -> tuple[Any, Array]:
     return column.flatten(), np.asarray(pc.list_value_length(column).fill_null(-1))
 
 
-def as_labels(parts: list[Any], typed: bool) -> Any:
+def as_labels(parts: list[Any], typed: bool, padding: str = " \t") -> Any:
     """One Arrow array of integers if every part holds those, or else of text, with "" for a gap.
 
-    In a text table, what spells integers is integers. "007" stays text.
+    In a text table, `padding` is dropped and what spells integers is integers. "007" stays text.
     """
     parts = [_integers_or_text(unwrapped(part)) for part in parts]
     if all(pa.types.is_integer(part.type) for part in parts):
@@ -87,7 +88,7 @@ def as_labels(parts: list[Any], typed: bool) -> Any:
     text = pa.concat_arrays([part.cast(pa.large_string()).fill_null("") for part in parts])
     if typed:
         return text
-    text = pc.ascii_trim(text, " \t")
+    text = pc.ascii_trim(text, padding)
     if matches(text[:1], _INTEGER).all() and matches(text, _INTEGER).all():
         with suppress(pa.ArrowInvalid):
             return pc.replace_substring(text, ".0", "").cast(pa.int64())
@@ -110,6 +111,8 @@ def is_distinct(column: Any) -> bool:
 
 
 def _integers_or_text(column: Any) -> Any:
+    if column.type == _MONGO_ID:
+        return column.flatten()[0]
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         with suppress(pa.ArrowInvalid):  # unless all are whole
             column = column.cast(pa.int64())

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from quadpca._data.types import Array
 
 GAPS = ("", "na", "nan", "n/a", "#n/a", "null", "none", "?", "\\n", "<na>")
-NUMBER = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
-LIST = r"[\[{](\s|,|nan|null|none)*[-+.\d]([-+.,\de\s]|nan|null|none|inf)*[\]}]"
+NUMBER = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+|d[-+]\d+)?|inf(inity)?)"  # D is Fortran's E
+LIST = r"[\[{](\s|,|nan|null|none)*[-+.]*(\d|inf)([-+.,\de\s]|nan|null|none|inf)*[\]}]"
+DATE = r"(\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4}|\d\d?:\d\d).*"
 # What loggers and spreadsheets write for a failed reading. It is never a name or a unit.
 STATUS = (
     r"no (data|sample|value|result)|bad( .*)?|.*(error|fail(ed|ure)?|timeout)|err|off(line)?|"
@@ -48,7 +49,8 @@ def to_numbers(cells: Any, decimal: str, na: Sequence[str]) -> tuple[Array, Arra
     with suppress(pa.ArrowInvalid):
         return _floats(text), no_words
     is_word = np.asarray(text.is_valid()) & ~matches(text, NUMBER.replace(",", ""))
-    return _floats(pc.replace_substring(pc.if_else(is_word, None, text), "−", "-")), is_word
+    text = pc.replace_substring(pc.if_else(is_word, None, text), "−", "-")
+    return _floats(pc.replace_substring_regex(text, "[dD]", "e")), is_word
 
 
 def matches(cells: Any, pattern: str) -> Array:

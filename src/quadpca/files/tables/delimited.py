@@ -6,10 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from quadpca._data.types import Array
 from quadpca.files.options import Options
 from quadpca.files.tables.cells import Content, classify, matches
 from quadpca.files.tables.head import Head, read_head
@@ -46,22 +48,18 @@ def read_word_vectors(path: Path, options: Options) -> Table | None:
 
 
 def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> Table:
-    """Lines with nothing in them are noted and taken out as the blocks are read."""
+    """Lines that are no rows are noted and taken out as the blocks are read."""
     lines = defaultdict(list, head.lines)
 
     def rows() -> Iterator[Block]:
         for block in blocks:
-            unfilled = np.ones(len(block), bool)
-            for column in block.columns:
-                if not unfilled.any():
-                    break
-                unfilled &= np.asarray(column.is_null()) | matches(column, "")
+            unfilled = _unfilled(block.columns)
             for number in block.places[unfilled].tolist():
-                has_cells = block.chunk and block.chunk.lines[number - block.chunk.first].strip(
-                    b" "
-                )
-                lines["empty" if has_cells else "blank"].append(number)
-            yield block.without(unfilled)
+                text = block.chunk.lines[number - block.chunk.first] if block.chunk else b""
+                lines["empty" if text.strip(b" ") else "blank"].append(number)
+            remarks = _remarks(block, head.dates)
+            lines["remark"].extend(block.places[remarks].tolist())
+            yield block.without(unfilled | remarks)
 
     return Table(
         head.names,
@@ -100,6 +98,24 @@ def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Diale
     marks = [mark for mark in (b"\t", b";", b"|", b",", b" ") if mark in start.text]
     dialects = [Dialect(mark, quoted) for mark in dict.fromkeys([b"\t", *marks])]
     return max(dialects, key=merit) if len(dialects) > 1 else dialects[0]
+
+
+def _unfilled(columns: list[Any]) -> Array:
+    """Which lines have nothing in any of these columns."""
+    unfilled = np.ones(len(columns[0]), bool)
+    for column in columns:
+        unfilled &= np.asarray(column.is_null()) | matches(column, "")
+        if not unfilled.any():
+            break
+    return unfilled
+
+
+def _remarks(block: Block, dates: int | None) -> Array:
+    """Which lines have a phrase where rows have a date, and nothing else."""
+    others = [column for j, column in enumerate(block.columns) if j != dates]
+    if dates is None or not others or not (alone := _unfilled(others)).any():
+        return np.zeros(len(block), bool)
+    return alone & matches(block.columns[dates], r"[^\d\s].*")
 
 
 def _first_lines(path: Path, encoding: str, quoted: bool) -> Chunk:

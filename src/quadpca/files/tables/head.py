@@ -13,12 +13,20 @@ import pyarrow as pa
 
 from quadpca._data.types import Array
 from quadpca.files.options import Options, check_table_width
-from quadpca.files.tables.cells import Content, classify, to_numbers
+from quadpca.files.tables.cells import DATE, Content, classify, matches, to_numbers
 from quadpca.files.tables.parsing import Line
 from quadpca.files.tables.roles import is_axis
 from quadpca.files.tables.table import Holds
 
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_LIMIT = re.compile(r"(min|max)(imum)?:?|(low|lower|high|upper) limit:?|[lu][sc]l:?|zero:?|span:?")
+_UNITS_LABEL = re.compile(r"-?|\[?units?\]?:?")
+# Those that a whole table is often measured in. Any unit may stand in brackets.
+_UNIT = re.compile(
+    r"[\[(].*[\])]|\S*[%/°µ]\S*|a\.?u\.?|abs(orbance)?|counts?|deg ?[cf]|pp[mb]|db|"
+    r"[kcmun]?([gmsvakwl]|pa|hz|bar|mol)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Head:
     decimal: str
     lines: dict[str, list[int]]  # the numbers of those above the rows, by role
     end: int  # the number of the first line after those
+    dates: int | None  # the first column of dates or times
 
 
 def read_head(lines: list[Line], options: Options) -> Head:
@@ -50,7 +59,8 @@ def read_head(lines: list[Line], options: Options) -> Head:
     }
     names = None if header is None else grid.cells[header].tolist()
     decimal = options.decimal or grid.decimal_mark(start)
-    return Head(names, list(map(_holds, grid.content[start:].T)), decimal, roles, end)
+    holds = list(map(_holds, grid.content[start:].T))
+    return Head(names, holds, decimal, roles, end, grid.dates)
 
 
 class _Grid:
@@ -69,6 +79,9 @@ class _Grid:
         self.is_value = np.isin(self.content, (Content.NUMBER, Content.LIST))
 
         self.textual = self.is_word[later].sum(axis=0) > self.is_value[later].sum(axis=0)
+        labels = np.flatnonzero(self.textual).tolist()
+        dated = (j for j in labels if matches(pa.array(self.cells[later, j]), DATE).mean() > 0.5)
+        self.dates = next(dated, None)
         choices = self.is_value.any(axis=0) & ~self.textual, ~self.textual, self.textual
         self.numeric = next(choice for choice in choices if choice.any())
         counts = self.is_value[:, self.numeric].sum(axis=1)
@@ -103,14 +116,33 @@ class _Grid:
         return int(np.argmin(np.append(((self.misfit > 0) | lone)[: self.full], False)))
 
     def is_units(self, i: int) -> bool:
-        """Unlike a row of status words, units come once, and with no date or id beside them."""
-        if i + 1 >= len(self.lines) or self.is_value[i].any() or Content.STATUS in self.content[i]:
+        """Unlike a row of status words, units come once, and with no date or id beside them.
+
+        Above dated rows, a line of each column's limits counts as units too. Raises if unclear.
+        """
+        if i + 1 >= len(self.lines):
+            return False
+        label = "".join(self.cells[i, self.textual]).lower()
+        if self.dates is not None and _LIMIT.fullmatch(label):
+            return True
+        if self.is_value[i].any() or Content.STATUS in self.content[i] or re.search(r"\d", label):
             return False
         units = self.cells[i, self.numeric & self.is_word[i]]
-        label = "".join(self.cells[i, self.textual]).lower()
-        is_row = re.search(r"\d", label) or (len(set(units)) == 1 and label not in "-[units]")
         recur = set(units) & set(self.cells[i + 1 :, self.numeric].flat)
-        return 2 * len(units) >= self.numeric.sum() and not is_row and not recur
+        if 2 * len(units) < self.numeric.sum() or recur:
+            return False
+        if len(set(units)) > 1:
+            return True
+        # One word in every column is as likely a status, unless the line lacks the rows' label.
+        if self.textual.any():
+            lacks_date = self.dates is not None and label != units[0].lower()
+            return lacks_date or bool(_UNITS_LABEL.fullmatch(label))
+        if _UNIT.fullmatch(units[0]):
+            return True
+        raise ValueError(
+            f"line {self.lines[i].number} has {units[0]!r} in place of numbers. If it is a gap, "
+            f'give `na="{units[0]}"`. If it is a unit, put it in brackets or remove that line.'
+        )
 
     def decimal_mark(self, start: int) -> str:
         is_number = self.content[start:] == Content.NUMBER

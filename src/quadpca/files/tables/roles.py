@@ -23,7 +23,9 @@ _IDS = [
     re.compile(r"(.*[ _-])?(id|uid|uuid)|docid|qid|key|pk"),
     re.compile(r"unnamed: 0|__index_level_\d+__|index|idx|row|no\.|nr|#|sample|name"),
 ]
-_LABEL = re.compile(r"label|class|target|category|group|date|time|timestamp")
+_LABEL = re.compile(
+    r"label|class|target|category|group|(date|time|date[ _/-]?time|time[ _-]?stamp)( ?[(\[].*)?"
+)
 _FIRST_ROWS = 200
 _LONGEST_SPARE_ID = 200  # bytes: whole documents are not held in memory as a second choice
 

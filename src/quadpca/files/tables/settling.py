@@ -85,7 +85,7 @@ def settle(raw: Vectors, surveys: dict[str, Survey], options: Options) -> Vector
         ignored=tuple(titles[i] for i in ignored),
         plan=plan,
         options=pinned.arguments(),
-        note=_note(raw.name, unasked, plan, bool(shortlist.ids) and ids is None),
+        note=_note(raw.name, unasked, plan, shortlist.ids),
         _origin=Origin(options, shortlist, plan, list(surveys)),
     )
 
@@ -179,12 +179,15 @@ def _spelled(values: list[int], shortlist: Shortlist) -> Columns:
     return ",".join(f"{run[0][1]}:{run[-1][1] + 1}" for run in runs)
 
 
-def _note(source: str, columns: list[str], plan: TablePlan, lacks_id: bool) -> str:
+def _note(source: str, columns: list[str], plan: TablePlan, id_candidates: list[int]) -> str:
     left_out = plan.skipped()
     if columns:
         more = f" and {len(columns) - _NAMED_IN_NOTE:,} more" * (len(columns) > _NAMED_IN_NOTE)
         left_out.insert(0, f"the columns {columns[:_NAMED_IN_NOTE]}{more}")
-    numbered = " No column is distinct in every row, so rows go by number." * (
-        lacks_id and bool(columns)
-    )
-    return f"Left out of {source}: {'; '.join(left_out)}.{numbered}" if left_out else ""
+    note = f"Left out of {source}: {'; '.join(left_out)}." if left_out else ""
+    if not columns or not id_candidates or plan.roles[id_candidates[0]] == "id":
+        return note
+    if chosen := plan.named("id"):
+        passed_over = plan.columns[id_candidates[0]]
+        return f"{note} {passed_over!r} is not distinct in every row, so the ids are {chosen[0]!r}."
+    return f"{note} No column is distinct in every row, so rows go by number."

@@ -1,6 +1,8 @@
-"""Find the lines that are labelled as, and are, the sum or the mean of the rows above."""
+"""Find the lines that are labelled as, and are, a statistic of the rows above."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,14 @@ from quadpca._data.types import Array
 from quadpca.files.tables.cells import matches
 from quadpca.files.tables.table import Block
 
-_LABEL = r"((grand |sub-?)?totals?|sum|mean|average):?"
+_LABELS = {
+    "sum or mean": r"(grand |sub-?)?totals?|sum|mean|average|avg",
+    "extreme": r"(min|max)(imum)?",
+    "deviation": r"sd|std|st(d|andard)?\.? ?dev(iation)?\.?",
+    "count": r"count",
+    "median": r"median",
+}
+_ANY_LABEL = f"({'|'.join(_LABELS.values())}):?"
 _ROUNDING = 0.01
 
 
@@ -18,32 +27,73 @@ class Totals:
 
     def __init__(self, label_columns: Iterable[int]) -> None:
         self._label_columns = set(label_columns)
-        # By column: of all the rows so far, and of those since the last total.
-        self._sums: Any = np.zeros((2, 1))
-        self._counts: Any = np.zeros((2, 1))
+        self._all = _Summary()
+        self._section = _Summary()  # the rows that the next total follows
+        self._follows_total = False
 
     @np.errstate(all="ignore")
     def find(self, block: Block, values: Array, worded_columns: Iterable[int]) -> Array:
-        columns = self._label_columns.union(worded_columns)
-        is_total = np.any([matches(block.columns[i], _LABEL) for i in columns], axis=0)
+        columns = [block.columns[i] for i in self._label_columns.union(worded_columns)]
+        labelled = np.array([matches(column, _ANY_LABEL) for column in columns])
+        is_total = labelled.any(axis=0)
         start = 0
         for row in np.flatnonzero(is_total).tolist():
             self._add(values[start:row])
-            is_total[row] = self._agrees(values[row])
+            label = columns[labelled[:, row].argmax()][row].as_py()
+            is_total[row] = self._agrees(label.strip().rstrip(":").lower(), values[row])
+            self._follows_total = bool(is_total[row])
             start = row + is_total[row]
-            if is_total[row]:
-                self._sums[1] = self._counts[1] = 0
         self._add(values[start:])
         return is_total
 
     def _add(self, rows: Array) -> None:
-        known = ~np.isnan(rows)
-        if self._sums.shape[1] in (1, rows.shape[1]):  # lists of another length are refused later
-            self._sums = self._sums + np.where(known, rows, 0).sum(axis=0)
-            self._counts = self._counts + known.sum(axis=0)
+        if not len(rows):
+            return
+        if self._follows_total:
+            self._section = _Summary()
+        self._follows_total = False
+        if np.size(self._all.count) in (1, rows.shape[1]):  # lists of another length are refused
+            part = _Summary.of(rows)
+            self._all += part
+            self._section += part
 
-    def _agrees(self, row: Array) -> bool:
+    def _agrees(self, label: str, row: Array) -> bool:
+        kind = next(kind for kind, pattern in _LABELS.items() if re.fullmatch(pattern, label))
+        if kind == "median":  # which cannot be checked without holding every row
+            return self._follows_total
         stated = np.nan_to_num(row) != 0
-        candidates = np.vstack([self._sums, self._sums / self._counts])
-        close = np.isclose(row, candidates, _ROUNDING)[:, stated].sum(axis=1)
-        return bool(self._counts[0].max(initial=0) > 1 and 2 * close.max() > stated.sum())
+        candidates = self._all.candidates(kind) + self._section.candidates(kind)
+        close = max(np.isclose(row, each, _ROUNDING)[stated].sum() for each in candidates)
+        return bool(np.max(self._all.count) > 1 and 2 * close > stated.sum())
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of some rows, by column."""
+
+    count: Any = 0
+    total: Any = 0
+    squares: Any = 0
+    least: Any = np.nan
+    most: Any = np.nan
+
+    @classmethod
+    def of(cls, rows: Array) -> "_Summary":
+        known = ~np.isnan(rows)
+        filled = np.where(known, rows, 0)
+        sums = known.sum(axis=0), filled.sum(axis=0), np.einsum("ij,ij->j", filled, filled)
+        return cls(*sums, np.fmin.reduce(rows), np.fmax.reduce(rows))
+
+    def __add__(self, other: "_Summary") -> "_Summary":
+        sums = self.count + other.count, self.total + other.total, self.squares + other.squares
+        return _Summary(*sums, np.fmin(self.least, other.least), np.fmax(self.most, other.most))
+
+    def candidates(self, kind: str) -> list[Any]:
+        mean = np.divide(self.total, self.count)
+        scatter = self.squares - mean * self.total
+        return {
+            "sum or mean": [self.total, mean],
+            "extreme": [self.least, self.most],
+            "deviation": [np.sqrt(scatter / (self.count - used)) for used in (0, 1)],
+            "count": [self.count],
+        }[kind]

@@ -79,6 +79,8 @@ class FaissLists(Contestant):
         self.recipe, self.reranked = recipe, reranked
         self.name = f"FAISS {recipe}"
         self.most = int(re.search(r"IVF(\d+)", recipe)[1])
+        if recipe.endswith("fsr"):  # with 1,024 probes, FAISS 1.16 crashes on a batch this large
+            self.most = 512
         if reranked:
             self.depths = (2, 3, 4, 6, 10, 16)
 

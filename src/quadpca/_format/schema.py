@@ -8,7 +8,7 @@ from a record, which is how a later release adds one.
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, TypeAlias, TypeVar, Union, cast, get_args, get_origin
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def to_record(value: Any) -> Any:
 
 
 def from_record(kind: type[Stored], record: Record) -> Stored:
-    present = (entry for entry in _schema(kind) if entry[0] in record)
+    present = (entry for entry in _schema(cast(Any, kind)) if entry[0] in record)
     return kind(**{attribute: _value(hint, record[key]) for key, attribute, hint in present})
 
 

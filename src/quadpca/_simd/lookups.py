@@ -32,7 +32,7 @@ def load_as_words(_: Any, pointer: Any, at: Any) -> Any:
     """32 bytes, each widened to a uint16."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        narrow = read(builder, *args, ir.VectorType(I8, 2 * LANES))
+        narrow = read(builder, args[0], args[1], ir.VectorType(I8, 2 * LANES))
         return builder.zext(narrow, like(narrow, I16))
 
     return _WORDS(pointer, types.intp), emit

@@ -30,6 +30,7 @@ class Tiled:
     def __init__(self, rows: Array, in_bytes: bool) -> None:
         rows = np.pad(rows, ((0, -len(rows) % (TILES_AT_ONCE * LANES)), (0, 0)))
         self.width = len(rows)
+        values: Array
         if in_bytes:
             whole, scales = round_rows(np.pad(rows, ((0, 0), (0, -rows.shape[1] % LANES))))
             values = (whole + _SHIFT).astype(np.uint8).reshape(len(rows), -1, 4)

@@ -71,7 +71,7 @@ def _filter(index: Any, path: Path, encoding: str) -> Any:
 
     ids = read_ids(path, index._snapshot().id_kind != "string", encoding)
     allowed = index.filter(ids)
-    found = allowed._view(index._snapshot()).n
+    found = allowed._scope(index._snapshot()).n
     if len(ids) and not found:
         raise ValueError(
             f"The index has none of the ids in {path}, such as {ids[-1]!r}. "

@@ -19,8 +19,8 @@ from quadpca.index.originals import open_originals
 from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.layout import GROUP
 from quadpca.index.scan.searcher import Searcher
+from quadpca.index.scope import Filter, Scope
 from quadpca.index.snapshot import Snapshot
-from quadpca.index.views import Filter, View
 
 _MOST_QUERIES = 256  # to a thread at a time: queries differ in cost, and this evens that out
 _FEW_QUERIES = 16  # for so few, scoring every uncoded row beats preparing them for BLAS
@@ -28,7 +28,7 @@ _FIRST_HITS = 32  # asked for by a search by threshold, before it asks for more
 
 
 class Searchable(ABC):
-    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, View]"] | None = None
+    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, Scope]"] | None = None
 
     @abstractmethod
     def _snapshot(self) -> Snapshot: ...
@@ -144,25 +144,26 @@ class Searchable(ABC):
         array([7, 7, 7])
         """
         prepared = Filter(ids)
-        prepared._view(self._snapshot())
+        prepared._scope(self._snapshot())
         return prepared
 
     def _prepare(self, snapshot: Snapshot, effort: Any, allowed: Any, originals: Any) -> "_Search":
-        if effort is not None and not (isinstance(effort, float | Real) and 0 < effort <= 1):
+        if effort is not None and not (isinstance(effort, Real) and 0 < float(effort) <= 1):
             raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
-        searcher, view = None, None
+        effort = None if effort is None else float(effort)
+        searcher, scope = None, None
         if isinstance(allowed, Filter):
-            view = allowed._view(snapshot)
+            scope = allowed._scope(snapshot)
         elif allowed is not None or snapshot.scheme is None:
-            view = View.of(snapshot, allowed)
+            scope = Scope.of(snapshot, allowed)
         if snapshot.scheme is not None:
             known = self._searcher
             if known is None or known[0].scheme is not snapshot.scheme:
                 known = self._searcher = Searcher(snapshot.scheme), WeakKeyDictionary()
-            searcher, views = known
-            view = view or views.get(snapshot) or views.setdefault(snapshot, View.of(snapshot))
-        assert view is not None
-        return _Search(snapshot, searcher, view, effort, originals)
+            searcher, scopes = known
+            scope = scope or scopes.get(snapshot) or scopes.setdefault(snapshot, Scope.of(snapshot))
+        assert scope is not None
+        return _Search(snapshot, searcher, scope, effort, originals)
 
 
 class _Search:
@@ -172,34 +173,34 @@ class _Search:
         self,
         snapshot: Snapshot,
         searcher: Searcher | None,
-        view: View,
+        scope: Scope,
         effort: float | None,
         originals: Any,
     ) -> None:
-        self.snapshot, self.searcher, self.view, self.effort = snapshot, searcher, view, effort
+        self.snapshot, self.searcher, self.scope, self.effort = snapshot, searcher, scope, effort
         self.given = None if originals is None else open_originals(snapshot, originals)
         self.reranking = self.given is not None or (originals is None and snapshot.kept is not None)
         self.calls_back = callable(originals)
 
     def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
-        searcher, view, k, n = self.searcher, self.view, min(k, self.view.n), queries.n
+        searcher, scope, k, n = self.searcher, self.scope, min(k, self.scope.n), queries.n
         if not (k and n):
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
-        budget = searcher.budget(view.n, k, self.effort, self.reranking)
+        budget = searcher.budget(scope.n, k, self.effort, self.reranking)
 
         def candidates(span: slice) -> tuple[Array, ...]:
             Q = queries.read(span)
-            return Q, *searcher.search(view.shelved, Q, budget)
+            return Q, *searcher.search(scope.shelved, Q, budget)
 
         def finish(found: tuple[Array, ...]) -> tuple[Array, Array]:
             Q, ranks, rows, extras = found
             if not self.reranking:
-                return searcher.scheme.frame.scores(ranks, extras), view.ids_at(rows)
+                return searcher.scheme.frame.scores(ranks, extras), scope.ids_at(rows)
             if self.given is None:
                 return self._reranked(Q, rows, *self._kept(rows), k)
-            return self._reranked(Q, rows, *self.given.rows_of(view.ids_at(rows)), k)
+            return self._reranked(Q, rows, *self.given.rows_of(scope.ids_at(rows)), k)
 
         if n == 1:
             return finish(candidates(slice(0, 1)))
@@ -229,7 +230,7 @@ class _Search:
         return [scores for scores, _ in hits.values()], [ids for _, ids in hits.values()]
 
     def _among_uncoded(self, Q: Array, k: int) -> tuple[Array, Array]:
-        rows = self.view.rows()
+        rows = self.scope.rows()
         matrix, slots = self._kept(rows)
         if len(Q) <= _FEW_QUERIES:
             places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
@@ -240,7 +241,7 @@ class _Search:
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
         assert self.snapshot.kept is not None
-        matrix, slots = self.snapshot.kept.matrix, self.view.slots_at(rows).astype(np.int64)
+        matrix, slots = self.snapshot.kept.matrix, self.scope.slots_at(rows).astype(np.int64)
         if slots.view(np.uint64).max() >= len(matrix):  # the kernel checks no bounds
             raise ValueError("This index is damaged. Call verify() to learn which file.")
         return matrix, slots
@@ -249,4 +250,4 @@ class _Search:
         self, Q: Array, rows: Array, matrix: Array, slots: Array, k: int
     ) -> tuple[Array, Array]:
         scores, places = rerank(Q, matrix, slots, self.snapshot.metric, k)
-        return scores, self.view.ids_at(rows[np.arange(len(Q))[:, None], places])
+        return scores, self.scope.ids_at(rows[np.arange(len(Q))[:, None], places])

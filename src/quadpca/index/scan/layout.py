@@ -26,7 +26,7 @@ QUEUE = 256  # blocks that are lined up before they are scanned
 BUCKETS = 256  # into which the lists are sorted
 
 
-class Model(NamedTuple):
+class FlatScheme(NamedTuple):
     """A scheme. Its vectors are numbered: the centroids, the mean, and then each codebook's."""
 
     multiply: bool  # whether a row's term is a factor, not a bias
@@ -62,7 +62,7 @@ class Workspace(NamedTuple):
     V: Pointer  # these five have a row for each query of a group
     integers: Pointer
     units: Pointer
-    products: Pointer  # with the model's vectors
+    products: Pointer  # with the codec's vectors
     forms: Pointer  # the quadratic in a row's head that is its prediction's product
     bit_parts: Pointer
     nibble_tables: Pointer
@@ -127,8 +127,8 @@ def stored(shelf: Shelf, segment: int) -> Stored:
 
 
 @inline
-def block_address(model: Model, segment: Stored, block: int) -> int:
-    return segment.codes + block * (model.planes + TERM_PLANES) * BLOCK
+def block_address(codec: FlatScheme, segment: Stored, block: int) -> int:
+    return segment.codes + block * (codec.planes + TERM_PLANES) * BLOCK
 
 
 class Layout:
@@ -150,7 +150,7 @@ class Layout:
         )
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
-        self.model = Model(
+        self.codec = FlatScheme(
             multiply=frame.multiplies,
             n_clusters=header.n_clusters,
             n_vectors=self._tiled[1].width,
@@ -181,38 +181,38 @@ class Layout:
             .astype(np.float16, order="C")
             .view(np.uint16),
         )
-        self.fields = tuple(self.model), *(tiled.fields for tiled in self._tiled), scheme.plan
+        self.fields = tuple(self.codec), *(tiled.fields for tiled in self._tiled), scheme.plan
 
     def workspace(self, capacity: int, longest: int) -> tuple[tuple[Array, ...], Array, Array]:
         """With room for `capacity` candidates, and for a list of `longest` blocks.
 
         The last two are `trellis.unpack`'s.
         """
-        model = self.model
+        codec = self.codec
 
         def room(size: int, dtype: type = np.float32) -> Array:
             return aligned(np.zeros(size + 4 * LANES, dtype))
 
         workspace = Workspace(
-            V=room(GROUP * model.n_axes),
-            integers=room(GROUP * model.n_axes, np.uint8),
+            V=room(GROUP * codec.n_axes),
+            integers=room(GROUP * codec.n_axes, np.uint8),
             units=room(2 * GROUP),
-            products=room(GROUP * model.n_vectors),
-            forms=room(GROUP * model.n_forms),
-            bit_parts=room(len(model.bit_axes)),
-            nibble_tables=room(MOST_DIGITS * 4 * LANES * (model.planes + 2), np.uint8),
-            entry_tables=room(MOST_DIGITS * model.n_codebooks * LONG_TABLE, np.uint8),
-            list_ranks=room(model.n_clusters),
-            picked=room(model.n_clusters, np.int32),
+            products=room(GROUP * codec.n_vectors),
+            forms=room(GROUP * codec.n_forms),
+            bit_parts=room(len(codec.bit_axes)),
+            nibble_tables=room(MOST_DIGITS * 4 * LANES * (codec.planes + 2), np.uint8),
+            entry_tables=room(MOST_DIGITS * codec.n_codebooks * LONG_TABLE, np.uint8),
+            list_ranks=room(codec.n_clusters),
+            picked=room(codec.n_clusters, np.int32),
             buckets=room(BUCKETS, np.int32),
-            order=room(model.n_clusters, np.int32),
+            order=room(codec.n_clusters, np.int32),
             queue=room(4 * (QUEUE + longest), np.int64),
             sums=room(2 * BLOCK),
             lanes=room(4 * LANES),
             ranks=room(capacity),
             rows=room(capacity, np.int64),
             found_after=room(capacity),
-            head=room((model.n_head + LANES) * (LANES + 1)),
+            head=room((codec.n_head + LANES) * (LANES + 1)),
         )
-        words = np.zeros((model.planes // 2 + 1, LANES), np.int16)
-        return tuple(workspace), words, aligned(np.zeros((model.n_coded, LANES), np.int16))
+        words = np.zeros((codec.planes // 2 + 1, LANES), np.int16)
+        return tuple(workspace), words, aligned(np.zeros((codec.n_coded, LANES), np.int16))

@@ -76,7 +76,7 @@ class Lists:
             ((count, 2), "u4"),
             ((count, 4), "f4"),
         ]
-        if [(array.shape, array.dtype) for array in self.arrays().values()] != expected:
+        if [(array.shape, array.dtype.str[1:]) for array in self.arrays().values()] != expected:
             return False
         numbers, rows = self.sizes.astype(np.int64).T
         return bool(rows.sum() == n and np.all(np.diff(numbers, append=most) > 0))

@@ -29,7 +29,7 @@ def bytes_will_do(scheme: Scheme, rows: Array, first_axis: int) -> bool:
 
 def _typical_queries(scheme: Scheme) -> Array:
     frame, rng = scheme.frame, np.random.default_rng(0)
-    typical = sum(rng.choice(table, 64) for table in (scheme.centroids, *scheme.codebooks))
+    typical = np.sum([rng.choice(table, 64) for table in (scheme.centroids, *scheme.codebooks)], 0)
     typical[:, : scheme.coded] += scheme.spreads * rng.standard_normal((64, scheme.coded))
     return frame.queries(frame.restore(typical))[0] @ frame.axes.T
 

@@ -20,14 +20,14 @@ from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import (
     QUEUE,
     Candidates,
-    Model,
+    FlatScheme,
     Shelf,
     Workspace,
     block_address,
     stored,
 )
 from quadpca.index.scan.rough import Query, block_sums
-from quadpca.index.scan.selection import LOWEST, bracket, keep_best, next_lists
+from quadpca.index.scan.selection import LOWEST, ZERO, bracket, keep_best, next_lists
 
 _FIRST_LISTS = 192  # ranked at first; most queries need no more
 _LEAD = 4  # blocks: how far ahead of the scan they are fetched from memory
@@ -47,7 +47,7 @@ class Budget(NamedTuple):
 
 @helper
 def probe(
-    model: Model,
+    codec: FlatScheme,
     work: Workspace,
     shelf: Shelf,
     budget: Budget,
@@ -60,48 +60,48 @@ def probe(
     lists, count = shelf.occupied, shelf.n_outside
     if by_rank:
         lists, count = work.order, 0
-        for first in range(0, model.n_clusters, LANES):
+        for first in range(0, codec.n_clusters, LANES):
             centres = load(query.products, first) + query.offset
-            terms = load(model.centroid_terms, first)
-            store(work.list_ranks, first, centres * terms if model.multiply else centres + terms)
+            terms = load(codec.centroid_terms, first)
+            store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
     elif not outside:
         lists, count = ahead(lists, count), shelf.n_occupied - count
     wanted = budget.lists if budget.lists < _FIRST_LISTS else _FIRST_LISTS
     keep = budget.candidates if budget.candidates > budget.witnesses else budget.witnesses
 
-    n, to_beat = np.intp(0), LOWEST  # of the candidates so far
-    place = probed = np.intp(0)  # among the lists
-    queued = done = scanned = np.intp(0)  # blocks, blocks and rows
+    n, to_beat = ZERO, LOWEST  # of the candidates so far
+    place = probed = ZERO  # among the lists
+    queued = done = scanned = ZERO  # blocks, blocks and rows
     more = True
     while more:
         # The stop is considered each time that the scan has grown by an eighth.
         goal = (done >> 3) + 2 * _LEAD if by_rank and done < 4 * QUEUE else QUEUE // 2
         while more and queued < goal:
             if place == count:
-                place, count = 0, next_lists(work, model.n_clusters, wanted) if by_rank else 0
+                place, count = 0, next_lists(work, codec.n_clusters, wanted) if by_rank else 0
                 wanted *= 3
                 more = count > 0
                 continue
-            queued, rows = _line_up(model, shelf, lists[place], work.queue, queued, scanned)
+            queued, rows = _line_up(codec, shelf, lists[place], work.queue, queued, scanned)
             place += 1
             probed += rows > scanned
             scanned = rows
             more = not (by_rank and probed >= budget.lists and scanned >= budget.results)
 
         ready = queued - _LEAD if more else queued
-        n, to_beat = _scan(model, work, shelf, query, ready, found, n, to_beat, keep)
+        n, to_beat = _scan(codec, work, shelf, query, ready, found, n, to_beat, keep)
         if more and by_rank and budget.witnesses and scanned > 4 * keep:
             more = not _is_settled(found, n, budget, work.queue[4 * ready - 1] >> 32)
         for i in range(4 * (queued - ready)):
             work.queue[i] = work.queue[4 * ready + i]
         queued -= ready
         done += ready
-    return keep_best(found, n, budget.candidates, np.intp(0))[0] if n > budget.candidates else n
+    return keep_best(found, n, budget.candidates, ZERO)[0] if n > budget.candidates else n
 
 
 @inline
 def _line_up(
-    model: Model, shelf: Shelf, number: int, queue: Pointer, queued: int, scanned: int
+    codec: FlatScheme, shelf: Shelf, number: int, queue: Pointer, queued: int, scanned: int
 ) -> tuple[int, int]:
     """Queue the blocks that have wanted rows of a list. Gives the new counts of blocks and rows.
 
@@ -118,7 +118,7 @@ def _line_up(
             rows = np.int64(segment.wanted[block]) & (1 << end) - (1 << (start & BLOCK - 1))
             scanned += count_bits(rows)
             entry = ahead(queue, 4 * queued)
-            entry[0] = block_address(model, segment, block)
+            entry[0] = block_address(codec, segment, block)
             entry[1] = i << 32 | block * BLOCK
             entry[2] = number
             entry[3] = scanned << 32 | rows
@@ -129,7 +129,7 @@ def _line_up(
 
 @inline
 def _scan(
-    model: Model,
+    codec: FlatScheme,
     work: Workspace,
     shelf: Shelf,
     query: Query,
@@ -146,17 +146,17 @@ def _scan(
         address, first_row, number = entry[0], entry[1], entry[2]
         if address != last:  # small lists that are stored together share a block
             later = pointer_at(entry[4 * _LEAD], np.uint8)
-            block_sums(model, work, query.scaling, pointer_at(address, np.uint8), later)
+            block_sums(codec, work, query.scaling, pointer_at(address, np.uint8), later)
             last = address
 
-        centre = query.products[number if number < model.n_clusters else model.n_clusters]
-        scale, gain = model.list_scales[number], model.list_gains[number]
+        centre = query.products[number if number < codec.n_clusters else codec.n_clusters]
+        scale, gain = codec.list_scales[number], codec.list_gains[number]
         ranges = ahead(stored(shelf, first_row >> 32).ranges, 4 * number)
-        better, wholes = 0, pointer_at(address + model.planes * BLOCK, np.uint16)
+        better, wholes = 0, pointer_at(address + codec.planes * BLOCK, np.uint16)
         for at in range(0, BLOCK, LANES):
             ranks = load(sums, at) * scale + load(sums, BLOCK + at) * gain + (centre + query.offset)
             terms = to_float(load(wholes, at)) * ranges[1] + ranges[0]
-            ranks = ranks * terms if model.multiply else ranks + terms
+            ranks = ranks * terms if codec.multiply else ranks + terms
             store(work.lanes, at, ranks)
             better |= less(splat(to_beat), ranks) << at
 
@@ -182,9 +182,9 @@ def _is_settled(found: Candidates, n: int, budget: Budget, scanned: int) -> bool
     assumes nothing of the queries or of the rows, so it follows deletions, filters and drift.
     """
     floor, _ = bracket(found.ranks, n, budget.witnesses, budget.witnesses >> 3)
-    squares = count = np.float32(0)
+    squares = count = 0.0
     for i in range(n):
-        is_witness = np.float32(found.ranks[i] > floor)
+        is_witness = found.ranks[i] > floor
         squares += is_witness * found.found_after[i] * found.found_after[i]
         count += is_witness
     return squares <= budget.lateness * count * scanned * scanned

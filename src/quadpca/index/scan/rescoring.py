@@ -15,13 +15,14 @@ from quadpca._simd.vectors import LANES, from_half, load, put, splat, store, to_
 from quadpca.codec.header import MODE_BITS
 from quadpca.codec.trellis import unpack
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.layout import Model, Shelf, Workspace, block_address, stored
+from quadpca.index.scan.layout import FlatScheme, Shelf, Workspace, block_address, stored
 from quadpca.index.scan.rough import Query
+from quadpca.index.scan.selection import ZERO
 
 
 @helper
 def rescore(
-    model: Model,
+    codec: FlatScheme,
     work: Workspace,
     shelf: Shelf,
     trellis: tuple[Any, Array, Array],
@@ -33,7 +34,7 @@ def rescore(
     v, offset, products, forms, _ = query
     scales, coarse = work.lanes, ahead(work.lanes, LANES)
     terms, predicted = ahead(work.lanes, 2 * LANES), ahead(work.lanes, 3 * LANES)
-    q, padded = model.n_head, (model.n_head + LANES - 1) & -LANES
+    q, padded = codec.n_head, (codec.n_head + LANES - 1) & -LANES
     Y, one_head = work.head, ahead(work.head, (q + 1) * LANES)  # (1, head) with a lane to a row
     lane_words = ahead(words, 0)
 
@@ -41,56 +42,56 @@ def rescore(
         for lane in range(LANES):
             candidate = work.rows[first + lane if first + lane < n else first]
             segment, place = stored(shelf, candidate >> 32), candidate & BLOCK - 1
-            address = block_address(model, segment, (candidate & 0xFFFFFFFF) >> 5)
+            address = block_address(codec, segment, (candidate & 0xFFFFFFFF) >> 5)
             code = pointer_at(address + (place & LANES - 1) * 2 + (place >> 4), np.uint8)
-            for word in range(model.planes >> 1):
+            for word in range(codec.planes >> 1):
                 low, high = code[2 * word * BLOCK], code[(2 * word + 1) * BLOCK]
                 put(words, word * LANES + lane, np.int64(high) << 8 | low)
 
-            header = _field(lane_words, lane, np.intp(0), model.header_bits)
-            mode, number = header >> model.header_bits - MODE_BITS, model.lists_by_header[header]
-            scales[lane] = model.mode_scales[mode] * model.list_scales[number]
-            predicted[lane] = mode < model.predicted_modes
-            rough = pointer_at(address + model.planes * BLOCK, np.uint16)[place]
+            header = _field(lane_words, lane, ZERO, codec.header_bits)
+            mode, number = header >> codec.header_bits - MODE_BITS, codec.lists_by_header[header]
+            scales[lane] = codec.mode_scales[mode] * codec.list_scales[number]
+            predicted[lane] = mode < codec.predicted_modes
+            rough = pointer_at(address + codec.planes * BLOCK, np.uint16)[place]
             difference = segment.differences[candidate & 0xFFFFFFFF]
             ranges = ahead(segment.ranges, 4 * number)
             terms[lane] = ranges[0] + ranges[1] * rough + ranges[2] + ranges[3] * difference
 
             # Only rows in a cluster are predicted, and their codebooks' gain is 1.
-            centroid = number if number < model.n_clusters else model.n_clusters
+            centroid = number if number < codec.n_clusters else codec.n_clusters
             for j in range(0, padded, LANES):
-                store(one_head, j, from_half(load(model.heads, centroid * padded + j)))
+                store(one_head, j, from_half(load(codec.heads, centroid * padded + j)))
             shared = np.float32(0)
-            for book in range(model.n_codebooks):
+            for book in range(codec.n_codebooks):
                 entry = _field(
-                    lane_words, lane, model.header_bits + book * model.entry_bits, model.entry_bits
+                    lane_words, lane, codec.header_bits + book * codec.entry_bits, codec.entry_bits
                 )
-                vector = model.first_entry + (book << model.entry_bits) + entry
+                vector = codec.first_entry + (book << codec.entry_bits) + entry
                 shared += products[vector]
                 for j in range(0, padded, LANES):
                     store(
                         one_head,
                         j,
-                        load(one_head, j) + from_half(load(model.heads, vector * padded + j)),
+                        load(one_head, j) + from_half(load(codec.heads, vector * padded + j)),
                     )
-            coarse[lane] = products[centroid] + model.list_gains[number] * shared + offset
+            coarse[lane] = products[centroid] + codec.list_gains[number] * shared + offset
             for j in range(q):
                 Y[(j + 1) * LANES + lane] = one_head[j]
 
         unpack(words, plan, levels)
         residual = splat(np.float32(0))
-        for j in range(model.n_coded):
-            residual = residual + to_float(load(levels, j * LANES)) * (v[j] * model.steps[j])
+        for j in range(codec.n_coded):
+            residual = residual + to_float(load(levels, j * LANES)) * (v[j] * codec.steps[j])
         ranks = residual * load(scales, 0) + load(coarse, 0)
         if q:
             store(Y, 0, splat(np.float32(1)))
             for j in range(q):
-                coded = to_float(load(levels, j * LANES)) * load(scales, 0) * model.head_steps[j]
+                coded = to_float(load(levels, j * LANES)) * load(scales, 0) * codec.head_steps[j]
                 head = (load(Y, (j + 1) * LANES) + coded) * load(predicted, 0)
-                store(Y, (j + 1) * LANES, head * model.whitening[j])
+                store(Y, (j + 1) * LANES, head * codec.whitening[j])
             ranks = ranks + _quadratic(forms, Y, q + 1) * load(predicted, 0)
         store(
-            work.ranks, first, ranks * load(terms, 0) if model.multiply else ranks + load(terms, 0)
+            work.ranks, first, ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0)
         )
 
 

@@ -36,7 +36,7 @@ from quadpca._simd.vectors import (
 )
 from quadpca.codec.header import MODE_BITS
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.layout import MOST_DIGITS, Model, Workspace
+from quadpca.index.scan.layout import MOST_DIGITS, FlatScheme, Workspace
 
 _BASE = 64  # of the digits
 _NIBBLE_TOP = _BASE - 1  # four entries add up within a byte
@@ -65,21 +65,21 @@ class Query(NamedTuple):
 
 
 @helper
-def make_tables(model: Model, work: Workspace, v: Pointer, products: Pointer) -> Scaling:
-    """From a query, and its products with the model's vectors."""
-    parts, planes = work.bit_parts, (model.planes - model.first_plane + 3) & -4
+def make_tables(codec: FlatScheme, work: Workspace, v: Pointer, products: Pointer) -> Scaling:
+    """From a query, and its products with the codec's vectors."""
+    parts, planes = work.bit_parts, (codec.planes - codec.first_plane + 3) & -4
     widest = np.float32(1e-30)
     for nibble in range(2 * planes):
         width = np.float32(0)
         for i in range(4 * nibble, 4 * nibble + 4):
-            bit = 8 * model.first_plane + i
-            parts[i] = v[model.bit_axes[bit]] * model.bit_weights[bit]
+            bit = 8 * codec.first_plane + i
+            parts[i] = v[codec.bit_axes[bit]] * codec.bit_weights[bit]
             width += abs(parts[i])
         widest = width if width > widest else widest
     unit = widest / np.float32(_NIBBLE_TOP - 1)
 
     digits, finest = 1, 1.0
-    while digits < MOST_DIGITS and (unit * finest) ** 2 * planes / 6 > model.tolerance:
+    while digits < MOST_DIGITS and (unit * finest) ** 2 * planes / 6 > codec.tolerance:
         digits += 1
         finest /= _BASE
 
@@ -93,21 +93,21 @@ def make_tables(model: Model, work: Workspace, v: Pointer, products: Pointer) ->
             table = ahead(work.nibble_tables, at + half * LANES)
             _store_digits(entries, digits, table, planes * _PLANE_TABLES)
 
-    size, largest = 1 << model.entry_bits, splat(np.float32(1e-30))
-    by_entry = ahead(products, model.first_entry)
-    for at in range(0, model.n_codebooks * size, LANES):
+    size, largest = 1 << codec.entry_bits, splat(np.float32(1e-30))
+    by_entry = ahead(products, codec.first_entry)
+    for at in range(0, codec.n_codebooks * size, LANES):
         largest = maximum(maximum(load(by_entry, at), load(by_entry, at) * -1), largest)
     entry_unit = greatest(largest) / np.float32(_ENTRY_TOP / 2 - 1)
-    for book in range(model.n_codebooks):
+    for book in range(codec.n_codebooks):
         for at in range(0, size, LANES):
             entries = (
                 load(by_entry, book * size + at) * (1 / entry_unit) + (_ENTRY_TOP + finest) / 2
             )
             table = ahead(work.entry_tables, book * LONG_TABLE + at)
-            _store_digits(entries, digits, table, model.n_codebooks * LONG_TABLE)
+            _store_digits(entries, digits, table, codec.n_codebooks * LONG_TABLE)
 
     offset = np.float32(-unit * planes * _NIBBLE_TOP)
-    entry_offset = np.float32(-entry_unit * model.n_codebooks * _ENTRY_TOP / 2)
+    entry_offset = np.float32(-entry_unit * codec.n_codebooks * _ENTRY_TOP / 2)
     return Scaling(digits, unit, offset, entry_unit, entry_offset)
 
 
@@ -121,27 +121,27 @@ def _store_digits(entries: Any, digits: int, table: Pointer, stride: int) -> Non
 
 @inline
 def block_sums(
-    model: Model, work: Workspace, scaling: Scaling, block: Pointer, later: Pointer
+    codec: FlatScheme, work: Workspace, scaling: Scaling, block: Pointer, later: Pointer
 ) -> None:
     """Write to `work.sums` the products with 32 rows' residuals, then with their codebook vectors.
 
     Meanwhile a `later` block is fetched, a line at a time: a burst would stall this one's loads.
     """
     out = work.sums
-    for plane in range(model.first_plane >> 1):
+    for plane in range(codec.first_plane >> 1):
         prefetch(later, 2 * plane * BLOCK)
-    prefetch(later, model.planes * BLOCK)
-    planes = (model.planes - model.first_plane + 3) & -4
+    prefetch(later, codec.planes * BLOCK)
+    planes = (codec.planes - codec.first_plane + 3) & -4
     residuals_0 = residuals_1 = splat(scaling.nibble_offset)
     shared_0 = shared_1 = splat(scaling.entry_offset)
     unit, entry_unit = scaling.nibble_unit, scaling.entry_unit
     for digit in range(scaling.digits):
         for first in range(0, planes, _MOST_PLANES):
-            codes = ahead(block, (model.first_plane + first) * BLOCK)
+            codes = ahead(block, (codec.first_plane + first) * BLOCK)
             tables = ahead(work.nibble_tables, (digit * planes + first) * _PLANE_TABLES)
             count = planes - first if planes - first < _MOST_PLANES else _MOST_PLANES
             both = high = load_as_words(codes, 0) & 0
-            coming = ahead(later, (model.first_plane + first) * BLOCK)
+            coming = ahead(later, (codec.first_plane + first) * BLOCK)
             for plane in range(0, count, 4):
                 prefetch(coming, plane * BLOCK)
                 prefetch(coming, (plane + 2) * BLOCK)
@@ -153,10 +153,10 @@ def block_sums(
             residuals_1 = residuals_1 + to_float(fold(high)) * unit
 
         sums = load_as_words(block, 0) & 0
-        for book in range(model.n_codebooks):
-            bit = model.header_bits + book * model.entry_bits
-            table = ahead(work.entry_tables, (digit * model.n_codebooks + book) * LONG_TABLE)
-            sums = sums + look_up_long(table, _field(block, bit, model.entry_bits))
+        for book in range(codec.n_codebooks):
+            bit = codec.header_bits + book * codec.entry_bits
+            table = ahead(work.entry_tables, (digit * codec.n_codebooks + book) * LONG_TABLE)
+            sums = sums + look_up_long(table, _field(block, bit, codec.entry_bits))
         sums_0, sums_1 = evens_and_odds(sums)
         shared_0 = shared_0 + to_float(sums_0) * entry_unit
         shared_1 = shared_1 + to_float(sums_1) * entry_unit
@@ -164,8 +164,8 @@ def block_sums(
         entry_unit *= np.float32(1 / _BASE)
 
     modes_0, modes_1 = evens_and_odds(shift_in_zeros(load_as_words(block, BLOCK), 8 - MODE_BITS))
-    store(out, 0, residuals_0 * look_up_floats(load(model.mode_scales, 0), modes_0))
-    store(out, LANES, residuals_1 * look_up_floats(load(model.mode_scales, 0), modes_1))
+    store(out, 0, residuals_0 * look_up_floats(load(codec.mode_scales, 0), modes_0))
+    store(out, LANES, residuals_1 * look_up_floats(load(codec.mode_scales, 0), modes_1))
     store(out, BLOCK, shared_0)
     store(out, BLOCK + LANES, shared_1)
 

@@ -61,13 +61,13 @@ class Searcher:
 
     def budget(self, n: int, k: int, effort: float | None, reranking: bool) -> Budget:
         """For k results from n rows."""
-        model, (least, most, exhaustive) = self._layout.model, _DEPTHS
+        codec, (least, most, exhaustive) = self._layout.codec, _DEPTHS
         if effort == 1 or (effort is None and n <= _EXHAUSTIVE_ROWS):
             lists, lateness, depth = 0, 0.0, exhaustive if effort else most
         elif effort is None:
-            lists, lateness, depth = model.n_clusters, _LATENESS, most
+            lists, lateness, depth = codec.n_clusters, _LATENESS, most
         else:
-            lists = math.ceil(effort * model.n_clusters)
+            lists = math.ceil(effort * codec.n_clusters)
             # A hurried search may also stop early, and a thorough one hardly does.
             lateness = _HURRIED_LATENESS * (1 - effort) ** 16
             depth = min(max(math.sqrt(effort * n / _ROWS_AT_DEPTH_1), least), most)
@@ -76,7 +76,7 @@ class Searcher:
         candidates = min(math.ceil(depth * max(k, _LEAST_K)), n)
         if reranking:  # the originals are a better judge than the full estimate, and as quick
             return Budget(lists, lateness, witnesses, candidates, False, candidates, False)
-        if few and model.n_head > _LARGE_HEAD:
+        if few and codec.n_head > _LARGE_HEAD:
             return Budget(lists, lateness, witnesses, k, False, k, True)
         return Budget(lists, lateness, witnesses, candidates + -candidates % LANES, True, k, True)
 

@@ -1,6 +1,8 @@
 """Pick the best few of many ranks. Counting above a threshold vectorises, and a heap does not, so
 only the final few go through one."""
 
+from typing import cast
+
 import numpy as np
 
 from quadpca._simd.compiling import helper, inline
@@ -19,6 +21,8 @@ from quadpca._simd.vectors import (
 from quadpca.index.scan.layout import BUCKETS, Candidates, Workspace
 
 LOWEST = np.float32(-np.inf)
+# For a literal 0, Numba would compile a helper twice: once for that very value.
+ZERO = cast(int, np.intp(0))
 
 
 @helper
@@ -103,16 +107,15 @@ def next_lists(work: Workspace, n_lists: int, count: int) -> int:
 @helper
 def sort_best(ranks: Pointer, rows: Pointer, n: int, k: int) -> None:
     """Bring the best k of n to the front, best first, through a heap whose root is their worst."""
-    root = np.intp(0)
     for place in range(k // 2 - 1, -1, -1):
         _sink(ranks, rows, k, place, ranks[place], rows[place])
     for i in range(k, n):
         if ranks[i] > ranks[0]:
-            _sink(ranks, rows, k, root, ranks[i], rows[i])
+            _sink(ranks, rows, k, ZERO, ranks[i], rows[i])
     for last in range(k - 1, 0, -1):
         rank, row = ranks[last], rows[last]
         ranks[last], rows[last] = ranks[0], rows[0]
-        _sink(ranks, rows, last, root, rank, row)
+        _sink(ranks, rows, last, ZERO, rank, row)
 
 
 @inline

@@ -22,7 +22,7 @@ _MOST_COPIED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class View:
+class Scope:
     scheme: Scheme | None
     segments: list[Segment]
     wanted: list[Array]  # for each segment, a flag for each row
@@ -95,7 +95,7 @@ class Filter:
 
     def __init__(self, ids: Any) -> None:
         self._ids = as_ids(ids).copy()
-        self._views: WeakKeyDictionary[Snapshot, View] = WeakKeyDictionary()
+        self._scopes: WeakKeyDictionary[Snapshot, Scope] = WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"Filter({len(self._ids):,} ids)"
@@ -103,8 +103,8 @@ class Filter:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._ids,)
 
-    def _view(self, snapshot: Snapshot) -> View:
-        view = self._views.get(snapshot)
-        if view is None:
-            view = self._views[snapshot] = View.of(snapshot, self._ids).gathered()
-        return view
+    def _scope(self, snapshot: Snapshot) -> Scope:
+        scope = self._scopes.get(snapshot)
+        if scope is None:
+            scope = self._scopes[snapshot] = Scope.of(snapshot, self._ids).gathered()
+        return scope

@@ -35,7 +35,7 @@ class Totals:
     def find(self, block: Block, values: Array, worded_columns: Iterable[int]) -> Array:
         columns = [block.columns[i] for i in self._label_columns.union(worded_columns)]
         labelled = np.array([matches(column, _ANY_LABEL) for column in columns])
-        is_total = labelled.any(axis=0)
+        is_total: Array = labelled.sum(axis=0) > 0
         start = 0
         for row in np.flatnonzero(is_total).tolist():
             self._add(values[start:row])

@@ -64,7 +64,7 @@ def shrunk_means(sums: Array, sizes: Array, noise: Array) -> tuple[Array, Array]
 
 
 def _assign(Y: Array, means: Array, before: tuple[Array, Array] | None = None) -> Array:
-    """Each row's nearest mean; or, given the labels and sizes `before`, its best by Hartigan.
+    """Each row's nearest mean; or, given the labels and sizes `before`, its best cluster.
 
     In many dimensions a mean leans so far towards its own rows that none would ever leave.
     Hartigan's rule asks what leaving one cluster and joining another does to the total error.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -212,7 +212,7 @@ class Codec(Transformer):
 
         scores = np.empty((len(queries), len(codes)))
         self._over_codes(codes, scores.T, score)
-        return scores[0] if len(getattr(Q, "shape", None) or np.shape(Q)) == 1 else scores
+        return scores[0] if len(scores) == 1 and np.ndim(cast(ArrayLike, Q)) == 1 else scores
 
     def transform(self, X: Input) -> Array:
         """`encode`, under scikit-learn's name."""
@@ -266,7 +266,8 @@ class Codec(Transformer):
         check_choice("metric", self.metric, METRICS)
         if self.max_model_bytes is not None:
             check_count("max_model_bytes", self.max_model_bytes)
-        if self.max_codebooks not in (None, *range(MOST_CODEBOOKS + 1)):
+        codebooks = 0 if self.max_codebooks is None else self.max_codebooks
+        if not isinstance(codebooks, int | np.integer) or not 0 <= codebooks <= MOST_CODEBOOKS:
             raise ValueError(
                 f"`max_codebooks={self.max_codebooks!r}` is not valid. "
                 f"Give a whole number from 0 to {MOST_CODEBOOKS}, or None."

@@ -10,7 +10,7 @@ from quadpca.codec.header import LEAST_FIELD_BITS, Header
 _ROWS_PER_CLUSTER = 27
 _ROWS_PER_ENTRY = 48
 _ROWS_PER_FEATURE = 10
-_ROWS_FOR_MOST_CLUSTERS = 160_000  # below this, 4,096 would mostly slow encoding down
+_ROWS_FOR_MOST_CLUSTERS = 160_000  # so large a corpus is searched faster in 4,096 lists
 _LEAST_ENTRY_BITS, _MOST_ENTRY_BITS = 4, 10  # the beam takes sixteen entries at a time
 _LEAST_TRELLIS_BITS = 8  # a row's scale is judged on the coded axes, so it needs a few
 # From 32 bytes the trellis does most of the work, and further codebooks mainly slow search down.

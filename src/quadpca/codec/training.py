@@ -80,7 +80,8 @@ def fit_for_corpus(sample: Sample, limits: Limits, seed: int, corpus_size: int) 
 
 def _sizes(sample: Sample, limits: Limits) -> Sizes:
     rates = allot_bits(sample.variances * sample.importance, 8 * limits.n_bytes)
-    return choose_sizes(*sample.train.shape, int(np.count_nonzero(rates)), limits)
+    n, d = sample.train.shape
+    return choose_sizes(n, d, int(np.count_nonzero(rates)), limits)
 
 
 def _best_after(coarse: Coarse, sample: Sample, sizes: Sizes, n_bytes: int) -> _Candidate:

@@ -35,6 +35,14 @@ def test_a_wide_beam_does_as_well_as_trying_every_path(spacing):
     assert np.mean(found**2 @ weights) == pytest.approx(least.mean(), rel=0.01)
 
 
+@pytest.mark.parametrize("spacing", [0, 30])
+def test_the_starts_hold_the_nearest_centroid_also_in_tight_clusters(spacing):
+    blobs = spacing * normal(2, 40)
+    Y, centroids = (blobs.repeat(n, axis=0) + normal(2 * n, 40) for n in (30, 100))
+    starts = Beam(centroids, normal(1, 16, 40), np.ones(40, "f4")).starts(Y, 199)
+    assert (starts == nearest(Y, centroids[:199], 1)).any(axis=1).all()
+
+
 def test_planted_paths_are_found_from_any_of_their_starts():
     centroids, codebooks = 3 * normal(6, 200), normal(2, 64, 200)
     planted = np.random.default_rng(0).integers([6, 64, 64], size=(33, 3))

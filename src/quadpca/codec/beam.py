@@ -23,6 +23,9 @@ STARTS = 4  # near centroids from which a path may start
 # A path is also charged this share of the row's plain distance from its centroid. An index finds
 # rows by their centroids, and without the charge it would have to probe a third more lists.
 _ROUTING = 1.0
+# A row's squared distance from its centroid, over that from the mean, below which 8-bit products
+# may be too coarse to tell the centroids around it apart.
+_TIGHT = 0.15
 
 
 class Breadth(NamedTuple):
@@ -37,6 +40,8 @@ class Beam:
         count, size, n_axes = codebooks.shape
         vectors = codebooks.reshape(-1, n_axes)
         self._centroids = centroids
+        self._centroid_products = ByteProducts(centroids)
+        self._centroid_halves = np.vecdot(centroids, centroids) / 2
         self._start_weights = weights + FLOAT32.type(_ROUTING * weights.mean())
         self._halves = (vectors**2 @ weights).reshape(count, size) / 2
         # Half of the weight goes to each side, which evens the axes out for rounding to bytes.
@@ -53,6 +58,16 @@ class Beam:
             rows = slice(*first_rows[m : m + 2])
             _to_int16(earlier[: heights[m]] @ weighted.T, products[rows], units[rows])
         self._table = products, units, first_rows
+
+    def starts(self, Y: Array, count: int) -> Array:
+        """A few near centroids for each row, of the first `count`."""
+        halves = self._centroid_halves[:count]
+        starts = _least(self._centroid_products.of(Y), halves, min(STARTS, count))
+        offsets = Y - self._centroids[starts[:, 0]]
+        tight = np.vecdot(offsets, offsets) < _TIGHT * np.vecdot(Y, Y)
+        if tight.any():
+            starts[tight] = nearest(Y[tight], self._centroids[:count], STARTS)
+        return starts
 
     def search(
         self, Y: Array, starts: Array, breadth: Breadth, handicap: tuple[Array, Array] | None = None
@@ -102,11 +117,12 @@ def _least(products: Array, halves: Array, count: int) -> Array:
     costs = np.empty(count, np.float32)
     for i in range(len(products)):
         costs[:] = np.inf
-        places, worst = found[i], costs[0]
-        for k in range(len(halves)):
-            if halves[k] - products[i, k] < worst:
-                _insert(costs, places, count, halves[k] - products[i, k], k)
-                worst = costs[count - 1]
+        row, places = products[i], found[i]
+        for at in range(0, len(halves), LANES):
+            end = min(at + LANES, len(halves))
+            if end < at + LANES or less(load(halves, at) - load(row, at), splat(costs[count - 1])):
+                for k in range(at, end):
+                    _insert(costs, places, count, halves[k] - row[k], k)
     return found
 
 

@@ -20,6 +20,7 @@ _SUSPECT = 1.7  # times the error expected at the row's scale: beyond what chanc
 _WIDENINGS = [1.4**step for step in range(15)]
 _NARROWINGS = [1.4**-step for step in range(1, 10)]
 _STRANGE = 2 / 3  # of the widest mode's scale, which is 1.8 times that of nearly all familiar rows
+_MISLED = 1.02  # times the error without prediction: less is not worth coding the row again
 _JUDGED_AXES = 64  # of the tail, at least, to tell whether a prediction misleads
 
 
@@ -127,7 +128,7 @@ def _diagnose(scheme: Scheme, Y: Array, coded: Coded, reach: int) -> tuple[Array
     guesses = coded.predictions[:, :reach]
     offsets = Y[:, :reach] - coded.centroids[:, :reach] - coded.shared[:, :reach]
     left = offsets - guesses
-    misled = np.vecdot(left, left) > np.vecdot(offsets, offsets)
+    misled = np.vecdot(left, left) > _MISLED * np.vecdot(offsets, offsets)
     misses = left[:, : scheme.coded] - coded.residuals[:, : scheme.coded]
     scales = header.scales[headers]
     expected = scales**2 * (scheme.misses**2 @ ERRORS[scheme.rates])

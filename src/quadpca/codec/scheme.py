@@ -12,7 +12,7 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.codec.beam import STARTS, Beam, Breadth, add_entries, nearest
+from quadpca.codec.beam import Beam, Breadth, add_entries, nearest
 from quadpca.codec.bits import read_fields
 from quadpca.codec.byte_products import ByteProducts
 from quadpca.codec.frame import Frame
@@ -171,11 +171,10 @@ class Scheme(_Cached):
 
         The cluster is one of the row's `starts`, or else near it.
         """
-        has_codebooks = self.stored_codebooks is not None
+        if self.stored_codebooks is None:
+            return (nearest(Y, self.centroids[:-1], 1) if starts is None else starts)[None]
         if starts is None:
-            starts = nearest(Y, self.centroids[:-1], STARTS if has_codebooks else 1)
-        if not has_codebooks:
-            return starts[None]
+            starts = self._beam.starts(Y, self.header.n_clusters)
         return self._beam.search(Y, starts, _THOROUGH if self.n_bytes < _FEW_BYTES else _USUAL)
 
     def parts(self, codes: Array) -> Parts:

@@ -17,6 +17,7 @@ _LEAST_TRELLIS_BITS = 8  # a row's scale is judged on the coded axes, so it need
 _LONG_CODE_BYTES, _CODEBOOKS_IF_LONG, _CODEBOOKS_IF_SHORT = 32, 3, 6
 _HEADS = (64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 0)  # decoding takes time as the square of this
 _UNCODED_AXES = 320  # that only the centroids, the codebooks and the predictor describe
+_CLUSTER_WORTH = 3  # times another vector's, when bytes are short: clusters also make search fast
 _BYTES_PER_AXIS = 29  # its rate, and a few float32
 CALIBRATION_ROWS = 1000
 _SMALL_PARTS = 200 + 24 * CALIBRATION_ROWS
@@ -55,9 +56,10 @@ class Sizes:
 
     def smaller(self, d: int) -> Self:
         """With a cut in whichever part is largest. The coded axes go last."""
+        fewer_clusters = _round_clusters(self.clusters * 3 // 4)
         cuts = [
             (self.uncoded * d / self.axes, replace(self, uncoded=self.uncoded * 3 // 4)),
-            (self.clusters - 1, replace(self, clusters=_round_clusters(self.clusters * 3 // 4))),
+            ((self.clusters - 1) / _CLUSTER_WORTH, replace(self, clusters=fewer_clusters)),
             (self.codebooks << self.entry_bits, self._with_entry_bits(self.entry_bits - 1)),
             (self._features, replace(self, head=_head_within(self.head - 1))),
         ]

@@ -18,7 +18,7 @@ from quadpca.report.evaluation import recall
 
 RERANKED_RECALLS = (0.9, 0.95, 0.98)
 CODED_RECALLS = (0.6, 0.65, 0.7, 0.75, 0.8)
-_PLATEAU = 0.0005  # doubling the dial gains less: no setting will reach further
+_OUT_OF_REACH = 5  # times what the dial's last doubling gained, where each gains less than the last
 
 
 @dataclass(eq=False)
@@ -110,7 +110,7 @@ def tune(contestant, corpus, targets):
         low, high = contestant.least - 1, contestant.least
         while recall_at(high, depth) < target:
             gain = recall_at(high, depth) - recall_at(low, depth) if low >= 16 else 1
-            if high >= contestant.most or gain < _PLATEAU:
+            if high >= contestant.most or target - recall_at(high, depth) > _OUT_OF_REACH * gain:
                 return None
             low, high = high, min(2 * high, contestant.most)
         while high - low > max(low // 50, 1):

@@ -152,7 +152,7 @@ def _floats(columns: list[Any]) -> Array:
 
 def _dense(vectors: Any) -> Any:
     """Spark ML stores a vector's values, and for a sparse one also its size and their indices."""
-    _, sizes, indices, values = vectors.flatten()
+    _, sizes, indices, values = (pc.struct_field(vectors, name) for name in _SPARK_VECTOR)
     if indices.null_count == len(indices):
         return values
     lengths = np.asarray(pc.coalesce(sizes, pc.list_value_length(values)).fill_null(0), np.int64)
@@ -170,4 +170,4 @@ def _is_number(kind: Any) -> bool:
 
 
 def _is_spark_vector(kind: Any) -> bool:
-    return pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR
+    return pa.types.is_struct(kind) and {field.name for field in kind} == set(_SPARK_VECTOR)

@@ -1,18 +1,21 @@
 """Search indexes behind one interface: quadpca's, and its peers'.
 
-Each has a dial, a whole number that buys recall with time, and may have depths of reranking. Peers
+Each has a dial, a whole number that buys recall with time, and may have depths of reranking. They
 take long to build, so they are kept in the cache, by data, recipe and version.
 """
 
 import re
 import shutil
+import zlib
 from importlib.metadata import version
+from pathlib import Path
 
 import faiss
 import numpy as np
 import rabitqlib
 import scann
 
+import quadpca
 from benchmarks import peers
 from benchmarks.datasets import CACHE
 from quadpca import Codec, Index
@@ -38,10 +41,10 @@ class Contestant:
 
     def open(self, corpus):
         """Build it unless it is in the cache. Sets `memory`, in bytes."""
-        key = f"{corpus.name} {self.name} {version(self.library)}"
+        key = f"{corpus.name} {self.name} {self.version()}"
         self.folder = CACHE / "indexes" / re.sub(r"\W+", "-", key)
         if not self.folder.exists():
-            draft = self.folder.with_name("draft")
+            draft = self.folder.with_suffix(".draft")
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             self.build(draft, corpus)
@@ -50,15 +53,25 @@ class Contestant:
         self.load(self.folder, corpus)
         return self
 
+    def version(self):
+        return version(self.library)
+
 
 class Quadpca(Contestant):
-    library = "quadpca"
+    """`for_corpus` fits the smaller model that `quadpca compress` would."""
 
-    def __init__(self, n_bytes, reranked):
-        self.name, self.n_bytes, self.reranked = f"quadpca, {n_bytes} bytes", n_bytes, reranked
+    def __init__(self, n_bytes, reranked, for_corpus=False):
+        self.n_bytes, self.reranked, self.for_corpus = n_bytes, reranked, for_corpus
+        self.name = f"quadpca, {n_bytes} bytes" + ", by compress" * for_corpus
+
+    def version(self):
+        """It changes with the codec's source."""
+        sources = sorted((Path(quadpca.__file__).parent / "codec").glob("*.py"))
+        return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
     def build(self, folder, corpus):
-        codec = Codec(self.n_bytes, metric=corpus.metric).fit(corpus.rows)
+        size = len(corpus.rows) if self.for_corpus else None
+        codec = Codec(self.n_bytes, metric=corpus.metric).fit(corpus.rows, corpus_size=size)
         Index.create(folder, codec).add(corpus.rows)
 
     def load(self, folder, corpus):

@@ -55,6 +55,7 @@ def wordnet():
     corpus = Corpus("WordNet/MiniLM", rows, dataset.queries, "cosine")
     reranked = [
         Quadpca(48, reranked=True),
+        Quadpca(48, reranked=True, for_corpus=True),
         FaissLists("PCAR256,IVF1024,PQ128x4fs", reranked=True),
         FaissLists("PCAR256,IVF2048,PQ128x4fs", reranked=True),
         FaissLists("OPQ96_384,IVF2048,PQ96x4fs", reranked=True),

@@ -11,6 +11,7 @@ from typing import Any
 from numba import njit
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
 
 # The folders with code that is compiled, or with constants that are compiled in.
 _SOURCES = ("_simd", "codec", "index/scan")
@@ -46,12 +47,22 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
         "no_rewrites": True,
         "_nrt": False,
     }
-    return njit(function, error_model="numpy", **options)
+    return njit(function, error_model="numpy", pipeline_class=_Unoptimised, **options)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is merged into each caller."""
     return helper(function, forceinline=True)
+
+
+class _Unoptimised(Compiler):
+    """LLVM optimises a helper within each kernel that calls it. Numba would have that done to the
+    helper alone as well, and again at each level of calls, which takes a quarter of the time."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        library = self.state.library = self.state.targetctx.codegen().create_library("helper")
+        library._optimize_functions = library._optimize_final_module = lambda *_: None
 
 
 class _Cache(FunctionCache):

@@ -51,17 +51,18 @@ def ridges():
     wave = np.sin(2 * np.pi * np.arange(256) / 256)
     *runs, truth = (solve(burgers, 1 + amplitude * wave) for amplitude in (0.4, 0.6, 0.8, 0.7))
 
+    def relative(states):
+        return f"{np.linalg.norm(states - truth) / np.linalg.norm(truth):.2g}"
+
     def errors_of(model):
         T = model.transform(truth)
         solved = solve(lambda t: model.components_ @ burgers(model.decode(t[None], 1)[0]), T[0])
-        return [
-            "fails"
-            if scores is None
-            else f"{np.linalg.norm(model.decode(scores, 1) - truth) / np.linalg.norm(truth):.2g}"
-            for scores in (T, solved)
-        ]
+        galerkin = "fails" if solved is None else relative(model.decode(solved, 1))
+        return relative(model.inverse_transform(T)), relative(model.decode(T, 1)), galerkin
 
-    table = Table("Burgers, q = 10", "alpha", "groups", "alpha_", "reconstruction", "Galerkin")
+    table = Table(
+        "Burgers, q = 10", "alpha", "groups", "alpha_", "inverse_transform", "unguarded", "Galerkin"
+    )
     by_run = np.repeat(range(3), len(truth))
     given = [(alpha, None) for alpha in (1e-4, 0.01, 1, 100, np.inf)]
     for alpha, groups in [("auto", None), ("auto", by_run), *given]:

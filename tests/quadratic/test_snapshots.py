@@ -1,6 +1,9 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
 from quadpca import QuadraticPCA, load
 from quadpca.quadratic.greedy import greedy_columns
@@ -10,6 +13,35 @@ from tests.data import curved, embeddings, errors
 def pulse(n=400, d=512):
     x, t = np.linspace(0, 1, d), np.linspace(0, 0.1, n)[:, None]
     return np.exp(-((x - 0.1 - 8 * t) ** 2) / 2e-3)
+
+
+@cache
+def burgers_run(amplitude):
+    def rate(_, u):
+        left, right = np.roll(u, 1), np.roll(u, -1)
+        return 32 * (left**2 - right**2) + 0.005 * 128**2 * (left - 2 * u + right)
+
+    start = 1 + amplitude * np.sin(2 * np.pi * np.arange(128) / 128)
+    return solve_ivp(rate, (0, 0.5), start, t_eval=np.linspace(0, 0.5, 101), rtol=1e-6).y.T
+
+
+@pytest.mark.parametrize(("q", "dtype"), [(10, np.float64), (10, np.float32), (14, np.float64)])
+def test_a_nearly_exact_decoder_is_trusted_only_on_its_own_runs(q, dtype, tmp_path):
+    snapshots = np.vstack([burgers_run(amplitude) for amplitude in (0.4, 0.6, 0.8)], dtype=dtype)
+    QuadraticPCA(q).fit(snapshots).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+
+    def ratios(X):
+        T = model.transform(X.astype(dtype))
+        rebuilt = model.decode(T, 1), model.inverse_transform(T)
+        return [errors(X, rows).sum() / errors(X, model.decode(T, 0)).sum() for rows in rebuilt]
+
+    for _ in range(2):
+        assert ratios(snapshots)[1] < 0.05
+        for amplitude in (0.5, 0.7):
+            unguarded, guarded = ratios(burgers_run(amplitude))
+            assert guarded < 1.2 < 20 < unguarded
+        model.partial_fit(burgers_run(0.5).astype(dtype))
 
 
 def test_greedy_picks_what_solving_every_candidate_picks():

@@ -70,11 +70,12 @@ def _fit(
     calibration = calibrate(folds, fold_spaces, error_ratios)
 
     # 4. The guard for scores that come without their rows.
-    fade = fit_fade(rows, subspace, calibration, [fold.tested for fold in folds], settings.seed)
+    tested = [fold.tested for fold in folds]
+    fade = fit_fade(rows, subspace, decoder, calibration, tested, settings.seed)
     manifold = Manifold(subspace, calibration, decoder, fade)
 
     # 5. Whether gaps are better filled from the curve or from the plane.
-    return replace(manifold, curve_fills_gaps=curve_fills_better(manifold, rows, folds[0].tested))
+    return replace(manifold, curve_fills_gaps=curve_fills_better(manifold, rows, tested[0]))
 
 
 def _find_axes(

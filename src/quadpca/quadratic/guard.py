@@ -10,8 +10,9 @@ from quadpca._data.devices import namespace, to_host
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.gains import GAINS, gain_levels
 from quadpca._format.schema import Key
-from quadpca._linalg.lift import Products
+from quadpca._linalg.lift import Lift, Products
 from quadpca._linalg.subspace import squared_norms
+from quadpca.quadratic.leverage import Leverage
 
 PAST_THE_RANGE = 1.01  # of the training rows' T²: where the fade has reached 0 at the latest
 _RISE = np.array([0.0, 1.0])
@@ -75,12 +76,17 @@ class Fade:
     # T² where the gain leaves 0, reaches 1, leaves 1 and reaches 0
     knots: Annotated[Array, Key("knots")]
     self_check: Annotated[SelfCheck | None, Key("self_check")] = None
+    leverage: Annotated[Leverage | None, Key("leverage")] = None
 
-    def __call__(self, Z: Array) -> Array:
+    def __call__(self, Z: Array, lift: Lift) -> Array:
+        """`lift` is the decoder's."""
         gains = np.interp(squared_norms(Z), self.knots, _RISE_AND_FALL)
+        if not gains.all():  # the products of a row that is already turned away might overflow
+            Z = np.where(gains[:, None], Z, 0)
         if self.self_check is not None:
-            # The products of a row that is already turned away might overflow.
-            gains *= self.self_check(Z if gains.all() else np.where(gains[:, None], Z, 0))
+            gains *= self.self_check(Z)
+        if self.leverage is not None:
+            gains *= self.leverage(Z, lift)
         return gains
 
     @property

@@ -10,7 +10,9 @@ from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.regression import is_tame
 from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.guard import PAST_THE_RANGE, Fade, SelfCheck, agreement
+from quadpca.quadratic.leverage import fit_leverage
 
 _GIVEN_UP = 0.005  # on each side of T²: the most rows, and the most of the gain or of the error
 _FADE_WIDTH = 1.25  # in T², from full trust to none
@@ -31,7 +33,12 @@ _MARGIN = 0.1  # new rows may agree this much less than any held-out row
 
 
 def fit_fade(
-    rows: Rows, subspace: Subspace, calibration: Calibration, folds: list[Array], seed: int
+    rows: Rows,
+    subspace: Subspace,
+    decoder: Decoder,
+    calibration: Calibration,
+    folds: list[Array],
+    seed: int,
 ) -> Fade:
     """`folds` are the numbers of the rows that `calibration` measured."""
     inputs = min(subspace.q, _MOST_INPUTS, isqrt(rows.n // 4))  # about 8 rows for each feature
@@ -47,7 +54,8 @@ def fit_fade(
     lowest, highest = (t2.min(), t2.max()) if len(Z) == rows.n else t2_range(rows, subspace)
     knots = fade_knots(calibration, float(lowest), float(highest))
     # With fewer than three scores, no two others are there to predict one.
-    return Fade(knots, _fit_self_check(Z, inputs, labels, calibration) if inputs >= 3 else None)
+    self_check = _fit_self_check(Z, inputs, labels, calibration) if inputs >= 3 else None
+    return Fade(knots, self_check, fit_leverage(rows, subspace, decoder, calibration, seed))
 
 
 def t2_range(rows: Rows, subspace: Subspace) -> tuple[float, float]:

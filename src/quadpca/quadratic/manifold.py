@@ -153,7 +153,9 @@ class Manifold:
 
     def faded(self, T: Array) -> Array:
         """Each row's gain from its scores alone."""
-        return np.zeros(len(T)) if self.fade is None else self.fade(T * self.subspace.whitening)
+        if self.fade is None or self.decoder is None:
+            return np.zeros(len(T))
+        return self.fade(T * self.subspace.whitening, self.decoder.lift)
 
     def residuals(self, T: Array) -> Array | None:
         with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0

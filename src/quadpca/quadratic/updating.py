@@ -14,6 +14,7 @@ from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.guard_fitting import fade_knots, fit_fade, t2_range
+from quadpca.quadratic.leverage import Leverage
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING
 from quadpca.quadratic.residuals import Residuals
@@ -37,12 +38,14 @@ def update(manifold: Manifold, rows: Rows, n_seen: int, settings: Settings) -> M
     return replace(
         manifold,
         calibration=calibration,
-        decoder=_moved(subspace, decoder, rows, n_seen),
+        decoder=_moved(subspace, decoder, fade.leverage, rows, n_seen),
         fade=replace(fade, knots=fade_knots(calibration, min(t2s), max(t2s))),
     )
 
 
-def _moved(subspace: Subspace, decoder: Decoder, rows: Rows, n_seen: int) -> Decoder:
+def _moved(
+    subspace: Subspace, decoder: Decoder, leverage: Leverage | None, rows: Rows, n_seen: int
+) -> Decoder:
     """Ridge-fit a change of the weights to what the decoder misses on the new rows.
 
     The old rows would resist a change by ΦᵀΦ + αI. Their features are nearly orthonormal, so that
@@ -51,8 +54,11 @@ def _moved(subspace: Subspace, decoder: Decoder, rows: Rows, n_seen: int) -> Dec
 
     def prepare(X: Array) -> tuple[Array, Array]:
         T, E = subspace.split(X)
+        Z = T * subspace.whitening
         E -= decoder(T)
-        return T * subspace.whitening, E if decoder.axes is None else E @ decoder.axes.T
+        if leverage is not None:  # to chase wild misses off the old paths would spoil those paths
+            E *= leverage(Z, decoder.lift)[:, None]
+        return Z, E if decoder.axes is None else E @ decoder.axes.T
 
     pairs = Pairs(rows, prepare, subspace.q, decoder.weights.shape[1])
     system = build_system(decoder.lift, pairs, Precision.ladder(decoder.weights.dtype)[0])
@@ -76,7 +82,7 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
     decoder = residuals.decoder(*regression.first_fit(), regression.alpha)
     linear = _measure(plane, rows.picked(held_out))
     calibration = replace(linear, decoded_spe=linear.spe * regression.ratios)
-    fade = fit_fade(rows, subspace, calibration, [held_out], settings.seed)
+    fade = fit_fade(rows, subspace, decoder, calibration, [held_out], settings.seed)
     return replace(plane, calibration=calibration, decoder=decoder, fade=fade)
 
 

@@ -15,6 +15,7 @@ from benchmarks import datasets
 from benchmarks.measure import Table, errors
 from quadpca import QuadraticPCA
 
+COMPONENTS = 32
 BATCH = 256
 RATES = (0.003, 0.01, 0.03)
 VALIDATION_ROWS = 2000
@@ -118,7 +119,6 @@ def run(data):
         *("data", "q", "model MB", "fit s", "quadratic", "network, equal time", "3 times the time"),
         *("converged", "its fit s", "converged, on mirrored rows"),
     )
-    text, images = datasets.wordnet_minilm(), datasets.fashion_mnist()
+    dataset = datasets.wordnet_minilm()
     with threadpool_limits(1):
-        for dataset, q in ((text, 32), (images, 32)):
-            table.add(dataset.name, q, *compare(dataset, q))
+        table.add(dataset.name, COMPONENTS, *compare(dataset, COMPONENTS))

@@ -47,7 +47,7 @@ def test_the_products_really_run_in_torch():
 
 
 def test_an_absent_device_is_refused():
-    with pytest.raises(ValueError, match="device='cuda:99' cannot be used"):
+    with pytest.raises(ValueError, match="device='cuda:99'` cannot be used"):
         QuadraticPCA(device="cuda:99").fit(curved(30))
 
 

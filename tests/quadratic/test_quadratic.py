@@ -145,7 +145,7 @@ def test_float32_stays_float32():
     ("settings", "change", "message"),
     [
         ({"n_components": 10}, lambda X: X[:5], "n_components=10.*n_samples=5.*Lower"),
-        ({"n_components": 0}, np.copy, "n_components=0 is not valid"),
+        ({"n_components": 0}, np.copy, "`n_components=0` is not valid"),
         ({"alpha": -1}, np.copy, "alpha=-1"),
         ({"decoder": "cubic"}, np.copy, "decoder='cubic'"),
         ({}, lambda X: X[:1], "1 sample.*at least 2"),

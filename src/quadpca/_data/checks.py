@@ -16,13 +16,13 @@ def check_n_components(n_components: object, rows: Rows) -> None:
         return
     if not is_count(n_components):
         raise ValueError(
-            f"n_components={n_components!r} is not valid. Give a whole number from 1, "
-            "a share of the variance between 0 and 1, or None to have it chosen."
+            f"`n_components={n_components!r}` is not valid. Give a whole number from 1 or "
+            "a share of the variance between 0 and 1, or leave it out to have it chosen."
         )
     if n_components > min(rows.n, rows.d):  # type: ignore[operator]
         raise ValueError(
-            f"n_components={n_components} is more than X can give: with n_samples={rows.n} and "
-            f"n_features={rows.d}, the most is {min(rows.n, rows.d)}. Lower n_components."
+            f"`n_components={n_components}` is more than X can give: with n_samples={rows.n} and "
+            f"n_features={rows.d}, the most is {min(rows.n, rows.d)}. Lower `n_components`."
         )
 
 
@@ -38,12 +38,12 @@ def count_components(n_components: Any, variances: Array) -> int:
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{name}={value!r} is not valid. Use one of {choices}.")
+        raise ValueError(f"`{name}={value!r}` is not valid. Use one of {choices}.")
 
 
 def check_count(name: str, value: object) -> None:
     if not is_count(value):
-        raise ValueError(f"{name}={value!r} is not valid. Give a whole number from 1.")
+        raise ValueError(f"`{name}={value!r}` is not valid. Give a whole number from 1.")
 
 
 def check_seed(random_state: object) -> int:
@@ -55,7 +55,7 @@ def check_seed(random_state: object) -> int:
     if random_state is None:
         return int(np.random.randint(2**31))  # noqa: NPY002  `np.random.seed` governs it
     raise ValueError(
-        f"random_state={random_state!r} is not valid. "
+        f"`random_state={random_state!r}` is not valid. "
         "Give a whole number from 0, a NumPy generator, or None for a fresh seed."
     )
 
@@ -66,7 +66,7 @@ def check_vector(name: str, value: Any, d: int, positive: bool) -> Array | None:
     vector = np.array(value, float)
     if vector.shape != (d,) or not np.isfinite(vector).all() or (positive and vector.min() <= 0):
         raise ValueError(
-            f"{name} is not valid: it has shape {vector.shape}. "
+            f"`{name}` is not valid: it has shape {vector.shape}. "
             f"Give one finite{', positive' * positive} number for each of the {d} columns."
         )
     return vector

@@ -31,7 +31,7 @@ def resolve_device(device: object) -> str | None:
         return str(torch.empty(1, dtype=torch.float64, device=device).device)
     except (RuntimeError, AssertionError, TypeError) as error:
         raise ValueError(
-            f"device={device!r} cannot be used ({error}). Give None for NumPy, or a torch device "
+            f"`device={device!r}` cannot be used ({error}). Give None for NumPy, or a torch device "
             'that this machine has and that has float64, such as "cuda". Apple\'s "mps" has not.'
         ) from None
 

@@ -40,15 +40,15 @@ def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
     labels = np.asarray(groups)
     if labels.shape != (n,):
         raise ValueError(
-            f"groups has shape {labels.shape}, but X has {n} rows. Give one label to each row."
+            f"`groups` has shape {labels.shape}, but X has {n} rows. Give one label to each row."
         )
     names, numbers = np.unique(
         labels.astype(str) if labels.dtype == object else labels, return_inverse=True
     )
     if len(names) < 2:
         raise ValueError(
-            "groups has 1 distinct label, and holding a group out needs at least 2. "
-            "Use finer groups, or leave groups out."
+            "`groups` has 1 distinct label, and holding a group out needs at least 2. "
+            "Use finer groups, or leave `groups` out."
         )
     return numbers
 

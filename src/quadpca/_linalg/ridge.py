@@ -196,7 +196,7 @@ def require_room(lift: Lift, n: int, width: int, precision: Precision) -> None:
     require_memory(
         precision.dtype.itemsize * (matrices + 5 * m * width),
         f"A decoder with {m:,} features, fitted on {n:,} rows,",
-        'Lower n_components, or use decoder="factored".',
+        "Lower `n_components`, or use `decoder='factored'`.",
     )
 
 

@@ -10,11 +10,11 @@ def run() -> Answer:
     from sklearn.datasets import load_digits
 
     from quadpca import QuadraticPCA
-    from quadpca._data.rows import Rows
+    from quadpca.monitor.view import View
 
     rng = np.random.default_rng(0)
     train, test = np.split(rng.permutation(load_digits().data), [1400])
-    model = QuadraticPCA(_COMPONENTS).fit(train)
+    view = View.of(QuadraticPCA(_COMPONENTS).fit(train))
     batches = {
         "held-out digits": test,
         "5 times brighter": 5 * test,
@@ -24,7 +24,7 @@ def run() -> Answer:
     }
     results = []
     for name, X in batches.items():
-        errors = model._as_manifold().errors(Rows(X))
+        errors = view.manifold.errors(view.rows(X))
         pca = errors.pca
         results.append(
             {

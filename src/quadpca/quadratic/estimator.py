@@ -218,9 +218,10 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Rows from scores alone, with the quadratic only where the scores look familiar.
 
-        It equals PCA where T² is outside the training range, or where the scores do not bend
-        among themselves as the training scores do. A row that passes both tests can still come
-        back worse than from PCA. Where the rows are at hand, prefer `encode` and `decode`.
+        It equals PCA where T² is outside the training range, where the scores do not bend among
+        themselves as the training scores do, or where they have left the paths that a nearly
+        exact decoder was fitted on. A row that passes these tests can still come back worse than
+        from PCA. Where the rows are at hand, prefer `encode` and `decode`.
 
         Parameters
         ----------
@@ -382,7 +383,10 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         check_choice("basis", self.basis, ("leading", "greedy"))
         check_choice("decoder", self.decoder, ("auto", "dense", "factored"))
         if self.alpha != "auto" and not (isinstance(self.alpha, Real) and self.alpha >= 0):
-            raise ValueError(f'alpha={self.alpha!r} is not valid. Give "auto" or a number from 0.')
+            raise ValueError(
+                f"`alpha={self.alpha!r}` is not valid. "
+                "Give a number from 0, or leave it out to have it chosen."
+            )
         if self.n_squares is not None:
             check_count("n_squares", self.n_squares)
         if self.pool is not None:
@@ -404,7 +408,9 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         reference = check_vector("reference", self.reference, d, positive=False)
         weights = check_vector("column_weights", self.column_weights, d, positive=True)
         if weights is not None and self.scale:
-            raise ValueError("scale=True and column_weights both set the scale. Give one of them.")
+            raise ValueError(
+                "`scale=True` and `column_weights` both set the scale. Give one of them."
+            )
         return Standard(self.scale, None if weights is None else weights**-0.5, reference)
 
     def _adopt(self, manifold: Manifold) -> None:

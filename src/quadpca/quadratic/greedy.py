@@ -35,8 +35,8 @@ def greedy_axes(
     q = counted(count, variances)
     if q > _MOST_COMPONENTS:
         raise ValueError(
-            f'basis="greedy" takes at most {_MOST_COMPONENTS} components, not {q}. '
-            'Lower n_components, or use basis="leading".'
+            f"`basis='greedy'` takes at most {_MOST_COMPONENTS} components, not {q}. "
+            "Lower `n_components`, or use `basis='leading'`."
         )
     live = int(np.sum(variances > spectrum.noise_floor))
     C = spectrum.sample_coordinates(_MOST_ROWS, seed)[:, :live].astype(FLOAT64)

@@ -29,8 +29,8 @@ class Preprocessing:
             and savgol[0] % 2
         ):
             raise ValueError(
-                f"savgol={savgol!r} is not valid. Give (window, order, derivative), with an odd "
-                f"window of at most {d} columns, and derivative ≤ order < window."
+                f"`savgol` cannot be {savgol!r}. Give a window, an order and a derivative, with "
+                f"an odd window of at most {d} columns, and derivative ≤ order < window."
             )
         return cls(bool(snv), None if savgol is None else tuple(map(int, savgol)))
 

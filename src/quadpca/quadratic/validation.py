@@ -150,7 +150,7 @@ def _group_labels(groups: ArrayLike | None, time_blocks: int | None, n: int) -> 
     if time_blocks is not None:
         check_count("time_blocks", time_blocks)
         if groups is not None:
-            raise ValueError("Both groups and time_blocks were given. Give one of them.")
+            raise ValueError("Both `groups` and `time_blocks` were given. Give one of them.")
         groups = folds.time_blocks(n, time_blocks)
     return folds.check_groups(groups, n)
 
@@ -162,7 +162,7 @@ def _counts(components: Any, most: int) -> list[int]:
     counts = sorted(set(given) if np.ndim(components) else range(1, min(components, most) + 1))
     if not counts or counts[-1] > most:
         raise ValueError(
-            f"components={components!r} is too many: X's folds allow at most {max(most, 0)}. "
+            f"`components={components!r}` is too many: X's folds allow at most {max(most, 0)}. "
             "Lower it, or give more rows."
         )
     return counts

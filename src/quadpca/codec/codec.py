@@ -16,6 +16,7 @@ from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
 from quadpca._format.schema import array_bytes, from_record
+from quadpca._linalg.neighbours import exact_scores
 from quadpca._linalg.subspace import unit_rows
 from quadpca.codec.encoder import encode
 from quadpca.codec.frame import METRICS
@@ -206,6 +207,8 @@ class Codec(Transformer):
         queries = self.rows(Q, "Q").read()
 
         def score(block: Array) -> Array:
+            if scheme.is_tight:
+                return exact_scores(queries, scheme.decode(block), scheme.frame.metric).T
             scores = scheme.frame.similarities(queries, scheme.estimate(scheme.parts(block)))
             scores[:, scheme.header.read(block) == scheme.header.zero] = 0
             return scores.T

@@ -133,6 +133,17 @@ class Scheme(_Cached):
         return np.pad(self.stored_centroids.astype(FLOAT32), ((0, 1), (0, 0)))
 
     @cached_property
+    def centroid_terms(self) -> Array:
+        """Each centroid's `Frame.row_terms`, with room to read a vector past the last."""
+        return np.pad(self.frame.row_terms(self.centroids), (0, 16))
+
+    @cached_property
+    def is_tight(self) -> bool:
+        """Whether clusters are so much narrower than the data, fifty times, that ranks in float32
+        cannot tell their rows apart."""
+        return bool(self.spreads @ self.spreads < 50**-2)
+
+    @cached_property
     def steps(self) -> Array:
         return level_steps(self.misses, self.rates)
 

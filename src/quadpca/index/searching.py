@@ -188,6 +188,8 @@ class _Search:
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
+        if searcher.scheme.is_tight:
+            return self._among_tight(searcher, queries, k)
         budget = searcher.budget(scope.n, k, self.effort, self.reranking)
 
         def candidates(span: slice) -> tuple[Array, ...]:
@@ -198,9 +200,7 @@ class _Search:
             Q, ranks, rows, extras = found
             if not self.reranking:
                 return searcher.scheme.frame.scores(ranks, extras), scope.ids_at(rows)
-            if self.given is None:
-                return self._reranked(Q, rows, *self._kept(rows), k)
-            return self._reranked(Q, rows, *self.given.rows_of(scope.ids_at(rows)), k)
+            return self._reranked(Q, rows, *self._originals(rows), k)
 
         if n == 1:
             return finish(candidates(slice(0, 1)))
@@ -238,6 +238,37 @@ class _Search:
             depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding in float32
             places = exact_neighbours(matrix[slots], Q, self.snapshot.metric, depth)
         return self._reranked(Q, rows[places], matrix, slots[places], k)
+
+    def _among_tight(self, searcher: Searcher, queries: Rows, k: int) -> tuple[Array, Array]:
+        """Score in float64 every row that the scan cannot tell from the k-th, a query at a time."""
+        scheme, scope, depth, found = searcher.scheme, self.scope, k, []
+        blur = searcher.blur
+        for i in range(queries.n):
+            Q = queries.read(slice(i, i + 1))
+            while True:
+                budget = searcher.budget(scope.n, depth, self.effort, reranking=True)
+                ranks, rows, _ = searcher.search(scope.shelved, Q, budget)
+                near = ranks >= np.sort(ranks[0])[-k] - blur
+                if not near.all() or near.size == scope.n:
+                    break
+                depth *= 2
+            rows = rows[near][None]
+            if self.reranking:
+                exact = self._originals(rows)
+            else:
+                exact = (
+                    scheme.decode(self.snapshot.codes_of(scope.ids_at(rows[0]))),
+                    np.arange(rows.size)[None],
+                )
+            found.append(self._reranked(Q, rows, *exact, k))
+        scores, ids = zip(*found, strict=True)
+        return np.concatenate(scores), np.concatenate(ids)
+
+    def _originals(self, rows: Array) -> tuple[Array, Array]:
+        """A matrix, and each row's place in it."""
+        return (
+            self._kept(rows) if self.given is None else self.given.rows_of(self.scope.ids_at(rows))
+        )
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
         assert self.snapshot.kept is not None

@@ -113,6 +113,29 @@ def test_tight_clusters_far_apart():
     assert recall(index.search(rows[:200])[1], exact(rows[200:], rows[:200], "l2")[1]) > 0.85
 
 
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+@pytest.mark.parametrize("apart", [100, 1000])
+def test_clusters_too_tight_for_float32_rank_as_their_decoded_rows(metric, apart):
+    rng = np.random.default_rng(0)
+    rows = apart * rng.standard_normal((8, 32))[np.arange(3050) % 8] + rng.standard_normal(
+        (3050, 32)
+    )
+    queries, rows = np.split(rows, [50])
+    fitted = Codec(16, metric=metric).fit(rows)
+    index, codes = build(fitted, rows), fitted.encode(rows)
+    truth, best = exact(fitted.decode(codes), queries, metric)
+    assert recall(index.search(queries)[1], best) > 0.98
+    assert recall(index.search(queries, originals=rows)[1], exact(rows, queries, metric)[1]) > 0.98
+    assert_allclose(fitted.similarities(queries, codes), truth, rtol=1e-6, atol=1e-12)
+
+
+def test_long_rows_are_found_under_dot():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((10_200, 32)) * rng.lognormal(0, 1.5, (10_200, 1))
+    index = build(Codec(16, metric="dot").fit(rows[200:]), rows[200:])
+    assert recall(index.search(rows[:200])[1], index.search(rows[:200], effort=1)[1]) > 0.98
+
+
 def test_rows_outside_the_trained_range_are_found():
     rows = np.vstack([X, 50 * Q])
     assert_array_equal(

@@ -49,9 +49,8 @@ class FlatScheme(NamedTuple):
     mode_scales: Pointer
     predicted_modes: int
     lists_by_header: Pointer
-    list_scales: Pointer  # these three by list
+    list_scales: Pointer  # these two by list
     list_gains: Pointer
-    centroid_terms: Pointer
     steps: Pointer  # of each coded axis, boosted
     head_steps: Pointer  # and not boosted
     whitening: Pointer
@@ -96,6 +95,7 @@ class Shelf(NamedTuple):
     occupied: Pointer  # the lists that have rows, with the outside ones first
     n_occupied: int
     n_outside: int
+    list_terms: Pointer  # of the metric, for ranking the clusters; padded
 
 
 class Stored(NamedTuple):
@@ -173,7 +173,6 @@ class Layout:
             lists_by_header=list_numbers(header).astype(np.int16),
             list_scales=np.append(ones, header.scales[outside]),
             list_gains=np.append(ones, header.gains[outside]),
-            centroid_terms=frame.row_terms(centroids),
             steps=(scheme.steps * scheme.tuning.boost).astype(FLOAT32),
             head_steps=scheme.steps[:q].copy(),
             whitening=whitening.copy(),

@@ -14,8 +14,9 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.products import aligned
+from quadpca._simd.vectors import LANES
 from quadpca.codec.encoder import encode
-from quadpca.codec.header import Header
+from quadpca.codec.header import MODE_BITS, Header
 from quadpca.codec.scheme import Parts, Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights, from_blocks, plane_count, to_blocks
 
@@ -90,6 +91,15 @@ class Lists:
             ranges[numbers] = self.ranges
             self._by_number[count] = sizes.cumsum(), ranges
         return self._by_number[count]
+
+    @cached_property
+    def mode_counts(self) -> Array:
+        """For each list that has rows, how many have each of the sixteen modes. Reads every block."""
+        by_half = self.codes[:, 1].reshape(-1, LANES, 2).mT
+        modes = by_half.ravel()[: len(self.differences)] >> (8 - MODE_BITS)
+        lists = np.repeat(np.arange(len(self.sizes)), self.sizes[:, 1])
+        counts = np.bincount(lists << MODE_BITS | modes, minlength=len(self.sizes) << MODE_BITS)
+        return counts.reshape(len(self.sizes), -1)
 
     @cached_property
     def _by_number(self) -> dict[int, tuple[Array, Array]]:

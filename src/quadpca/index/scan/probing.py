@@ -62,7 +62,7 @@ def probe(
         lists, count = work.order, 0
         for first in range(0, codec.n_clusters, LANES):
             centres = load(query.products, first) + query.offset
-            terms = load(codec.centroid_terms, first)
+            terms = load(shelf.list_terms, first)
             store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
     elif not outside:
         lists, count = ahead(lists, count), shelf.n_occupied - count

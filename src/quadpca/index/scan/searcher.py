@@ -8,6 +8,7 @@ import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.vectors import LANES
+from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.kernel import find
@@ -22,11 +23,12 @@ _LATENESS = 0.02
 _HURRIED_LATENESS = 0.06
 # The best short list grows as the root of the rows scanned. It is k long at so many rows.
 _ROWS_AT_DEPTH_1 = 250
-_DEPTHS = 1.6, 6.4, 12.8  # times k: the least, the most, and for an exhaustive search
+_DEPTHS = 1.6, 6.4, 25.6  # times k: the least, the most, and for an exhaustive search
 _FEW_ROWS = 1400  # scanned: too few to stop early, or to be worth a large predictor's time
 _LARGE_HEAD = 32
 _LEAST_K = 5  # the rough estimate's errors do not shrink with k
 _ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
+_REACH = 3  # standard deviations of a query's product with a row's offset
 _WITNESSES = 48  # fewer make the stop erratic
 
 
@@ -49,7 +51,9 @@ class Shelved:
         occupied = np.flatnonzero(sizes)
         n_outside = int(np.count_nonzero(occupied >= n_clusters))
         occupied = np.roll(occupied, n_outside).astype(np.int32)
-        self.fields = tuple(Shelf(addresses, len(segments), occupied, len(occupied), n_outside))
+        terms = _list_terms(scheme, [lists for lists, _ in segments])
+        shelf = Shelf(addresses, len(segments), occupied, len(occupied), n_outside, terms)
+        self.fields = tuple(shelf)
         self.longest = int(sizes.max()) // BLOCK + 2 * len(segments)  # in blocks
 
 
@@ -58,6 +62,12 @@ class Searcher:
         self.scheme = scheme
         self._layout = Layout(scheme)
         self._thread = threading.local()
+
+    @property
+    def blur(self) -> float:
+        """A bound on a rough rank's error in a tight scheme: its coding's, and float32's."""
+        frame, spreads = self.scheme.frame, self.scheme.spreads
+        return float(spreads @ spreads) * (frame.unit**2 if frame.multiplies else 1) + 2e-6
 
     def budget(self, n: int, k: int, effort: float | None, reranking: bool) -> Budget:
         """For k results from n rows."""
@@ -102,6 +112,22 @@ class Searcher:
             rows,
         )
         return ranks, rows, extras
+
+
+def _list_terms(scheme: Scheme, segments: list[Lists]) -> Array:
+    """The metric's term for each centroid.
+
+    The dot product has none, but favours long rows wherever they lie. So there a cluster is ranked
+    by what its more spread-out rows might reach.
+    """
+    if scheme.frame.metric != "dot":
+        return scheme.centroid_terms
+    counts = np.zeros((len(scheme.centroid_terms) + OUTSIDE_LISTS, 1 << MODE_BITS))
+    for lists in segments:
+        counts[lists.sizes[:, 0]] += lists.mode_counts
+    fourth_powers = counts[:, :OUTSIDE] @ scheme.header.mode_scales.astype(float) ** 4
+    scales = (fourth_powers / np.maximum(counts.sum(axis=1), 1)) ** 0.25
+    return (_REACH * np.sqrt(np.mean(scheme.spreads**2)) * scales).astype(FLOAT32)
 
 
 def _to_bits(flags: Array) -> Array:

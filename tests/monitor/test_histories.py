@@ -235,3 +235,53 @@ def test_flags_that_are_rarely_set_do_not_make_every_unseen_one_an_alarm():
         )
 
     assert alarms(Monitor(3, scale=False).fit(flagged(500, 0)), flagged(5000, 1)) < 0.03
+
+
+@pytest.mark.parametrize("gaps", [0, 0.03])
+@pytest.mark.parametrize("kind", ["weather", "switches", "a rare flag"])
+def test_columns_that_move_by_themselves_do_not_hide_the_faults_of_others(kind, gaps):
+    def history(seed):
+        rng = np.random.default_rng(seed + 10)
+        lone = {
+            "weather": rng.standard_normal((1500, 1)),
+            "switches": rng.random((1500, 4)) < 0.3,
+            "a rare flag": rng.random((1500, 1)) < 0.03,
+        }
+        X = np.hstack([low_rank(1500, noise=0.1, seed=seed) * 100, lone[kind]])
+        return with_gaps(X, gaps, seed)
+
+    monitor, fresh = Monitor().fit(history(0)), history(1)
+    faulty = moved(fresh[~np.isnan(fresh[:, 4])], 4, 150)  # 15 times that sensor's noise
+    assert alarms(monitor, fresh) < 0.025
+    assert alarms(monitor, faulty) > 0.95
+    assert alarms(Monitor(0.9).fit(history(0)), faulty) < 0.5
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("d", [1, 2, 3, 5])
+def test_a_table_of_switches_is_familiar_to_itself(d, gaps):
+    for seed in range(4):
+        X = with_gaps(np.random.default_rng(seed).integers(2, size=(600, d)), gaps, seed)
+        X = X[np.sum(~np.isnan(X), axis=1) >= d / 3]
+        monitor = Monitor().fit(X[:200])
+        assert alarms(monitor, X[200:]) < 0.04
+        assert alarms(Monitor.from_model(monitor, 0.02), X[200:].astype(np.float32)) < 0.06
+        assert alarms(monitor, np.full((1, d), 5.0)) == 1
+
+
+@pytest.mark.parametrize("gaps", [0.1, 0.25])
+@pytest.mark.parametrize("n_components", [None, 4, "all"])
+def test_noiseless_rows_with_gaps_are_familiar(n_components, gaps):
+    monitor = Monitor(n_components).fit(with_gaps(low_rank(120, noise=0), gaps))
+    fresh = low_rank(300, noise=0, seed=1)
+    assert alarms(monitor, with_gaps(fresh, gaps, seed=1)) < 0.03
+    assert alarms(monitor, moved(fresh, 4, 0.1)) == 1
+
+
+def test_an_error_code_is_not_blamed_on_the_setpoint_of_another_mode():
+    def history(seed):
+        return np.column_stack([np.vstack(campaigns(600, seed)), np.repeat([150, 165], [600, 300])])
+
+    monitor, fresh = Monitor().fit(history(0)), history(1)[::30]
+    assert (monitor.contributions(moved(fresh, 4, 1e9)).argmax(axis=1) == 4).all()
+    assert (monitor.contributions(moved(fresh, 12, 0.01)).argmax(axis=1) == 12).all()

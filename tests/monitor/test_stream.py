@@ -78,3 +78,12 @@ def test_a_refused_row_leaves_the_stream_as_it_was(frame, row, message):
     with pytest.raises(ValueError, match=message):
         stream.update(row)
     assert_allclose(stream.update(frame[5:9]).spe, monitor.spe(frame[:9])[5:])
+
+
+def test_a_null_of_a_nullable_frame_is_a_missing_reading():
+    frame = pd.DataFrame(with_gaps(process(300), 0.1)).add_prefix("c")
+    monitor = Monitor(3).fit(frame)
+    gappy = frame[frame.isna().any(axis=1)][:1]
+    row = gappy.astype("Float64").iloc[0]
+    for given in (row, dict(row.items())):
+        assert_allclose(monitor.stream().update(given).spe, monitor.spe(gappy)[0])

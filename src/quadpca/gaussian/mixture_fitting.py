@@ -53,10 +53,9 @@ def fit_mixture(
     most: int = MOST_MIXTURES,
     max_iter: int = 1000,
     tol: float = 1e-3,
-    random_state: int = 0,
+    seed: int = 0,
 ) -> MixtureFit:
     """A count of None is chosen on held-out rows, with at `most` so many Gaussians."""
-    seed = random_state
     stopping = Stopping(max_iter, tol)
     X, groups = sample_with_groups(rows, groups, seed)
     single = _single_gaussian(X, n_components, groups, seed)

@@ -115,7 +115,7 @@ class MixturePCA(GaussianModel):
             most=self.max_mixtures,
             max_iter=self.max_iter,
             tol=self.tol,
-            random_state=seed,
+            seed=seed,
         )
         self._adopt(fit)
         if self.n_mixtures_ < (self.n_mixtures or 1):

@@ -88,7 +88,7 @@ def _split_by_mixture(rows: Rows, numbers: Array, count: int, seed: int) -> list
         """On the leading axes of the standardised columns, so that units do not decide."""
         return sketch.scores(X) / sketch.subspace.whitening
 
-    mixture = fit_mixture(Rows(scores(sample)), count, None, None, random_state=seed).mixture
+    mixture = fit_mixture(Rows(scores(sample)), count, None, None, seed=seed).mixture
     labels = np.concatenate(list(rows.map(lambda X: mixture.labels(scores(X)))))
     members = [numbers[labels == label] for label in range(count)]
     if (least := min(map(len, members))) < LEAST_ROWS:

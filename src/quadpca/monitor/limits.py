@@ -26,11 +26,11 @@ class Textbook:
     # for Box, the mean and variance of their SPE; for the other, the discarded eigenvalues
     basis: Annotated[Array, Key("basis")]
 
-    def limits(self, subspace: Subspace, rate: float) -> tuple[float, float]:
-        if subspace.q < subspace.d:
+    def limits(self, q: int, d: int, rate: float) -> tuple[float, float]:
+        if q < d:
             rate /= 2
         of_spe = _box_limit if self.formula == "box" else _jackson_mudholkar_limit
-        return _f_limit(self.n, subspace.q, rate), of_spe(self.basis, rate)
+        return _f_limit(self.n, q, rate), of_spe(self.basis, rate)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Limits:
         subspace, usual = manifold.subspace, np.zeros(2)
         rounding = _rounding_spe(subspace)
         if textbook is not None:
-            t2, spe = textbook.limits(subspace, rate)
+            t2, spe = textbook.limits(subspace.q, subspace.d, rate)
         else:
             series = _held_out_series(manifold.calibration)
             usual = np.median(series, axis=1)

@@ -56,7 +56,7 @@ class Mode:
         """
         subspace = self.manifold.subspace
         of_t2, of_spe = weights
-        T, _, misses = self._split(X)
+        T, t2, misses = self._split(X)
         P = subspace.components.astype(FLOAT64)
         precisions = of_t2 * subspace.whitening.astype(FLOAT64) ** 2
         pull = np.where(np.isnan(X), 0, (T * precisions) @ P + of_spe * misses)
@@ -68,7 +68,10 @@ class Mode:
         falls = np.sum(pull * (np.linalg.pinv(blocks, hermitian=True) @ pull), axis=1).T
         falls = np.maximum(falls, _TINY)  # so that some suspect has a part
         if of_t2 and self.invariants is not None:
-            falls *= self.invariants.suspects(X, lags)
+            # A wild reading can put a row in the wrong mode, whose setpoints it then breaks.
+            broken = of_t2 * squared_norms(self.invariants.breaches(X))
+            wild = of_t2 * t2 + of_spe * squared_norms(misses) > broken
+            falls *= self.invariants.suspects(X, lags) | wild[:, None]
         return falls
 
     def log_likelihoods(self, X: Array) -> Array:

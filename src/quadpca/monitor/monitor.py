@@ -32,8 +32,9 @@ class Monitor(OutlierMixin, Model):
     Parameters
     ----------
     n_components : int, float, "all" or None
-        q, or the share of the variance to keep. None keeps 90%, with at most 64 components,
-        and leaves an axis for SPE. With "all", T² is the Mahalanobis distance and there is no SPE.
+        q, or the share of the variance to keep. None keeps 90%, or more if that clearly shows
+        smaller faults, with at most 64 components, and leaves an axis for SPE. With "all", T² is
+        the Mahalanobis distance and there is no SPE.
     scale : bool or "auto"
         Divide each column by its standard deviation first. "auto" does, unless the columns are
         alike in size already or the rows are spectra. `scale_` is None if they were not.

@@ -70,9 +70,9 @@ def memory_span(X: Array) -> float:
     return 1 / max(1 - likeness, 1 / len(X)) if likeness > min(4.5 / len(X) ** 0.5, 0.7) else 1.0
 
 
-def runs_to_hold_out(rows: Rows, ordered: bool) -> Array | None:
-    """Group labels for rows that follow one another in time, or that are said to (`ordered`)."""
+def runs_to_hold_out(rows: Rows, always: bool) -> Array | None:
+    """Group labels for rows that are like their neighbours in time, or for any if `always`."""
     span = memory_span(rows.read(slice(0, min(2**20 // rows.d + 50, 5000))))
-    if span == 1 and not ordered:
+    if span == 1 and not always:
         return None
     return time_blocks(rows.n, int(np.clip(rows.n / (30 * span), 5, max(20, rows.n / 200))))

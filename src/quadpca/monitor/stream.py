@@ -119,6 +119,8 @@ class Stream:
                 row = self._in_order(dict(zip(labels, row.tolist(), strict=True)))
         try:
             values = np.asarray(row)
+            if values.dtype == object:  # pandas' NA has no float
+                values = np.array([None if type(v).__name__ == "NAType" else v for v in values])
             values = values if values.dtype == FLOAT32 else values.astype(FLOAT64)
         except (TypeError, ValueError) as error:
             raise ValueError(

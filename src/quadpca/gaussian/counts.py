@@ -15,6 +15,8 @@ from quadpca.gaussian.mixture import Mixture
 ROUGHLY = Stopping(max_iter=30, tol=1e-3)  # enough to rank fits, whose gaps are far wider
 _FIRST_TRY = 8
 _ROOM = 0.8  # a best count past this share of those tried may have better ones beyond it
+_HIDDEN = 0.05  # of the cells: so few that the rows stay like those to be filled
+_CLEARLY_LESS = 0.1  # of the squared error of fills; on digits, chance moves it by half of that
 
 
 def likeliest_count(folds: list[Fold], d: int) -> int:
@@ -56,8 +58,21 @@ def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, s
         fitted, _ = converge(train, Mixture.of(starting_point(start, most)), ROUGHLY)
         best, _ = likeliest_truncation([fitted], [test])
         if best < _ROOM * most or most == limit:
-            return best
+            break
         most = min(2 * most, limit)
+    safe = _safe_with_gaps(X)
+    return best if best <= safe else _better_filler(fitted, (safe, best), test, seed)
+
+
+def _better_filler(fitted: Mixture, counts: tuple[int, int], test: Array, seed: int) -> int:
+    """The first count, unless the second fills hidden cells clearly better.
+
+    A law that EM has invented raises the likelihood even of held-out rows, but not their fills.
+    """
+    hidden = np.where(np.random.default_rng(seed).random(test.shape) < _HIDDEN, np.nan, test)
+    fills = [fitted.leading(q).impute(hidden) for q in counts]
+    errors = np.nansum((np.array(fills) - test) ** 2, axis=2)
+    return counts[first_near_best(errors, slack=_CLEARLY_LESS * errors[0].mean())]
 
 
 def most_with_gaps(X: Array) -> int:
@@ -66,12 +81,15 @@ def most_with_gaps(X: Array) -> int:
     With more, EM gains likelihood by inventing laws over many columns, which only complete rows
     could refute. On digits with 20% of cells missing, q = 48 fills worse than the column means.
     """
+    d, usual = X.shape[1], np.isnan(X).sum() / len(X)
+    return max(min(int(d - 3 * usual), d - 1), _safe_with_gaps(X))
+
+
+def _safe_with_gaps(X: Array) -> int:
+    """Half of a row's observed cells, unless enough rows are complete to refute any law."""
     d = X.shape[1]
     n_gaps = np.isnan(X).sum(axis=1)
-    if np.sum(n_gaps == 0) >= 2 * d:
-        return d - 1
-    usual = n_gaps.mean()
-    return int(max(d - 3 * usual, (d - usual) / 2))
+    return d - 1 if np.sum(n_gaps == 0) >= 2 * d else max(int((d - n_gaps.mean()) / 2), 1)
 
 
 def likeliest_truncation(fits: list[Mixture], tests: list[Array]) -> tuple[int, Array]:

@@ -100,3 +100,16 @@ def test_every_plot_takes_every_model(model):
     for figure in figures:
         assert np.isfinite(figure.axes[0].dataLim.get_points()).all()
     figures[2].savefig(io.BytesIO(), dpi=20)
+
+
+def test_an_exact_fit_does_not_flatten_the_error_curve():
+    rows = low_rank(100, noise=0)
+    curve = plots.error_curve(rows[:80], rows[80:], [1, 2, 3])
+    bottom, _ = plots.error_against_components(curve).axes[0].get_ylim()
+    assert 1e-4 < bottom < curve.pca_held_out[1]
+
+
+def test_a_table_of_twenty_columns_has_every_one_named():
+    frame = pd.DataFrame(low_rank(100, d=20)).add_prefix("c")
+    labels = plots.loadings(QuadraticPCA(2).fit(frame)).axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels] == list(frame)

@@ -64,11 +64,11 @@ def ticks_at(axes: Any, values: Array | Sequence[int]) -> None:
 
 
 def name_columns(axes: Any, names: Sequence[str] | None, most: int = 16) -> None:
-    """Label the x axis with at `most` so many of the names, evenly spaced."""
+    """Label the x axis with about `most` so many of the names, evenly spaced."""
     if names is None:
         axes.xaxis.get_major_locator().set_params(integer=True)
         return
-    shown = range(0, len(names), -(-len(names) // most))
+    shown = range(0, len(names), max(round(len(names) / most), 1))
     texts = [shortened(names[i]) for i in shown]
     slant = {"rotation": 35, "ha": "right"} if sum(map(len, texts)) > 4 * most else {}
     axes.set_xticks(shown, texts, parse_math=False, fontsize=8, **slant)

@@ -6,7 +6,7 @@ import numpy as np
 
 from quadpca.quadratic.validation import CrossValidation
 from quadpca.report.canvas import BENEATH, OURS, PCA, Figure, legend, loggable, panels, ticks_at
-from quadpca.report.curves import ErrorCurve
+from quadpca.report.curves import EXACT, ErrorCurve
 
 if TYPE_CHECKING:
     from quadpca.report.evaluation import Evaluation
@@ -35,6 +35,9 @@ def error_against_components(curve: ErrorCurve) -> Figure:
         for part, values, style in (("held-out", held_out, "o-"), ("training", training, ":")):
             axes.plot(curve.components, loggable(values), style, **look, label=f"{name}, {part}")
     axes.set(xscale="log", yscale="log")
+    errors = np.concatenate([line.get_ydata() for line in axes.lines])
+    if errors.min() < EXACT < errors.max():  # rounding would take up most of the axis
+        axes.set_ylim(errors[errors > EXACT].min() / 10, 2 * errors.max())
     ticks_at(axes, curve.components)
     legend(axes)
     return figure

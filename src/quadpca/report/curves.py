@@ -12,6 +12,7 @@ from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.manifold import RowErrors
 
+EXACT = 1e-12  # of the variance: an error below this is rounding
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _MEASURED_ROWS = 5000
 

@@ -6,14 +6,13 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.quadratic.estimator import QuadraticPCA
-from quadpca.report.curves import ErrorCurve
+from quadpca.report.curves import EXACT, ErrorCurve
 
 # A smaller gain than either of these is not worth a larger model.
 _LEAST_SAVING = 0.05  # of PCA's error
 _LEAST_STRETCH = 1.15  # in the components that PCA would need to match it
 _NEARLY_BEST = 0.95  # of the largest saving: the fewest components that reach it are shown
 _ENOUGH = 0.1  # of the variance left over, as with the default count of components
-_EXACT = 1e-12  # an error below this is rounding
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Verdict:
 
 def judge(curve: ErrorCurve) -> Verdict:
     pca, counts = curve.pca_held_out, curve.components
-    savings = np.where(pca > _EXACT, 1 - curve.quadratic_held_out / np.maximum(pca, _EXACT), 0)
+    savings = np.where(pca > EXACT, 1 - curve.quadratic_held_out / np.maximum(pca, EXACT), 0)
     matching = _matching_counts(curve)
     helps = (savings >= _LEAST_SAVING) & (matching >= _LEAST_STRETCH * counts)
     if not helps.any():
@@ -34,7 +33,7 @@ def judge(curve: ErrorCurve) -> Verdict:
     needed = int(np.ceil(matching[best]))
     rival = f"about {needed}" if needed <= counts[-1] else f"more than {counts[-1]}"
     text = (
-        f"The quadratic is worth it here, most of all with {plural(counts[best], 'component')}: on "
+        f"The quadratic is worth it here with {plural(counts[best], 'component')}: on "
         f"held-out rows its error is {savings[best]:.0%} below PCA's. PCA needs {rival} to match "
         f"it. The model takes {curve.models[best].model_bytes_ / 1e3:,.0f} kB."
     )

@@ -180,12 +180,13 @@ def live():
     bent = pd.DataFrame(histories.plant(3000, 1, d=50, bend=1), columns=rows.columns)
     shift = 10 * np.random.default_rng(1).standard_normal(50)
     for name, history, settings in (
-        ("default", rows, {}),
+        ("plain", rows, {}),
         ("lags=2, smoothing=0.8", rows, {"lags": 2, "smoothing": 0.8}),
         ("with the quadratic", bent, {"n_components": 4, "residual": "quadratic"}),
         ("three modes", pd.concat([rows, rows + shift, rows - shift]), {}),
     ):
-        stream, row = Monitor(**settings).fit(history).stream(), history.iloc[0]
+        stream = Monitor(**{"n_components": 0.9} | settings).fit(history).stream()
+        row = history.iloc[0]
         stream.update(history[:2])
 
         def update_often(row, stream=stream):

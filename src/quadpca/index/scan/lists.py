@@ -94,7 +94,7 @@ class Lists:
 
     @cached_property
     def mode_counts(self) -> Array:
-        """For each list that has rows, how many have each of the sixteen modes. Reads every block."""
+        """For each list that has rows, how many have each mode. This reads every block."""
         by_half = self.codes[:, 1].reshape(-1, LANES, 2).mT
         modes = by_half.ravel()[: len(self.differences)] >> (8 - MODE_BITS)
         lists = np.repeat(np.arange(len(self.sizes)), self.sizes[:, 1])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from quadpca.gaussian.mixture_pca import MixturePCA
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.index.index import Index
+    from quadpca.index.scope import Filter
     from quadpca.monitor.monitor import Monitor
     from quadpca.monitor.stream import Status, Stream
     from quadpca.quadratic.estimator import QuadraticPCA
@@ -31,6 +32,7 @@ __all__ = [
     "CrossValidation",
     "Drift",
     "Evaluation",
+    "Filter",
     "Index",
     "LeftOutWarning",
     "MixturePCA",
@@ -57,6 +59,7 @@ _HOMES = {
     "CrossValidation": "quadratic.validation",
     "Drift": "report.drift",
     "Evaluation": "report.evaluation",
+    "Filter": "index.scope",
     "Index": "index.index",
     "LeftOutWarning": "files.plan",
     "MixturePCA": "gaussian.mixture_pca",

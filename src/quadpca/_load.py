@@ -1,20 +1,29 @@
 """A saved file back to its class."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import quadpca
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import read_model
 
-_KINDS = ("QuadraticPCA", "ProbabilisticPCA", "MixturePCA", "Codec", "Monitor")
+# Only the kind that is read is imported, so that opening a codec loads no scikit-learn.
+_MODULES = {
+    "QuadraticPCA": "quadpca.quadratic.estimator",
+    "ProbabilisticPCA": "quadpca.gaussian.probabilistic",
+    "MixturePCA": "quadpca.gaussian.mixture_pca",
+    "Codec": "quadpca.codec.codec",
+    "Monitor": "quadpca.monitor.monitor",
+}
 
 
 def load(path: PathLike) -> Any:
     """Read a model written by `save`, or open an index. Both are arrays and JSON: no code runs."""
     if Path(path).is_dir():
-        return quadpca.Index.open(path)
+        from quadpca.index.index import Index
+
+        return Index.open(path)
     file = read_model(path)
-    if file.kind not in _KINDS:
+    if file.kind not in _MODULES:
         raise ValueError(f"{path} holds a {file.kind}, which this quadpca lacks. Upgrade quadpca.")
-    return getattr(quadpca, file.kind)._from_file(file)
+    return getattr(import_module(_MODULES[file.kind]), file.kind)._from_file(file)

@@ -18,7 +18,13 @@ from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 @click.argument("data")
 @output_option
 @click.option("--against", help="Other data to try the model on.")
-@click.option("-q", "--components", type=integers, help="The counts to try.  [default: 1 to 64]")
+@click.option(
+    "-q",
+    "--components",
+    "n_components",
+    type=integers,
+    help="The counts to try.  [default: 1 to 64]",
+)
 @click.option("-b", "--bytes", "sizes", type=integers, help="Also try codes of these sizes.")
 @click.option("--label-column", help="A column to colour the scores by.")
 @metric_option
@@ -28,6 +34,7 @@ def run(
     data: str,
     output: Path,
     against: str | None,
+    n_components: tuple[int, ...] | None,
     sizes: tuple[int, ...] | None,
     label_column: str | None,
     metric: Any,
@@ -48,6 +55,7 @@ def run(
         X,
         f"quadpca on {Path(data).name}",
         other=None if against is None else read(against, X.columns),
+        components=n_components,
         groups=together,
         labels=None if label_column is None else X.labels(label_column),
         label_name=label_column or "",

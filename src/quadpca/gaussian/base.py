@@ -114,7 +114,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         """The training rows and their groups, once they and the settings are known to be good."""
         check_count("max_iter", self.max_iter)
         if not (isinstance(self.tol, Real) and self.tol >= 0):
-            raise ValueError(f"tol={self.tol!r} is not valid. Give a number from 0.")
+            raise ValueError(f"`tol={self.tol!r}` is not valid. Give a number from 0.")
         rows = self._training_rows(X)
         check_n_components(self.n_components, rows)
         return rows, check_groups(groups, rows.n)

@@ -126,7 +126,7 @@ def em_steps(
     require_memory(
         10 * sum_bytes,
         f"EM with {mixture.q} components and {rows.d:,} columns",
-        "Lower n_components.",
+        "Lower `n_components`.",
     )
     while True:
         totals = rows.sum(partial(Totals.of, mixture), mixture.block_rows, None, sum_bytes)

@@ -3,9 +3,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 from quadpca import Index, load
+from quadpca.cli import main
 from quadpca.index import building
 from tests.data import embeddings
 
@@ -128,5 +130,9 @@ def test_a_file_of_allowed_ids_and_a_threshold(cli, corpus):
     assert cli("search index q.npy --allowed ids.txt")["ids"][3] == ["doc3", "doc700"]
     found = cli("search index q.npy --threshold 0.999 --originals x.parquet")
     assert found["ids"] == [[name] for name in NAMES[:20]]
+    Path("ids.txt").write_text("doc3\ndoc3\nlost\ndoc4\ngone\ndoc5\n")
+    note = CliRunner().invoke(main, "search index q.npy --allowed ids.txt").stderr
+    assert "3 of the 5 ids in ids.txt. The index lacks 2, such as 'gone'." in note
+    assert "'--effort'" in cli("search index q.npy --effort 3", fails=True)
     Path("ids.txt").write_text("doc3,title\n")
     assert "none of the ids" in cli("search index q.npy --allowed ids.txt", fails=True)

@@ -89,6 +89,11 @@ def test_rebuilding_keeps_the_ids_and_changes_the_codec(index):
         (lambda index: index.add(X[:2], [200, "b"]), "all integers or all strings"),
         (lambda index: index.add(X[:1], [0.5]), "all integers or all strings"),
         (lambda index: index.add(X[:1], [2**63]), "64-bit"),
+        (lambda index: index.add(X[:1], [np.uint64(2**63)]), "64-bit"),
+        (lambda index: index.add(X[:1], np.array([2**63], np.uint64)), "64-bit"),
+        (lambda index: index.delete(index.ids < 5), "ids is a mask"),
+        (lambda index: index.search(X[0], allowed=[True, False]), "allowed is a mask"),
+        (lambda index: index.rebuild(ids=range(100)), "both or neither"),
         (lambda index: index.upsert(X[:1], None), "replaces rows by id"),
         (lambda index: index.rebuild(), "keeps no originals"),
         (lambda index: index.rebuild(X[::-1], codec()), "do not match the codes"),
@@ -215,6 +220,19 @@ def test_a_row_costs_its_code_its_id_and_little_more(tmp_path):
     assert index.search(X[0], k=1)[1] == ["x" * 1000]
     with pytest.raises(ValueError, match="1,025 bytes"):
         index.add(X[0], "x" * 1025)
+
+
+@pytest.mark.parametrize("least", [-(2**63), -2, 0, 2**63 - 4])
+def test_ids_beyond_either_end_of_a_run_are_absent(least):
+    held = [least + 3, least, least + 1]
+    index = Index.create(None, codec(25))
+    assert index.id_kind is None
+    index.add(X[:3], held)
+    near = [(least + step + 2**63) % 2**64 - 2**63 for step in range(-3, 7)]  # wrapped, as int64
+    asked = np.array([*near, -(2**63), 2**63 - 1, 0])
+    assert index.id_kind == "integer"
+    assert_array_equal(index.contains(asked), np.isin(asked, held))
+    assert sorted(index.search(X[0], allowed=asked)[1]) == sorted(held)
 
 
 def test_strings_that_share_a_hash_are_told_apart(monkeypatch):

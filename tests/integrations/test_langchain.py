@@ -3,6 +3,7 @@ import itertools
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 pytest.importorskip("langchain_tests")
@@ -63,6 +64,8 @@ def texts(store):
         ({"$or": [{"by.name": "Ann"}, {"note": None}]}, "ac"),
         ({"$and": [{"tags": {"$in": ["red"]}}, {"$not": {"tags": "big"}}]}, "b"),
         ({"serial": 2**64}, "b"),
+        ({"year": {"$gt": np.int64(2020)}}, "b"),
+        ({"year": {"$in": np.array([2019, 2020])}}, "a"),
         ({ODD: ODD}, [ODD]),
         ({ODD: ODD[:-5]}, ""),
     ],
@@ -81,6 +84,10 @@ def test_filters(store, conditions, expected):
         (lambda store: store.similarity_search("a", filter={"tags": {"$in": "red"}}), "a list"),
         (lambda store: store.add_texts(["new", "d"], [{}, {"x": {1}}], ids=["a", "d"]), "of 'd'"),
         (lambda store: store.add_texts(["new", "d"], ids=["a"]), "2 texts, 2 metadatas and 1 ids"),
+        (lambda store: store.add_texts("new"), "texts is one string"),
+        (lambda store: store.add_texts(["x", "y"], ids="ab"), "ids is one string"),
+        (lambda store: store.get_by_ids("ab"), "ids is one string"),
+        (lambda store: store.delete("ab"), "ids is one string"),
         (lambda store: store.delete(), "either a list of ids or a filter"),
     ],
 )
@@ -89,6 +96,13 @@ def test_a_refusal_changes_nothing(store, call, message):
         call(store)
     assert texts(store) == {name: name for name in METADATA}
     assert len(store.index) == 4
+
+
+def test_numbers_in_an_array_serve_as_ids_throughout(store):
+    ids = np.array([7, 8])
+    assert store.add_texts(["x", "y"], ids=ids) == ["7", "8"]
+    store.delete(ids[:1])
+    assert [one.id for one in store.get_by_ids(ids)] == ["8"]
 
 
 def test_a_store_codes_itself_and_still_scores_exactly(tmp_path):

@@ -10,9 +10,15 @@ from quadpca.cli._shared import PATH, Answer, command, protect_inputs, refuse_op
 @command("search")
 @click.argument("index", type=PATH)
 @click.argument("queries")
-@click.option("-k", default=10, show_default=True, help="Hits for each query.")
+@click.option(
+    "-k", default=10, type=click.IntRange(1), show_default=True, help="Hits for each query."
+)
 @click.option("--threshold", type=float, help="Give every hit with this score or a nearer one.")
-@click.option("--effort", type=float, help="The most of the index to search, up to 1 for all.")
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="The most of the index to search, up to 1 for all.",
+)
 @click.option("--allowed", type=PATH, help="Search only the ids in this file: a line to each.")
 @click.option("--originals", help="The vectors that were compressed, to rerank by exact scores.")
 @click.option("-o", "--output", type=PATH, help="Write the hits as .csv, .tsv or .parquet.")
@@ -38,7 +44,7 @@ def run(
     opened = Index.open(index)
     Q = read(queries, names_of(opened), usual_key="test")
     if allowed is not None:
-        options["allowed"] = _filter(opened, allowed, read.encoding)
+        options["allowed"] = _allowed_ids(opened, allowed, read.encoding)
     if threshold is None:
         scores, ids = map(list, opened.search(Q, k, **options))
     else:
@@ -66,16 +72,23 @@ def run(
     return Answer(facts, lambda: table(list(hits), lines))
 
 
-def _filter(index: Any, path: Path, encoding: str) -> Any:
-    from quadpca.files.id_lists import read_ids
+def _allowed_ids(index: Any, path: Path, encoding: str) -> Any:
+    """A filter of the file's ids. Says how many of them the index lacks."""
+    import numpy as np
 
-    ids = read_ids(path, index._snapshot().id_kind != "string", encoding)
-    allowed = index.filter(ids)
-    found = allowed._scope(index._snapshot()).n
-    if len(ids) and not found:
+    from quadpca.files.id_lists import read_ids
+    from quadpca.index.ids import as_ids
+
+    listed = read_ids(path, index.id_kind != "string", encoding)
+    ids = np.unique(as_ids(listed, index.id_kind, str(path)))
+    lacking = ids[~index.contains(ids)].tolist()
+    if lacking and len(lacking) == len(ids):
         raise ValueError(
-            f"The index has none of the ids in {path}, such as {ids[-1]!r}. "
+            f"The index has none of the ids in {path}, such as {lacking[0]!r}. "
             "Give one id to a line, and nothing else."
         )
-    click.echo(f"Searching the {found:,} rows that {path} names.", err=True)
-    return allowed
+    note = f"Searching {len(ids) - len(lacking):,} of the {len(ids):,} ids in {path}."
+    if lacking:
+        note += f" The index lacks {len(lacking):,}, such as {lacking[0]!r}."
+    click.echo(note, err=True)
+    return index.filter(ids)

@@ -1,6 +1,7 @@
 """Users' ids: int64 or Python strings in arrays, and packed small in a segment."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,32 +16,40 @@ _TABLE_ENTRIES = 4  # of 4 bytes, for each id: a direct table is then no larger 
 _DECODED_AT_ONCE = 2**16
 
 
-def as_ids(ids: Any, kind: str | None = None) -> Array:
+def as_ids(ids: Any, kind: str | None = None, name: str = "ids") -> Array:
     """A flat array of int64 or of `str` objects, from one id or any iterable of them.
 
-    `kind` is that of the ids already stored: "integer", "string" or None.
+    `kind` is that of the ids already stored: "integer", "string" or None. Errors call the argument
+    `name`. An array of int64 is not copied.
     """
     is_array = hasattr(ids, "dtype")
     if not is_array and isinstance(ids, Iterable) and not isinstance(ids, str | bytes):
         ids = list(ids)
     values = np.atleast_1d(np.asarray(ids, None if is_array else object))
     if values.ndim != 1:
-        raise ValueError(f"ids has shape {values.shape}. Give a flat list of integers or strings.")
+        raise ValueError(f"{name} has shape {values.shape}. Give a flat list of ids.")
     if not len(values):
         return np.empty(0, object if kind == "string" else np.int64)
     types = set(map(type, values)) if values.dtype.kind in "OT" else {values.dtype.type}
     if all(issubclass(one, str) for one in types):
         values = values.astype(object)
     elif all(issubclass(one, int | np.integer) and one is not bool for one in types):
-        if values.dtype.kind != "i" and not -(2**63) <= values.min() <= values.max() < 2**63:
-            raise ValueError("An id does not fit in a signed 64-bit integer. Use strings.")
-        values = values.astype(np.int64)
+        values = _as_int64(values)
+    elif types <= {bool, np.bool_}:
+        raise ValueError(f"{name} is a mask of booleans. Give the ids that it picks.")
     else:
         names = ", ".join(sorted(one.__name__ for one in types))
-        raise ValueError(f"ids holds {names}. Give all integers or all strings.")
+        raise ValueError(f"{name} holds {names}. Give all integers or all strings.")
     if kind not in (None, kind_of_ids(values)):
         raise ValueError(f"This index has {kind} ids, not {kind_of_ids(values)}s. Give {kind}s.")
     return values
+
+
+def _as_int64(values: Array) -> Array:
+    with suppress(OverflowError):  # which objects raise, where uint64 would wrap around
+        if values.dtype.kind != "u" or values.max() < 2**63:
+            return values.astype(np.int64, copy=False)
+    raise ValueError("An id does not fit in a signed 64-bit integer. Use strings.")
 
 
 def kind_of_ids(ids: Array) -> str:
@@ -72,14 +81,16 @@ class IntegerIds:
 
     def rows_of(self, ids: Array) -> Array:
         """The row of each id, or −1."""
-        offsets = (ids - self.id_range[0]).view(np.uint64)  # those below the range wrap above it
-        if not (offsets <= self._span).any():
+        offsets = ids - self.id_range[0]
+        unsigned = offsets.view(np.uint64)  # those below the range wrap above it
+        if not (unsigned <= self._span).any():
             return np.full(len(ids), -1)
         if self._span < _TABLE_ENTRIES * len(self):
-            return self._table[np.minimum(offsets, self._span + 1)]
+            offsets += 1
+            return self._table.take(offsets, mode="clip")
         ordered, order = self._sorted
-        places = np.minimum(np.searchsorted(ordered, offsets), len(order) - 1)
-        return np.where(ordered[places] == offsets, order[places], -1)
+        places = np.minimum(np.searchsorted(ordered, unsigned), len(order) - 1)
+        return np.where(ordered[places] == unsigned, order[places], -1)
 
     @cached_property
     def _span(self) -> int:
@@ -87,8 +98,9 @@ class IntegerIds:
 
     @cached_property
     def _table(self) -> Array:
-        table = np.full(self._span + 2, -1, np.min_scalar_type(-len(self)))
-        table[self.id_offsets] = np.arange(len(self))
+        """The row at each offset, between two entries of −1 for the ids beyond either end."""
+        table = np.full(self._span + 3, -1, np.min_scalar_type(-len(self)))
+        table[1:][self.id_offsets] = np.arange(len(self))
         return table
 
     @cached_property

@@ -125,6 +125,11 @@ class Index(Searchable):
         """Every id, sorted."""
         return np.sort(self._snapshot().live_ids())
 
+    @property
+    def id_kind(self) -> str | None:
+        """Either "integer" or "string", or None before the first row."""
+        return self._snapshot().id_kind
+
     def add(self, X: Input | PathLike, ids: Any = None) -> Array:
         """Add rows under new ids. Warns if the latest rows no longer suit the codec.
 
@@ -232,8 +237,10 @@ class Index(Searchable):
                 check_distinct(ids, rows.n)
                 before = replace(before, reading=reading_of(X, ids) or before.reading)
                 store.stage(writes.rebuilt(store, before, codec, rows, ids, column_names(X)))
-            elif before.kept is None or ids is not None:
-                raise ValueError("This index keeps no originals under those ids. Give them as X.")
+            elif ids is not None:
+                raise ValueError("ids names the rows of X, and X is None. Give both or neither.")
+            elif before.kept is None:
+                raise ValueError("This index keeps no originals. Give them as X.")
             else:
                 store.stage(writes.rebuilt_from_kept(store, before, codec))
 
@@ -258,6 +265,28 @@ class Index(Searchable):
         if snapshot.scheme is None:
             return np.empty((0, 0), np.float32)
         return snapshot.codec.decode(snapshot.codes_of(wanted))
+
+    def contains(self, ids: Any) -> Array:
+        """Which of these ids are in the index.
+
+        Parameters
+        ----------
+        ids : an id, or an iterable of them
+
+        Returns
+        -------
+        ndarray of bool
+
+        Examples
+        --------
+        >>> from quadpca import Codec, Index
+        >>> index = Index.create(None, Codec(8))
+        >>> ids = index.add([[1, 0], [0, 1]], ids=["east", "north"])
+        >>> index.contains(["north", "south"])
+        array([ True, False])
+        """
+        snapshot = self._snapshot()
+        return snapshot.holds(as_ids(ids, snapshot.id_kind))
 
     def verify(self) -> list[str]:
         """Read every file, and compare it with its checksum.

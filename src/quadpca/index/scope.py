@@ -31,11 +31,12 @@ class Scope:
     def of(cls, snapshot: Snapshot, ids: Any = None) -> Self:
         """Every row that is not deleted, or those of them that have these ids."""
         wanted = []
-        ids = None if ids is None else as_ids(ids, snapshot.id_kind)
+        ids = None if ids is None else as_ids(ids, snapshot.id_kind, "allowed")
         for segment in snapshot.segments:
             flags = np.full(segment.size + 1, ids is None)
             if ids is not None:
-                flags[segment.ids.rows_of(ids)] = True  # an absent id sets the spare flag
+                rows = segment.ids.rows_of(ids).astype(np.intp, copy=False)  # the quickest index
+                flags[rows] = True  # an absent id sets the spare flag
             wanted.append(flags[:-1] & ~segment.dead if len(segment.dead) else flags[:-1])
         return cls(snapshot.scheme, snapshot.segments, wanted)
 

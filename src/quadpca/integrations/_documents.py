@@ -11,6 +11,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _TABLES = """
 PRAGMA foreign_keys = ON;
 PRAGMA cache_spill = OFF;  -- or a large write would shut readers out before it commits
@@ -109,6 +111,8 @@ class Documents:
         return set.intersection(*found) if found else self.all_rows()
 
     def _compared(self, key: str, operator: str, value: Any) -> set[int]:
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
         if operator in _OPPOSITES:
             return self.all_rows() - self._compared(key, _OPPOSITES[operator], value)
         if operator == "$in":

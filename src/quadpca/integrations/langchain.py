@@ -120,9 +120,10 @@ class QuadpcaVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[str]:
         """Add all the texts or none, replacing any that have the same ids, and return the ids."""
-        texts = list(texts)
+        texts = _several("texts", texts)
         metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
-        names = [str(uuid.uuid4() if one is None else one) for one in ids or [None] * len(texts)]
+        given = [] if ids is None else _several("ids", ids)
+        names = [str(uuid.uuid4() if one is None else one) for one in given or [None] * len(texts)]
         if not len(texts) == len(metadatas) == len(names):
             raise ValueError(
                 f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(names)} ids. "
@@ -145,18 +146,18 @@ class QuadpcaVectorStore(VectorStore):
         self, ids: list[str] | None = None, filter: dict[str, Any] | None = None, **kwargs: Any
     ) -> bool:
         """Remove the documents that have these ids, or those that meet a filter."""
-        if (ids is None) == (filter is None) or isinstance(ids, str):
+        if (ids is None) == (filter is None):
             raise ValueError("Give either a list of ids or a filter. filter={} deletes everything.")
         documents = self._documents
         with documents.transaction(writing=True):
-            rows = documents.matching(filter) if ids is None else set(documents.rows_of(ids))
+            rows = documents.matching(filter) if ids is None else set(self._rows_of(ids))
             documents.remove(rows)
         self._release(rows)
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         with self._documents.transaction(writing=False):
-            entries = map(self._documents.entry, self._documents.rows_of(ids))
+            entries = map(self._documents.entry, self._rows_of(ids))
             return [_document(entry) for entry in entries if entry]
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
@@ -230,6 +231,9 @@ class QuadpcaVectorStore(VectorStore):
                 return dict(hits[:k])
             depth *= 4  # some rows have no document
 
+    def _rows_of(self, ids: Iterable[Any]) -> list[int]:
+        return self._documents.rows_of(map(str, _several("ids", ids)))
+
     def _release(self, rows: Collection[int]) -> None:
         """Their documents are gone already, so a failure here loses nothing and is made good."""
         if rows:
@@ -261,6 +265,12 @@ def _database_in(folder: Path) -> Path:
 
 def _is_index(path: Path | None) -> bool:
     return path is not None and (path / MANIFEST).exists()
+
+
+def _several(name: str, values: Iterable[Any]) -> list[Any]:
+    if isinstance(values, str):  # each of its letters would count as one
+        raise ValueError(f"{name} is one string. Give a list of them.")
+    return list(values)
 
 
 def _document(entry: Entry) -> Document:

@@ -262,6 +262,16 @@ def test_add_says_when_rows_no_longer_suit_the_codec(changed):
     assert len(index) == 1061
 
 
+@pytest.mark.filterwarnings("error")
+def test_rows_that_are_coded_to_within_rounding_suit_the_codec():
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.normal(scale=1e4, size=(4, 16)), (300, 1)) + rng.normal(size=(1200, 16))
+    index = Index.create(None, Codec(16, metric="l2").fit(rows))
+    index.add(rows)
+    error = np.sum((index.get(index.ids) - rows) ** 2) / len(rows)
+    assert error > 2 * index.codec.held_out_error_
+
+
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
 def test_closing_unmaps_every_file(tmp_path):
     with Index.create(tmp_path, codec(25), keep_originals=True) as index:

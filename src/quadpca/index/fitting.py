@@ -17,6 +17,8 @@ from quadpca.index.snapshot import Snapshot
 SAMPLE_ROWS = 256
 # Times the held-out error. At 48 bytes, 3% of WordNet's rows exceed it, and 93% of Banking77's.
 _POOR = 1.5
+# Axes are stored in float16, which loses about 1e-7 of the variance; held-out error leaves it out.
+_AXES_ROUNDING = 3e-7
 _REMEMBERED_ROWS = 50  # enough that a few odd rows, added one at a time, raise no warning
 _MOST_STRANGERS = 0.02  # of a sample: a few rows may have been replaced since the file was written
 _COPY_ERROR = 0.01  # so that a copy in 16 bits, or in text, will do
@@ -83,6 +85,6 @@ def _errors(codec: Codec, X: Array, estimates: Array) -> Array:
 
 
 def _usual_error(codec: Codec) -> float:
-    """In the same unit, and no less than rounding."""
+    """In the same unit, and with rounding."""
     unit = codec.scheme.frame.unit
-    return max(codec.held_out_error_ / unit / unit, 1e-9)
+    return codec.held_out_error_ / unit / unit + _AXES_ROUNDING

@@ -84,6 +84,14 @@ def test_other_contents_are_refused(X, message):
         as_rows(X)
 
 
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_a_column_of_times_is_named(zone):
+    X = frame(curved(50)).assign(when=pd.date_range("2024-01-01", periods=50, tz=zone))
+    for take in (as_rows, QuadraticPCA(2).fit):
+        with pytest.raises(ValueError, match=r"dates.*\['when'\].*Leave those out"):
+            take(X)
+
+
 def test_a_dask_frame_stays_in_parts_and_keeps_its_names():
     parts = dd.from_pandas(frame(curved(90)), npartitions=3)
     assert as_rows(parts).source.chunks[0] == (30, 30, 30)

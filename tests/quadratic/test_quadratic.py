@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
 from quadpca import QuadraticPCA
-from tests.data import curved, errors, low_rank
+from tests.data import curved, errors, low_rank, with_gaps
 
 SHAPES = [(300, 12), (12_000, 12), (60, 200), (70, 64)]  # few rows, many, wide, folds wide
 
@@ -216,3 +217,10 @@ def test_wide_batches_keep_their_digits_their_gaps_and_their_errors(offset):
     X[6, 8] = np.inf
     with pytest.raises(ValueError, match="infinity at row 6, column 8"):
         model.transform(X)
+
+
+def test_unsettled_fills_name_a_setting_that_the_model_has(monkeypatch):
+    monkeypatch.setattr("quadpca.quadratic.incomplete._EM_ITERATIONS", 2)
+    with pytest.warns(ConvergenceWarning, match="Lower `n_components`") as caught:
+        QuadraticPCA(3).fit(with_gaps(curved(100)))
+    assert len(caught) == 1

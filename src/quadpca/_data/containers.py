@@ -21,6 +21,11 @@ def unwrapped(X: Any, name: str = "X") -> Any:
     """
     if holds_lists(X):
         return _spread(X, name)
+    if times := _time_columns(X):
+        raise ValueError(
+            f"{name} has dates or durations in the columns {times}. "
+            "Leave those out, or convert them to numbers."
+        )
     if library_of(X) == "torch" or hasattr(X, "requires_grad"):
         return (X.float() if "bfloat16" in str(X.dtype) else X).numpy(force=True)
     if library_of(X) == "pandas":
@@ -46,6 +51,13 @@ def _columns(X: Any) -> list[Any]:
         return X.columns
     is_objects = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype == object
     return [X] if is_objects or library in ("pandas", "polars", "pyarrow") else []
+
+
+def _time_columns(X: Any) -> list[Any]:
+    """The names of a pandas frame's. Beside numbers, NumPy finds no common type for them."""
+    if library_of(X) != "pandas" or X.ndim != 2:
+        return []
+    return [name for name, dtype in X.dtypes.items() if dtype.kind in "mM"]
 
 
 def _is_list_column(column: Any) -> bool:

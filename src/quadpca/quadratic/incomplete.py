@@ -1,10 +1,12 @@
 """Fit on rows with gaps, and judge how gaps are best filled."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
@@ -15,6 +17,7 @@ from quadpca.quadratic.manifold import Manifold
 
 PATTERNS = 5  # of hidden cells: each hides a fifth of a row
 _REFILLS = 3
+_EM_ITERATIONS = 500
 _MOST_SLOPES = 2**20  # of one row: past this, testing the curve would take longer than the fit
 # The test of the curve fills this many rows, and more of them while they are narrow.
 _LEAST_TESTED_ROWS = 16
@@ -69,7 +72,17 @@ def _first_filler(
     unit = 1.0 if start.scale is None else start.scale
     scaled = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
     q = max(min(counted(count, start.variances), rows.d - 1), 1)
-    gaussian = fit_density(scaled, q, groups, max_iter=500, tol=1e-3, seed=seed).gaussian
+    with warnings.catch_warnings():  # EM's own warning names settings that this model lacks
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        density = fit_density(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)
+    if len(density.log_likelihoods) == _EM_ITERATIONS:
+        warnings.warn(
+            f"The fills of the gaps had not settled after {_EM_ITERATIONS} iterations. "
+            "Lower `n_components`, or drop the emptiest rows and columns.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    gaussian = density.gaussian
 
     def fill(X: Array) -> Array:
         C = (X - means) / unit

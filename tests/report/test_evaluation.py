@@ -83,6 +83,15 @@ def test_a_copy_of_a_neighbour_is_as_good_a_hit():
     assert found["float16"].recall > 0.99
 
 
+@pytest.mark.parametrize("metric", ["dot", "cosine", "l2"])
+def test_rows_with_equal_scores_are_equally_good_hits(metric):
+    counts = np.random.default_rng(0).poisson(0.1, (400, 24)).astype(np.float32)
+    queries = np.vstack([np.zeros((5, 24), np.float32), counts[:50]])
+    found = by_method(evaluate(counts, [24], metric=metric, queries=queries))
+    for method in ("quadpca", "8-bit scalar"):
+        assert min(found[method].recall, found[method].ndcg) > 0.99
+
+
 def test_the_baselines_are_those_of_a_database():
     X = np.random.default_rng(0).standard_normal((2000, 32)).astype(np.float32) + 5
     found = by_method(evaluate(X, [8], metric="l2", queries=X[:100] + 0.5))

@@ -13,19 +13,19 @@ from quadpca._data.types import Array
 Judgements: TypeAlias = Mapping[Any, Mapping[Any, float]]
 
 _MOST_QUERIES = 2000  # recall then has a standard error near 0.004
-NO_ROW = -1
+_NO_ROW = -1
 
 
 @dataclass(frozen=True)
 class Questions:
     vectors: Array
-    own_rows: Array  # the document that each query itself is, or NO_ROW
+    own_rows: Array  # the document that each query itself is, or _NO_ROW
     grades: list[dict[int, float]]  # each query's relevant rows; empty without judgements
 
     def named_rows(self) -> Array:
         """The rows that are a query, or are relevant to one."""
         relevant = np.array([row for graded in self.grades for row in graded], np.intp)
-        return np.union1d(self.own_rows[self.own_rows != NO_ROW], relevant)
+        return np.union1d(self.own_rows[self.own_rows != _NO_ROW], relevant)
 
     def among(self, numbers: Array) -> Self:
         """The same, for a corpus of only the rows at the sorted `numbers`."""
@@ -34,7 +34,7 @@ class Questions:
             dict(zip(np.searchsorted(numbers, list(graded)).tolist(), graded.values(), strict=True))
             for graded in self.grades
         ]
-        own_rows = np.where(self.own_rows == NO_ROW, NO_ROW, places)
+        own_rows = np.where(self.own_rows == _NO_ROW, _NO_ROW, places)
         return replace(self, own_rows=own_rows, grades=grades)
 
     def without_own_rows(self, hits: Array) -> Array:
@@ -57,7 +57,7 @@ def choose_questions(X: Any, rows: Rows, queries: Any, judgements: Judgements | 
     if judgements is not None:
         return _judged(asked, _names(queries, asked.n), _names(X, rows.n), judgements)
     vectors = asked.sample(_MOST_QUERIES)
-    return Questions(vectors, np.full(len(vectors), NO_ROW), [])
+    return Questions(vectors, np.full(len(vectors), _NO_ROW), [])
 
 
 def _judged(
@@ -75,7 +75,7 @@ def _judged(
         graded = relevant.get(name, {})
         grades = {row_of[each]: grade for each, grade in graded.items() if each in row_of}
         # Where query 7's answer is document 7, the two merely share a number.
-        own_row = NO_ROW if name in graded else row_of.get(name, NO_ROW)
+        own_row = _NO_ROW if name in graded else row_of.get(name, _NO_ROW)
         if grades:
             usable.append((number, own_row, grades))
     if not usable:

@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, spans
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import squared_norms, unit_rows
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.questions import NO_ROW, Questions
+from quadpca.report.questions import Questions
 
 K = 10
 _MOST_VALUES = 2**26  # of the rows that are searched: 268 MB of float32
 _LEAST_ROWS = 100_000  # that are searched however wide they are: 50 rivals to a query
 _SAMPLE_ROWS = 10_000  # on which the error is measured
+_ROUNDING = 1e-13  # scores this close are tied
 
 
 class Trial:
@@ -37,7 +39,11 @@ class Trial:
         self.sample = np.searchsorted(self.numbers, sample)
         self.questions = questions.among(self.numbers)
         self.metric = metric
-        self._truth = self.questions.without_own_rows(self.rank(self.base))
+
+        truth = self.questions.without_own_rows(self.rank(self.base))
+        best = self._scores(truth)
+        self._thresholds = best - _ROUNDING * np.abs(best)
+        self._ideal = _discounted(self._gains(truth))
 
     def rank(self, X: Array) -> Array:
         """K + 1 hits for each query, by exact scores against X in place of `base`."""
@@ -52,22 +58,28 @@ class Trial:
     def quality(self, hits: Array) -> tuple[float, float]:
         """Recall and NDCG at K, from K + 1 hits for each query."""
         found = self.questions.without_own_rows(hits)
-        credited = self._credit_copies(found)
+        gains = self._gains(found)
+        found_share = float(np.mean(gains > 0))
         if self.questions.grades:
-            return recall(credited, self._truth), ndcg(found, self.questions.grades)
-        by_rank = [dict(zip(best, range(K, 0, -1), strict=True)) for best in self._truth.tolist()]
-        return recall(credited, self._truth), ndcg(credited, by_rank)
+            return found_share, ndcg(found, self.questions.grades)
+        return found_share, float(np.minimum(_discounted(gains) / self._ideal, 1).mean())
 
-    def _credit_copies(self, found: Array) -> Array:
-        """Let a copy of a true neighbour stand for it: which of the two is "true" was chance."""
-        credited = found.copy()
-        for hits, best in zip(credited, self._truth, strict=True):
-            matches = (self.base[hits][:, None] == self.base[best]).all(axis=2)
-            for place in np.flatnonzero(matches.any(axis=1)):
-                unclaimed = np.flatnonzero(matches[place])
-                hits[place] = best[unclaimed[0]] if len(unclaimed) else NO_ROW
-                matches[:, unclaimed[:1]] = False
-        return credited
+    def _gains(self, found: Array) -> Array:
+        """How many of the K nearest rows each hit equals or beats: from K for the nearest to 0.
+
+        Scores are compared, not row numbers, since chance decides which of tied rows is "nearest".
+        """
+        return np.sum(self._scores(found)[:, :, None] >= self._thresholds[:, None], axis=2)
+
+    def _scores(self, found: Array) -> Array:
+        """Exact, and higher for nearer."""
+        scores = np.empty(found.shape)
+        for out, query, hits in zip(scores, self.questions.vectors, found, strict=True):
+            X = self.vectors[hits].astype(FLOAT64)
+            if self.metric == "cosine":
+                X = unit_rows(X)[0]
+            out[:] = -squared_norms(X - query) if self.metric == "l2" else X @ query
+        return scores
 
 
 def recall(found: Array, truth: Array) -> float:
@@ -76,13 +88,18 @@ def recall(found: Array, truth: Array) -> float:
 
 def ndcg(found: Array, grades: Sequence[Mapping[int, float]]) -> float:
     """With the grade as the gain, as trec_eval has it."""
-    discounts = 1 / np.log2(np.arange(found.shape[1]) + 2)
     shares = []
     for hits, graded in zip(found.tolist(), grades, strict=True):
         gains = [graded.get(hit, 0) for hit in hits]
         ideal = sorted(graded.values(), reverse=True)[: len(hits)]
-        shares.append((discounts @ gains) / (discounts[: len(ideal)] @ ideal))
+        shares.append(_discounted(gains) / _discounted(ideal))
     return float(np.mean(shares))
+
+
+def _discounted(gains: ArrayLike) -> Array:
+    """The sum over a list of hits, in which later ones count for less."""
+    ranks = np.arange(np.shape(gains)[-1]) + 1
+    return gains @ (1 / np.log2(ranks + 1))
 
 
 def _rivals(rows: Rows, Q: Array, metric: str) -> Array:

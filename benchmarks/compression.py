@@ -37,7 +37,7 @@ CONTESTS = (
     Contest(datasets.wordnet_minilm, (8, 16, 24, 48, 96, 192), 48, 16, greedy_residual_at=96),
     Contest(datasets.sift, (8, 16, 32), 32, 8),
     Contest(datasets.wordnet_e5, (8, 16, 48, 192), 16),
-    Contest(half_of_fashion_mnist, (8, 16, 48, 192), 16),
+    Contest(half_of_fashion_mnist, (8, 16, 48, 192), 16, greedy_residual_at=16),
 )
 
 

@@ -62,5 +62,6 @@ def test_plainer_processors(name, features):
     if features and not get_host_cpu_features().get("avx2"):
         pytest.skip("needs AVX2")
     plain = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    script = "from tests._simd.test_processors import *; test_lookups(); test_products(1); test_products(4)"
+    calls = "test_lookups(); test_products(1); test_products(4)"
+    script = f"from tests._simd.test_processors import *; {calls}"
     assert subprocess.run([sys.executable, "-c", script], env=plain, cwd=ROOT).returncode == 0

@@ -10,7 +10,9 @@ from quadpca.cli._shared import PATH, Answer, command, output_option, protect_in
 @click.argument("data")
 @output_option
 @click.option("--deviations", type=PATH, help="Also write each fill's standard deviation here.")
-@click.option("-q", "--components", type=int, help="[default: by held-out likelihood]")
+@click.option(
+    "-q", "--components", "n_components", type=int, help="[default: by held-out likelihood]"
+)
 @click.option(
     "--scale/--no-scale",
     default=None,
@@ -22,7 +24,7 @@ def run(
     data: str,
     output: Path,
     deviations: Path | None,
-    components: int | None,
+    n_components: int | None,
     scale: bool | None,
     model: Path | None,
     read: Reader,
@@ -42,13 +44,13 @@ def run(
         if deviations.resolve() == output.resolve():
             raise click.UsageError("--deviations and --output name the same file.")
     if model is not None:
-        refuse_options(("components", "scale"), "with --model")
+        refuse_options(("n_components", "scale"), "with --model")
     saved = None if model is None else load(model)
     vectors = read(data, names_of(saved))
     check_fillable(output, vectors)
 
     if saved is None:
-        imputer = choose_imputer(vectors, components, scale)
+        imputer = choose_imputer(vectors, n_components, scale)
     else:
         imputer = saved_imputer(saved, vectors)
     write_filled(output, vectors, imputer.fill)

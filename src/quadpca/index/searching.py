@@ -235,7 +235,7 @@ class _Search:
         if len(Q) <= _FEW_QUERIES:
             places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
         else:
-            depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding in float32
+            depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding
             places = exact_neighbours(matrix[slots], Q, self.snapshot.metric, depth)
         return self._reranked(Q, rows[places], matrix, slots[places], k)
 

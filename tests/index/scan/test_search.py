@@ -129,6 +129,21 @@ def test_clusters_too_tight_for_float32_rank_as_their_decoded_rows(metric, apart
     assert_allclose(fitted.similarities(queries, codes), truth, rtol=1e-6, atol=1e-12)
 
 
+def test_a_block_of_copies_does_not_end_the_scan():
+    rows = np.random.default_rng(0).standard_normal((10_200, 32))
+    rows[200::3] = 0
+    index = build(Codec(16, metric="l2").fit(rows[200:]), rows[200:])
+    found, best = (index.search(rows[:200], effort=effort)[0] for effort in (None, 1))
+    assert np.mean(found[:, -1] == best[:, -1]) > 0.93
+
+
+def test_the_first_rows_are_searched_exactly_beside_wild_ones():
+    rows = X[:2000].copy()
+    rows[:10] = 999_999
+    ids = build(Codec(16, metric="l2"), rows).search(Q)[1]
+    assert_array_equal(ids, exact(rows, Q, "l2")[1])
+
+
 def test_long_rows_are_found_under_dot():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((10_200, 32)) * rng.lognormal(0, 1.5, (10_200, 1))

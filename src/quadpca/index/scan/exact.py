@@ -33,22 +33,27 @@ def rerank(Q: Array, matrix: Array, rows: Array, metric: str, k: int) -> tuple[A
     ranks, places = np.empty(rows.shape), np.empty(rows.shape, np.int64)
     arrays = Q.astype(FLOAT64, order="C"), matrix, rows.astype(np.int64, order="C"), ranks, places
     if not _rerank(*arrays, metric == "l2", metric == "cosine", k):
-        raise ValueError("originals has NaN or infinity in a row of the index. Mend that row.")
+        raise ValueError(
+            "A score is not finite. Look for NaN, infinity or values past 1e150 in the "
+            "originals and the queries."
+        )
     return np.abs(ranks[:, :k]) if metric == "l2" else ranks[:, :k], places[:, :k]
 
 
 def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:
     """The rows of `base` nearest to each query, nearest first."""
-    base = base.astype(np.result_type(base, FLOAT32), copy=False)
+    # In float32, a few wild rows or distant groups would drown the differences between neighbours.
+    base, queries = base.astype(FLOAT64), queries.astype(FLOAT64)
     bias: Array | float = 0.0
     if metric == "cosine":
         base, queries = unit_rows(base)[0], unit_rows(queries)[0]
     if metric != "dot":  # from the mean, where a large offset takes no digits
-        mean = base.mean(axis=0, dtype=FLOAT64).astype(base.dtype)
+        mean = base.mean(axis=0)
         zero = (metric == "cosine") & ~base.any(axis=1)  # as far as a row at right angles
-        base, queries = base - mean, queries - mean
+        base -= mean
+        queries -= mean
         bias = (np.vecdot(base, base) + zero) / 2
-    return top_k(queries, lambda Q: Q.astype(base.dtype) @ base.T - bias, len(base), k)
+    return top_k(queries, lambda Q: Q @ base.T - bias, len(base), k)
 
 
 def _value(stored: Any) -> float:

@@ -84,7 +84,7 @@ class Candidates(NamedTuple):
 
     ranks: Pointer
     rows: Pointer
-    found_after: Pointer  # so many rows had been scanned
+    found_after: Pointer  # so many lists had been scanned
 
 
 class Shelf(NamedTuple):

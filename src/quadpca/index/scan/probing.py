@@ -82,10 +82,10 @@ def probe(
                 wanted *= 3
                 more = count > 0
                 continue
-            queued, rows = _line_up(codec, shelf, lists[place], work.queue, queued, scanned)
+            queued, rows = _line_up(codec, shelf, lists[place], probed + 1, work.queue, queued)
             place += 1
-            probed += rows > scanned
-            scanned = rows
+            probed += rows > 0
+            scanned += rows
             more = not (by_rank and probed >= budget.lists and scanned >= budget.results)
 
         ready = queued - _LEAD if more else queued
@@ -101,13 +101,14 @@ def probe(
 
 @inline
 def _line_up(
-    codec: FlatScheme, shelf: Shelf, number: int, queue: Pointer, queued: int, scanned: int
+    codec: FlatScheme, shelf: Shelf, number: int, turn: int, queue: Pointer, queued: int
 ) -> tuple[int, int]:
-    """Queue the blocks that have wanted rows of a list. Gives the new counts of blocks and rows.
+    """Queue the blocks that have wanted rows of a list. Gives the new length, and the rows.
 
-    An entry is four words: the block's address, its first row, the list, and the count of rows up
-    to there above a bit for each row that counts.
+    An entry is four words: the block's address, its first row, the list, and the list's `turn` in the
+    scan above a bit for each row that counts.
     """
+    count = 0
     for i in range(shelf.n_segments):
         segment = stored(shelf, i)
         start, stop = segment.starts[number], segment.starts[number + 1]
@@ -116,15 +117,15 @@ def _line_up(
             block = start >> 5
             end = stop - block * BLOCK if stop - block * BLOCK < BLOCK else BLOCK
             rows = np.int64(segment.wanted[block]) & (1 << end) - (1 << (start & BLOCK - 1))
-            scanned += count_bits(rows)
+            count += count_bits(rows)
             entry = ahead(queue, 4 * queued)
             entry[0] = block_address(codec, segment, block)
             entry[1] = i << 32 | block * BLOCK
             entry[2] = number
-            entry[3] = scanned << 32 | rows
+            entry[3] = turn << 32 | rows
             queued += rows != 0
             start = (block + 1) * BLOCK
-    return queued, scanned
+    return queued, count
 
 
 @inline
@@ -174,17 +175,24 @@ def _scan(
 
 
 @inline
-def _is_settled(found: Candidates, n: int, budget: Budget, scanned: int) -> bool:
+def _is_settled(found: Candidates, n: int, budget: Budget, probed: int) -> bool:
     """Whether the best rows so far all came early in the scan.
 
-    Each has a share of the scan that had passed when it was found. The mean square of those shares
-    is 1/3 if the order of the lists says nothing, and falls as later lists stop yielding. This
-    assumes nothing of the queries or of the rows, so it follows deletions, filters and drift.
+    Each was found after some share of the lists scanned. The mean square of those shares is 1/3 if
+    the order of the lists says nothing, and falls as later lists stop yielding. This assumes
+    nothing of the queries or of the rows, so it follows deletions, filters and drift.
     """
-    floor, _ = bracket(found.ranks, n, budget.witnesses, budget.witnesses >> 3)
+    spare = budget.witnesses >> 3
+    floor, ceiling = bracket(found.ranks, n, budget.witnesses, spare)
+    above = 0
+    for first in range(0, n, LANES):
+        above += count_bits(less(splat(floor), load(found.ranks, first)))
     squares = count = 0.0
+    if above > budget.witnesses + spare:
+        # Copies of one row say nothing of other lists, so they count as one, found at random.
+        floor, squares, count = ceiling, probed * probed / 3, 1.0
     for i in range(n):
         is_witness = found.ranks[i] > floor
         squares += is_witness * found.found_after[i] * found.found_after[i]
         count += is_witness
-    return squares <= budget.lateness * count * scanned * scanned
+    return squares <= budget.lateness * count * probed * probed

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 
 SUITES = (
     *("quality", "speed", "guard", "hallucination", "network", "picture", "missing"),
-    *("compression", "building", "search", "writes"),
+    *("compression", "building", "search", "filters", "writes"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )
 

@@ -13,10 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
-from quadpca._simd.blending import where_less
 from quadpca._simd.compiling import inline, kernel, summing_kernel
 from quadpca._simd.pointers import ahead, prefetch
-from quadpca._simd.vectors import LANES, less, load, lowest_bit, minimum, splat, store, to_float
+from quadpca._simd.vectors import (
+    LANES,
+    less,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    store,
+    to_float,
+    where_less,
+)
 from quadpca.codec.byte_products import ByteProducts
 
 STARTS = 4  # near centroids from which a path may start

@@ -126,7 +126,7 @@ class Codec(Transformer):
             )
         # SciPy is slow to import, and only fits need it.
         from quadpca.codec.sample import Sample
-        from quadpca.codec.training import fit_for_corpus, fit_scheme
+        from quadpca.codec.training import fit_scheme, fit_smallest
 
         sample = Sample.of(rows, self.metric, seed)
         limits = Limits(
@@ -138,7 +138,7 @@ class Codec(Transformer):
         if corpus_size is None:
             fitted = fit_scheme(sample, limits, seed)
         else:
-            fitted = fit_for_corpus(sample, limits, seed, corpus_size)
+            fitted = fit_smallest(sample, limits, seed, corpus_size)
         return self._adopt(fitted.scheme, fitted.error, rows.n, column_names(X))
 
     def encode(self, X: Input) -> Array:

@@ -59,7 +59,7 @@ def fit_scheme(sample: Sample, limits: Limits, seed: int) -> Fitted:
     return Fitted(scheme, float(error) * sample.frame.unit**2, _byte_worth(best, left_out))
 
 
-def fit_for_corpus(sample: Sample, limits: Limits, seed: int, corpus_size: int) -> Fitted:
+def fit_smallest(sample: Sample, limits: Limits, seed: int, corpus_size: int) -> Fitted:
     """Grow the model while its bytes lower the error more than they would in the corpus's codes."""
 
     def cost(fitted: Fitted) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.neighbours import top_k
 from quadpca._linalg.subspace import unit_rows
 from quadpca._simd.compiling import summing_kernel

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import quadpca
+from quadpca._simd.compiling import helper, kernel
 
 KERNEL = """
 from quadpca._simd.answer import answer
@@ -35,3 +36,17 @@ def test_a_changed_helper_is_compiled_again_and_that_is_said(tmp_path):
         return int(done.stdout), "compiling" in done.stderr
 
     assert [run(1), run(1), run(22)] == [(1, True), (1, False), (22, True)]
+
+
+def test_a_kernel_shares_no_symbol_with_its_unoptimised_helpers():
+    @helper
+    def tripled(x):
+        return 3 * x
+
+    def call(x):
+        return tripled(x) + 1
+
+    compiled = kernel(call)
+    compiled._cache.disable()
+    assert compiled(4) == 13
+    assert "define linkonce_odr" not in compiled.inspect_llvm(compiled.signatures[0])

@@ -23,7 +23,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     Call a kernel with one set of element types only. Numba's cache can mix up two versions of a
     function that two processes compile at once.
     """
-    dispatcher = njit(function, nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)
+    options |= {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _SelfContained}
+    dispatcher = njit(function, error_model="numpy", **options)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _Cache(function)
     return dispatcher
@@ -63,6 +64,25 @@ class _Unoptimised(Compiler):
         super().__init__(*arguments)
         library = self.state.library = self.state.targetctx.codegen().create_library("helper")
         library._optimize_functions = library._optimize_final_module = lambda *_: None
+
+
+class _SelfContained(Compiler):
+    """Makes a kernel's copies of its helpers private. Otherwise the process that compiles it would
+    call the unoptimised ones, which have the same names."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        library = self.state.library = self.state.targetctx.codegen().create_library("kernel")
+        library.enable_object_caching()
+        optimise = library._optimize_final_module
+
+        def hide_and_optimise() -> None:
+            for function in library._final_module.functions:
+                if function.linkage.name == "linkonce_odr":
+                    function.linkage = "internal"
+            optimise()
+
+        library._optimize_final_module = hide_and_optimise
 
 
 class _Cache(FunctionCache):

@@ -105,8 +105,8 @@ def _line_up(
 ) -> tuple[int, int]:
     """Queue the blocks that have wanted rows of a list. Gives the new length, and the rows.
 
-    An entry is four words: the block's address, its first row, the list, and the list's `turn` in the
-    scan above a bit for each row that counts.
+    An entry is four words: the block's address, its first row, the list, and the list's `turn` in
+    the scan above a bit for each row that counts.
     """
     count = 0
     for i in range(shelf.n_segments):

@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 DOCS = Path(__file__).parents[1] / "docs/benchmarks"
+COLOURS = (*colormaps["tab10"].colors, *colormaps["tab20b"].colors[::2])
 
 
 def recall_against_bytes(results):
@@ -27,7 +29,8 @@ def speed_against_recall(results):
 
 
 def _panels(results, x_label, y_label, best_only):
-    figure, colours = Figure((5 * len(results), 4.6), layout="constrained"), {}
+    figure = Figure((5 * len(results), 4.6), layout="constrained")
+    colours = {}
     for i, (title, rows) in enumerate(results.items()):
         axes = figure.add_subplot(
             1, len(results), i + 1, title=title, xlabel=x_label, ylabel=y_label
@@ -38,7 +41,7 @@ def _panels(results, x_label, y_label, best_only):
         for name, points in curves.items():
             if best_only:  # of a family's settings, those that no smaller one beats
                 points = [(x, y) for x, y in points if not any(u <= x and v > y for u, v in points)]
-            colour = colours.setdefault(name, f"C{len(colours)}")
+            colour = colours.setdefault(name, COLOURS[len(colours) % len(COLOURS)])
             style = {"lw": 2.5} if name.startswith("quadpca") else {"lw": 1, "ls": "--"}
             axes.plot(*zip(*sorted(points), strict=True), marker=".", c=colour, label=name, **style)
         axes.grid(alpha=0.3)

@@ -51,7 +51,8 @@ def test_a_corpus_too_large_to_index_is_as_hard_as_the_whole(monkeypatch):
         estimate, truth = by_method(part)[method], by_method(whole)[method]
         assert estimate.recall == pytest.approx(truth.recall, abs=0.02)
         assert estimate.error == pytest.approx(truth.error, rel=0.1)
-        assert estimate.total_bytes == pytest.approx(truth.total_bytes, rel=0.03)
+        # The bytes of each cluster are scaled up with the rows', which shows in so small a part.
+        assert truth.total_bytes <= estimate.total_bytes < 1.05 * truth.total_bytes
 
 
 def test_ndcg_is_that_of_the_whole_corpus():

@@ -99,7 +99,7 @@ def ndcg(found: Array, grades: Sequence[Mapping[int, float]]) -> float:
 def _discounted(gains: ArrayLike) -> Array:
     """The sum over a list of hits, in which later ones count for less."""
     ranks = np.arange(np.shape(gains)[-1]) + 1
-    return gains @ (1 / np.log2(ranks + 1))
+    return np.dot(gains, 1 / np.log2(ranks + 1))
 
 
 def _rivals(rows: Rows, Q: Array, metric: str) -> Array:

@@ -63,7 +63,7 @@ def filters(index, X, Q):
         def search(Q):
             return index.search(Q, allowed=allowed)
 
-        return np.array([best_time(search, Q, budget=0.1), wait(search, Q)])
+        return np.array([best_time(search, Q, budget=0.4), wait(search, Q)])
 
     index.search(Q)  # the first search lays the codec out
     plain, rng = times(None), np.random.default_rng(0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import datasets, peers, plots
 from benchmarks.indexes import FaissLists, Quadpca, Scann, SymphonyQG, Turbovec, bytes_in, sample
-from benchmarks.measure import Table, best_time, timed
+from benchmarks.measure import Table, best_time
 from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.evaluation import recall
 
@@ -126,13 +126,13 @@ def tune(contestant, corpus, targets):
 
 
 def rate(search, Q, *setting):
-    return len(Q) / best_time(search, Q, *setting, budget=0.12)
+    return len(Q) / best_time(search, Q, *setting, budget=0.5)
 
 
 def wait(search, Q, *setting):
     """The mean microseconds for one query."""
     singles = np.split(Q[:200], 200)
-    return 1e6 * min(timed(lambda: [search(q, *setting) for q in singles])[1] for _ in "ab") / 200
+    return 1e6 * best_time(lambda: [search(q, *setting) for q in singles], budget=0.3) / 200
 
 
 def race(title, corpus, contestants, targets):

@@ -9,7 +9,7 @@ from benchmarks.search import wait, wordnet
 from quadpca import Index
 from quadpca._linalg.neighbours import best_columns
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.evaluation import recall
+from quadpca.report.trial import recall
 
 QUERIES = 500
 

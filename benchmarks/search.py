@@ -14,7 +14,7 @@ from benchmarks import datasets, peers, plots
 from benchmarks.indexes import FaissLists, Quadpca, Scann, SymphonyQG, Turbovec, bytes_in, sample
 from benchmarks.measure import Table, best_time
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.evaluation import recall
+from quadpca.report.trial import recall
 
 RERANKED_RECALLS = (0.9, 0.95, 0.98)
 CODED_RECALLS = (0.6, 0.65, 0.7, 0.75, 0.8)

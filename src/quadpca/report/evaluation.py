@@ -17,9 +17,7 @@ from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
 from quadpca.report.questions import Judgements, choose_questions
-from quadpca.report.trial import K, Trial, ndcg, recall
-
-__all__ = ["Evaluation", "Result", "evaluate", "ndcg", "recall"]
+from quadpca.report.trial import K, Trial
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from quadpca._format.atomic import PathLike
-from quadpca._format.model_file import read_model
+from quadpca._format.model_file import ModelFile, read_model
 
 # Only the kind that is read is imported, so that opening a codec loads no scikit-learn.
 _MODULES = {
@@ -26,4 +26,8 @@ def load(path: PathLike) -> Any:
     file = read_model(path)
     if file.kind not in _MODULES:
         raise ValueError(f"{path} holds a {file.kind}, which this quadpca lacks. Upgrade quadpca.")
+    return model_in(file)
+
+
+def model_in(file: ModelFile) -> Any:
     return getattr(import_module(_MODULES[file.kind]), file.kind)._from_file(file)

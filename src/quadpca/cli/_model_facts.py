@@ -18,9 +18,9 @@ def codec_facts(codec: Any) -> dict[str, Any]:
 
 
 def model_facts(path: str) -> dict[str, Any]:
-    from quadpca import load
     from quadpca._format.model_file import read_model
     from quadpca._format.schema import from_record
+    from quadpca._load import model_in
     from quadpca.quadratic.manifold import Manifold
 
     file = read_model(path)
@@ -32,7 +32,7 @@ def model_facts(path: str) -> dict[str, Any]:
         "columns": state["n_features"],
     }
     if file.kind == "Codec":
-        return facts | codec_facts(load(path))
+        return facts | codec_facts(model_in(file))
     if file.kind == "ProbabilisticPCA":
         gaussian = state["gaussian"]
         return facts | {
@@ -40,14 +40,14 @@ def model_facts(path: str) -> dict[str, Any]:
             "noise_variance": gaussian["noise_variance"],
         }
     if file.kind == "MixturePCA":
-        mixture = load(path)
+        mixture = model_in(file)
         return facts | {
             "mixtures": mixture.n_mixtures_,
             "shares": mixture.shares_.round(3).tolist(),
             "components": mixture.n_components_,
         }
     if file.kind == "Monitor":
-        return facts | _monitor_facts(load(path))
+        return facts | _monitor_facts(model_in(file))
     manifold = from_record(Manifold, state["surface"])
     pca_error, error = manifold.calibration.mean_errors()
     return facts | {

@@ -40,7 +40,7 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
             except (ValueError, OSError, MemoryError, ImportError) as error:
                 raise click.ClickException(_with_options(str(error))) from None
             if as_json:
-                click.echo(json.dumps(_plain(answer.facts), default=str))
+                click.echo(json.dumps(for_json(answer.facts), default=str))
             else:
                 text = answer.text() if callable(answer.text) else answer.text
                 click.echo(text or listing(answer.facts))
@@ -126,12 +126,12 @@ def _cell(value: object) -> str:
     return text if text.isprintable() else repr(text)  # an id must not steer the terminal
 
 
-def _plain(value: Any) -> Any:
+def for_json(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [for_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import Array
+from quadpca.cli._shared import for_json
 from quadpca.files.streaming import StreamedRow
 from quadpca.files.vectors import Vectors
 from quadpca.files.writing import escape_formula, write_table
@@ -40,7 +41,7 @@ def print_verdicts(
     for position, row in enumerate(rows):
         line = {"id": position if row.id is None else row.id}
         for name, values in _columns(stream, row.values[None], names, top).items():
-            line[name] = _plain(values.item())
+            line[name] = for_json(values.item())
         if as_json:
             print(json.dumps(line))
         else:
@@ -72,10 +73,6 @@ def _names(monitor: Monitor, of_file: list[str] | None) -> Array:
     return np.array(
         list(map(str, range(monitor.n_features_in_))) if names is None else names, object
     )
-
-
-def _plain(value: Any) -> Any:
-    return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def _as_cell(value: Any) -> Any:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from quadpca._data.types import Array
 from quadpca._format.atomic import atomic_write
+from quadpca.files.formats import DELIMITED, JSON_LINES
 from quadpca.files.names import Names
 from quadpca.files.options import suffix_of
 from quadpca.files.shards import LocalFile
@@ -28,9 +29,6 @@ from quadpca.files.writing import Labels, check_writable, write_table, write_vec
 Fill = Callable[[Array], Array]
 # A block of the table, its values with the gaps filled, and where the gaps were.
 Filled = tuple[Table, Block, Array, Array]
-
-_DELIMITED = (".csv", ".tsv", ".txt", ".dat")
-_JSON = (".jsonl", ".ndjson")
 
 
 def check_fillable(path: Path, vectors: Vectors) -> None:
@@ -53,8 +51,8 @@ def _keeps_lines(path: Path, vectors: Vectors) -> bool:
     origin, suffix = vectors._origin, path.suffix.lower()
     if origin is None or len(origin.shards) > 1 or suffix != suffix_of(Path(origin.shards[0])):
         return False
-    is_plain = suffix in _DELIMITED and not origin.shortlist.is_list
-    return is_plain or (suffix in _JSON and origin.shortlist.typed)
+    is_plain = suffix in DELIMITED and not origin.shortlist.is_list
+    return is_plain or (suffix in JSON_LINES and origin.shortlist.typed)
 
 
 def _filled_blocks(vectors: Vectors, fill: Fill) -> Iterator[Filled]:
@@ -95,7 +93,7 @@ def _write_lines(path: Path, origin: Origin, blocks: Iterator[Filled]) -> None:
         head = "".join(islice(file, first[1].chunk.first - 1))
         file.readline()
         newline = "\r\n" if file.newlines == "\r\n" else "\n"
-    mend = _json_lines if path.suffix.lower() in _JSON else _delimited_lines
+    mend = _json_lines if path.suffix.lower() in JSON_LINES else _delimited_lines
     with atomic_write(path) as binary:
         output = codecs.getwriter(encoding)(binary)
         output.write(head.replace("\n", newline))

@@ -12,6 +12,8 @@ from quadpca.files.options import Options, suffix_of
 from quadpca.files.shards import LocalFile
 from quadpca.files.vecs import BINS, VECS
 
+DELIMITED = (".csv", ".tsv", ".txt", ".dat")
+JSON_LINES = (".jsonl", ".ndjson")
 # By name, so that a format's library is imported only for its own files.
 READERS = {
     ".npy": "npy.read_npy",
@@ -21,8 +23,8 @@ READERS = {
     ".vec": "tables.delimited.read_word_vectors",
     **dict.fromkeys((".parquet", ".pq"), "arrow.read_parquet"),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow.read_arrow"),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "tables.delimited.read_delimited"),
-    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl.read_jsonl"),
+    **dict.fromkeys(DELIMITED, "tables.delimited.read_delimited"),
+    **dict.fromkeys(JSON_LINES, "jsonl.read_jsonl"),
     **dict.fromkeys((".h5", ".hdf5"), "hdf5.read_hdf5"),
     **dict.fromkeys(VECS, "vecs.read_vecs"),
     **dict.fromkeys(BINS, "vecs.read_bin"),

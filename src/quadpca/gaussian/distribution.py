@@ -134,8 +134,8 @@ class Gaussian:
         normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_determinants
         return Posterior(means, triangles, -0.5 * (normaliser + distances))
 
-    def impute(self, X: Array, posterior: Posterior) -> Array:
-        return np.where(np.isnan(X), self.cell_means(posterior), X)
+    def impute(self, X: Array) -> Array:
+        return np.where(np.isnan(X), self.cell_means(self.posterior(X)), X)
 
     def cell_means(self, posterior: Posterior) -> Array:
         """The mean that each cell has if it is a gap, given the rest of its row."""

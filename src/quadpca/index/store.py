@@ -49,10 +49,11 @@ class Store(ABC):
     def keep(self, kept: Kept | None, rows: Rows) -> Kept:
         """The originals `kept`, if any, and then `rows`."""
         if kept is None:
-            kept = Kept.map(self._new_file(), (0, rows.d), rows.dtype, 0)
-        elif not (self._may_extend(kept) and kept.can_hold(rows)):
+            return Kept.map(self._new_file(), (0, rows.d), rows.dtype, 0).extended(rows)
+        fits = kept.can_hold(rows)
+        if not (fits and self._may_extend(kept)):
             self.check(kept)
-            dtype = kept.matrix.dtype if kept.can_hold(rows) else rows.dtype
+            dtype = kept.matrix.dtype if fits else rows.dtype
             kept = Kept.map(self._new_file(), (0, rows.d), dtype, 0).extended(Rows(kept.matrix))
         return kept.extended(rows)
 

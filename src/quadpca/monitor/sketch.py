@@ -81,7 +81,7 @@ class Sketch:
         gappy = np.isnan(X).any(axis=1)
         gaussian, C = Gaussian.around(self.subspace), self.subspace.standardise(X[gappy])
         filled = X.astype(FLOAT64)
-        filled[gappy] = self.subspace.restore(gaussian.impute(C, gaussian.posterior(C)))
+        filled[gappy] = self.subspace.restore(gaussian.impute(C))
         return filled
 
 

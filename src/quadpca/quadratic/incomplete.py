@@ -86,7 +86,7 @@ def _first_filler(
 
     def fill(X: Array) -> Array:
         C = (X - means) / unit
-        guess = gaussian.impute(C, gaussian.posterior(C)) * unit + means
+        guess = gaussian.impute(C) * unit + means
         return np.where(np.isnan(X), guess, X).astype(X.dtype)
 
     return fill

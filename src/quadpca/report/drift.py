@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.monitor.series import picked
 from quadpca.monitor.view import View
 
 _SAMPLE_ROWS = 10_000  # on which the quadratic's gain is measured
@@ -188,7 +189,7 @@ def _strangest(view: View, X: Any, windows: Rows, excess: Array, count: int) -> 
     names = view.columns or column_names(X)
 
     def describe(row: int) -> StrangeRow:
-        window = Rows(windows.take(np.array([row])), allow_nan=True)
+        window = picked(windows, np.array([row]))
         column = int(view.detector.explain_blocks(window, "alarm").argmax())
         label = row if labels is None else np.asarray(labels[row]).item()
         return StrangeRow(row, label, float(excess[row]), names[column] if names else column)

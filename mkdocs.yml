@@ -43,6 +43,7 @@ nav:
   - Reference:
       - api.md
       - formats/models.md
+      - formats/monitor.md
       - formats/codes.md
       - formats/codec.md
       - formats/index-folder.md

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from quadpca.report.drift import Drift, StrangeRow, check
     from quadpca.report.evaluation import Evaluation, Result, evaluate
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Calibration",
     "Codec",

@@ -1,4 +1,4 @@
-"""Every key that a model file can hold is named in docs/formats/models.md."""
+"""Every key that a model file can hold is named in docs/formats."""
 
 import re
 from dataclasses import fields, is_dataclass
@@ -17,11 +17,13 @@ from quadpca.monitor.detector import Detector
 from quadpca.quadratic.manifold import Manifold
 from tests.data import curved
 
-PAGE = Path(__file__).parents[2] / "docs" / "formats" / "models.md"
+PAGES = Path(__file__).parents[2] / "docs" / "formats"
 
 
 def documented_keys():
-    text = PAGE.read_text(encoding="utf-8")
+    text = "".join(
+        (PAGES / name).read_text(encoding="utf-8") for name in ("models.md", "monitor.md")
+    )
     return {key for path in re.findall(r"`([\w.]+)`", text) for key in path.split(".")}
 
 

@@ -15,7 +15,7 @@ from quadpca._format.atomic import PathLike, atomic_write
 from quadpca._format.migrations import from_format_1
 from quadpca._format.schema import Record, to_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "quadpca"
 
 

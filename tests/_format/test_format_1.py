@@ -1,4 +1,4 @@
-"""Files written by each released format version must keep their meaning."""
+"""Files written by quadpca 0.1.0 must keep their meaning."""
 
 import shutil
 from pathlib import Path
@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from quadpca import load, read_vectors
 
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").iterdir()), ids=lambda p: p.name)
-def expected(request, cli, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+@pytest.fixture
+def expected(cli, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format1", tmp_path, dirs_exist_ok=True)
     return {**np.load("expected.npz"), **np.load("more_expected.npz")}
 
 

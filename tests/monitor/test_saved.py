@@ -43,3 +43,11 @@ def test_the_seed_decides_the_limits():
     X = low_rank(400)
     first, again, other = (Monitor(3, random_state=seed).fit(X).spe_limit_ for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_a_monitor_from_a_monitor_keeps_its_settings():
+    X = low_rank(400)
+    monitor = Monitor(3, false_alarm_rate=0.001, lags=1, smoothing=0.5).fit(X)
+    copied = Monitor.from_model(monitor)
+    assert copied.get_params() == monitor.get_params()
+    assert_array_equal(copied.score_samples(X), monitor.score_samples(X))

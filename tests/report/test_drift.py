@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from quadpca import Monitor, ProbabilisticPCA, QuadraticPCA, check
+from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA, check
 from tests.data import codec, curved, embeddings, errors, with_gaps
 
 
@@ -54,3 +54,9 @@ def test_the_impute_command_fills_gaps_and_nothing_else(cli, options):
         < 0.06 * errors(X, gappy.fillna(gappy.mean()).to_numpy()).sum()
     )
     assert np.isfinite(filled.to_numpy()).all()
+
+
+@pytest.mark.parametrize("kind", [QuadraticPCA, ProbabilisticPCA, MixturePCA, Monitor])
+def test_an_unfitted_model_is_refused(kind):
+    with pytest.raises(ValueError, match="not fitted yet"):
+        check(kind(), curved(10))

@@ -113,3 +113,10 @@ def test_a_table_of_twenty_columns_has_every_one_named():
     frame = pd.DataFrame(low_rank(100, d=20)).add_prefix("c")
     labels = plots.loadings(QuadraticPCA(2).fit(frame)).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == list(frame)
+
+
+def test_the_counts_of_an_error_curve_may_be_an_array():
+    curve = plots.error_curve(X[:200], X[200:], np.array([3, 1]))
+    assert [model.n_components_ for model in curve.models] == [1, 3]
+    with pytest.raises(ValueError, match="`components` is empty"):
+        plots.error_curve(X[:200], X[200:], [])

@@ -121,23 +121,28 @@ class Monitor(OutlierMixin, Model):
         self.random_state = random_state
 
     @classmethod
-    def from_model(cls, model: Any, false_alarm_rate: float = 0.01) -> Self:
+    def from_model(cls, model: Any, false_alarm_rate: float | None = None) -> Self:
         """Watch over a fitted model, with limits from the held-out rows of its own fit.
 
         Parameters
         ----------
         model : any fitted or loaded quadpca model, or an index
-        false_alarm_rate : float
+        false_alarm_rate : float, optional
+            The default is a monitor's own rate, and 0.01 for other models.
 
         Returns
         -------
         monitor : Monitor
             Fitted. Its settings are the model's, so that a refit gives the same kind of monitor.
         """
-        check_rate(false_alarm_rate)
         model = getattr(model, "codec", model)
-        if isinstance(model, Monitor):
+        if isinstance(model, Model):
             model._require_fit()
+        if false_alarm_rate is None:
+            is_monitor = isinstance(model, Monitor)
+            false_alarm_rate = model._detector.false_alarm_rate if is_monitor else 0.01
+        check_rate(false_alarm_rate)
+        if isinstance(model, Monitor):
             settings = {name: getattr(model, name) for name in model._stored_parameters()}
             detector, set_aside = model._detector, model.set_aside_
             if false_alarm_rate != detector.false_alarm_rate:

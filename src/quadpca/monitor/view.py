@@ -19,20 +19,17 @@ class View:
     """A model's surface, the rows as that surface takes them, and its alarms."""
 
     model: Any  # of an index, its codec
-    monitor: Monitor  # the model itself, or a monitor over it
+    monitor: Monitor  # over the model
 
     @classmethod
     def of(cls, model: Any, false_alarm_rate: float | None = None) -> Self:
         """From any fitted estimator, codec or index. The rate defaults to a monitor's own."""
         model = getattr(model, "codec", model)
-        if false_alarm_rate is not None:
-            return cls(model, Monitor.from_model(model, false_alarm_rate))
-        return cls(model, model if isinstance(model, Monitor) else Monitor.from_model(model))
+        return cls(model, Monitor.from_model(model, false_alarm_rate))
 
     @property
     def detector(self) -> Detector:
         """Every mode's surface and limits."""
-        self.monitor._require_fit()
         return self.monitor._detector
 
     @property

@@ -32,7 +32,7 @@ class ErrorCurve:
 def error_curve(
     train: Any,
     test: Any,
-    components: Sequence[int] | None = None,
+    components: Sequence[int] | Array | None = None,
     groups: Array | None = None,
     **settings: Any,
 ) -> ErrorCurve:
@@ -56,7 +56,11 @@ def error_curve(
         For `error_against_components`.
     """
     most = max(min(len(train) // 2, train.shape[1] - 1), 1)
-    counts = sorted(components or [q for q in _COUNTS if q <= most])
+    if components is None:
+        components = [q for q in _COUNTS if q <= most]
+    counts = np.unique(components).tolist()
+    if not counts:
+        raise ValueError("`components` is empty. Give at least one count, or leave it out.")
     models = [
         QuadraticPCA(q, **settings).fit(train, groups=groups)
         for q in track(counts, "components", len(counts))

@@ -132,3 +132,13 @@ def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match=r'pip install ".\[hdf5\]"'):
         read_vectors(tmp_path / "x.h5")
+
+
+def test_rows_are_picked_as_numpy_picks_them_or_refused(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    vectors, mask = read_vectors(tmp_path / "x.npy"), X[:, 0] > 100
+    for key in (mask, [], np.s_[::-3], np.s_[::2, [1, 0]], np.s_[[4, 2], 3], np.uint8(3)):
+        assert_array_equal(vectors[key], X[key])
+    for key in (mask[:-1], [*mask, False], X > 100, True, [1.7], 1.0, "a", ([1, 2], [0, 1]), [30]):
+        with pytest.raises(IndexError):
+            vectors[key]

@@ -380,3 +380,69 @@ def test_a_name_of_two_lines_takes_no_row(tmp_path, name):
     vectors = read_vectors(tmp_path / name)
     assert_array_equal(vectors, X)
     assert vectors.columns == list(frame)
+
+
+@pytest.mark.parametrize("line", ["Max,1.7,2.9,9.9", "Max,1.7,2.9,0", "Min,1.7,2.9,3.1"])
+def test_a_person_may_be_called_max(read, line):
+    people = "name,a,b,c\nAda,1.7,2.2,3.1\nBo,1.2,2.9,1.4\n{}\nZoe,1.1,2.1,2.5\n"
+    assert len(read(people.format(line))) == 4
+    assert len(read(people.format("Max,1.7,2.9,3.1"))) == 3
+
+
+def test_extremes_may_be_rounded(read):
+    frame = FRAME.set_axis(LABELS) / 50
+    assert len(read(pd.concat([frame, frame.agg(["min", "max"]).round(2)]).to_csv())) == 40
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        lambda row: "[" + ", ".join(f"np.float64({value})" for value in row) + "]",
+        lambda row: repr(row.astype(np.float32)),
+        lambda row: f"tensor({row.tolist()}, device='cuda:0', grad_fn=<MeanBackward1>)",
+        lambda row: str([row.tolist()]),
+    ],
+)
+def test_vectors_as_python_prints_them(read, printed):
+    assert_allclose(read(FRAME[["a", "b"]].assign(v=list(map(printed, X))).to_csv()), X)
+
+
+@pytest.mark.parametrize("printed", [str, repr])
+@pytest.mark.parametrize("na", [None, "..."])
+def test_vectors_that_were_cut_short_for_display_are_refused(read, printed, na):
+    cells = list(map(printed, np.tile(X, 300)))
+    with pytest.raises(ValueError, match=r"line 2 has '\.\.\.' .* lost"):
+        read(FRAME.assign(v=cells).to_csv(), na=na)
+    with pytest.raises(ValueError, match=r"line 2 .*not a whole list"):
+        read(FRAME.assign(v="[0.12, 0.5, 0.3...").to_csv())
+
+
+@pytest.mark.parametrize("count", [60, 1500])
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+@pytest.mark.parametrize("header", [True, False])
+def test_comments_may_outnumber_the_rows(read, count, delimiter, header):
+    comments = "".join(
+        f"# channel {i} has the gain 1.5, 2.5 or 4 and no offset\n" for i in range(count)
+    )
+    vectors = read(comments + FRAME[:4].to_csv(index=False, sep=delimiter, header=header))
+    assert_array_equal(vectors, X[:4])
+    assert vectors.plan.count("title") == count
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_an_id_may_begin_as_a_comment_does(read, count):
+    ids = ["#" * (i < count) + label for i, label in enumerate(LABELS)]
+    assert read(FRAME.set_axis(ids).to_csv(header=False)).ids.tolist() == ids
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", " ", "\t"])
+def test_too_many_columns_name_the_limit(read, delimiter):
+    with pytest.raises(ValueError, match="131,073 columns, and the limit"):
+        read((delimiter.join(["1.5"] * 131_073) + "\n") * 3)
+
+
+def test_padding_may_hold_the_delimiter_of_an_earlier_save(read):
+    text = FRAME.to_csv(index=False, sep=";", decimal=",").replace("\n", ";,,\n")
+    vectors = read(text + ";;;;;,,,,,\n" * 114)
+    assert_array_equal(vectors, X)
+    assert vectors.plan.count("empty") == 114

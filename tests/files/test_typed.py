@@ -7,11 +7,12 @@ import uuid
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import read_vectors
 from tests.data import curved
@@ -158,3 +159,73 @@ def test_hdf5_rows_that_were_never_written_are_refused(tmp_path, rows, written, 
             dataset[:written] = 1
     with pytest.raises(ValueError, match="ever written"):
         read_vectors(tmp_path / "x.h5")
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (7, 2)}])
+@pytest.mark.parametrize("kind", ["external", "soft", "hard"])
+def test_hdf5_links_are_followed(tmp_path, kind, storage):
+    with h5py.File(tmp_path / "base.h5", "w", userblock_size=1024) as file:
+        file.create_dataset("rows", data=X, **storage)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["test"] = -X[:5]
+        file.attrs["distance"] = "angular"
+        if kind == "external":
+            file["train"] = h5py.ExternalLink("base.h5", "rows")
+        else:
+            rows = file.create_dataset("all/rows", data=X, **storage)
+            file["all/loop"] = h5py.SoftLink("/")
+            file["train"] = h5py.SoftLink("/all/rows") if kind == "soft" else rows
+    vectors = read_vectors(tmp_path / "x.h5")
+    assert_array_equal(vectors, X)
+    assert vectors.metric == "cosine"
+
+
+@pytest.mark.parametrize("kind", ["external", "soft", "virtual"])
+def test_hdf5_data_that_lies_elsewhere_and_is_gone_is_named(tmp_path, kind):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["test"] = X
+        if kind == "virtual":
+            layout = h5py.VirtualLayout(X.shape, X.dtype)
+            layout[:] = h5py.VirtualSource("gone.h5", "rows", X.shape)
+            file.create_virtual_dataset("train", layout)
+        else:
+            is_soft = kind == "soft"
+            file["train"] = h5py.SoftLink("/gone") if is_soft else h5py.ExternalLink("gone.h5", "x")
+    with pytest.raises(ValueError, match=r"gone.*cannot be found"):
+        read_vectors(tmp_path / "x.h5")
+    assert_array_equal(read_vectors(tmp_path / "x.h5", key="test"), X)
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (7, 2)}])
+@pytest.mark.parametrize("mark", ["_FillValue", "missing_value", "fillvalue"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_hdf5_gaps_and_packing(tmp_path, mark, packed, storage):
+    expected = np.vstack([np.where(X > 5, np.nan, X), np.full((70, 4), np.nan)])
+    stored = np.nan_to_num(((expected - 3) * 1000).round() if packed else expected, nan=-32000)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        own = {mark: -32000} if mark == "fillvalue" else {}
+        dataset = file.create_dataset(
+            "x", data=stored.astype("i2" if packed else "f4"), **storage | own
+        )
+        dataset.attrs.update({} if own else {mark: [-32000]})
+        dataset.attrs.update({"scale_factor": 0.001, "add_offset": [3.0]} if packed else {})
+    vectors = read_vectors(tmp_path / "x.h5")
+    assert_allclose(vectors, expected, atol=1e-6)
+    assert_allclose(vectors[np.array([59, 3]), 1:], expected[[59, 3], 1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("output", ["y.parquet", "y.csv"])
+def test_polars_views_and_categories(cli, output):
+    sites = ["north", "a name too long to lie in its view", None] * 20
+    frame = pl.DataFrame(np.where(X > 9, np.nan, X), list("abcd")).with_columns(
+        site=pl.Series(sites, dtype=pl.Categorical),
+        shift=pl.Series(["day", "night"] * 30, dtype=pl.Enum(["day", "night"])),
+        raw=pl.Series([b"\xff"] * 60),
+        word=pl.Series([f"w{i}" for i in range(60)]),
+    )
+    frame.write_ipc("x.feather")
+    assert_array_equal(read_vectors("x.feather"), frame[:, :4])
+    cli(f"impute x.feather -o {output} -q 2")
+    for vectors in map(read_vectors, ("x.feather", output)):
+        assert vectors.labels("site").tolist() == [site or "" for site in sites]
+        assert vectors.ids[-1] == "w59"

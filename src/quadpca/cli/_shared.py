@@ -73,7 +73,7 @@ def _with_options(message: str) -> str:
 
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
     """Refuse, before any work, an output that would destroy an input or cannot be written."""
-    from quadpca.files.shards import as_path
+    from quadpca.files.locations import as_path
 
     target = output.resolve()
     if not target.parent.is_dir():

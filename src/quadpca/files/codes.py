@@ -18,9 +18,9 @@ from numpy.lib.format import MAGIC_PREFIX
 from quadpca._data.types import Array, Matrix
 from quadpca._format.gains import GAINS, gain_levels
 from quadpca.files.formats import errors_of, open_file
+from quadpca.files.locations import LocalFile
 from quadpca.files.npy import map_npy, write_npy
 from quadpca.files.options import Options
-from quadpca.files.shards import LocalFile
 from quadpca.files.vectors import Spool, Vectors
 from quadpca.files.writing import TABLES, Labels, Part, unescape_formula, write_table
 

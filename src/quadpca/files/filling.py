@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 from quadpca._data.types import Array
 from quadpca._format.atomic import atomic_write
 from quadpca.files.formats import DELIMITED, JSON_LINES
+from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import suffix_of
-from quadpca.files.shards import LocalFile
 from quadpca.files.tables.arrays import as_text
 from quadpca.files.tables.settling import Origin
 from quadpca.files.tables.table import Block, Table

@@ -8,8 +8,9 @@ from importlib import import_module
 from tokenize import TokenError
 from typing import Any
 
+from quadpca.files.delta import DeltaFile
+from quadpca.files.locations import LocalFile
 from quadpca.files.options import Options, suffix_of
-from quadpca.files.shards import LocalFile
 from quadpca.files.vecs import BINS, VECS
 
 DELIMITED = (".csv", ".tsv", ".txt", ".dat")
@@ -41,7 +42,8 @@ def open_file(file: LocalFile, options: Options) -> Any:
     if suffix_of(file.path) not in READERS:
         raise ValueError(f"its ending does not tell its format. Use one of {', '.join(READERS)}.")
     module, function = READERS[suffix_of(file.path)].rsplit(".", 1)
-    return getattr(import_module(f"quadpca.files.{module}"), function)(file.path, options)
+    found = getattr(import_module(f"quadpca.files.{module}"), function)(file.path, options)
+    return file.name.completed(found) if found and isinstance(file.name, DeltaFile) else found
 
 
 @contextmanager

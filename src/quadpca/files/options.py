@@ -75,11 +75,16 @@ class Options:
 
     def with_gaps(self, values: Array) -> Array:
         """With NaN for each of `gap_codes`."""
-        if not self.gap_codes:
-            return values
-        with np.errstate(over="ignore"):
-            codes = np.array(self.gap_codes, values.dtype if values.dtype.kind == "f" else float)
-        return np.where(np.isin(values, codes), np.nan, values.astype(float_type(values.dtype)))
+        return with_gaps(values, self.gap_codes)
+
+
+def with_gaps(values: Array, gap_codes: Sequence[float]) -> Array:
+    """With NaN for each code, as it would be stored in the type of `values`."""
+    if not gap_codes:
+        return values
+    with np.errstate(over="ignore"):
+        codes = np.array(gap_codes, values.dtype if values.dtype.kind == "f" else float)
+    return np.where(np.isin(values, codes), np.nan, values.astype(float_type(values.dtype)))
 
 
 def check_table_width(width: int) -> None:

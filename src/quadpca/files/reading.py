@@ -10,11 +10,12 @@ import numpy as np
 from quadpca._data.types import Array, Matrix
 from quadpca._format.atomic import PathLike
 from quadpca.files.formats import READERS
+from quadpca.files.locations import stamp
 from quadpca.files.names import Names
 from quadpca.files.options import Options
 from quadpca.files.plan import LeftOutWarning
 from quadpca.files.scanning import Scanner, Shard
-from quadpca.files.shards import list_shards, stamp
+from quadpca.files.shards import list_shards
 from quadpca.files.vectors import Piece, Vectors
 
 

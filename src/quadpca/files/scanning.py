@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from quadpca._data.types import Array, Matrix
 from quadpca.files.formats import errors_of, open_file
+from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.shards import LocalFile
 from quadpca.files.vectors import Piece, Spool, Stored
 
 if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
@@ -42,7 +42,8 @@ class Scanner:
     def scan(self, name: str) -> Shard:
         file = LocalFile(name)
         with errors_of(file):
-            found = open_file(file, self._options)
+            options = self._shortlist.expecting(self._options) if self._shortlist else self._options
+            found = open_file(file, options)
             if found is None:
                 return Shard(name, [])
             if isinstance(found, Stored):

@@ -38,11 +38,13 @@ class Piece:
         """These rows as `function` changes them, each time that they are read."""
         like = function(np.empty((0, self.shape[1]), self.dtype))
         shape = self.shape[0], like.shape[1]
-        return Piece(shape, like.dtype, lambda: _Changed(shape, like.dtype, self.load(), function))
+        return Piece(shape, like.dtype, lambda: Changed(shape, like.dtype, self.load(), function))
 
 
 @dataclass(frozen=True)
-class _Changed:
+class Changed:
+    """A matrix whose rows pass through `function` as they are read."""
+
     shape: tuple[int, ...]
     dtype: DType
     values: Matrix
@@ -145,15 +147,13 @@ class Vectors:
         return np.array(self[:], dtype, copy=copy or None)
 
     def __getitem__(self, key: Any) -> Array:
-        """Rows by number, slice or array of numbers; then, optionally, a slice of columns."""
+        """Rows by number, slice, mask or array of numbers; then, optionally, a slice of columns."""
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         if isinstance(rows, slice) and rows.step in (None, 1):
             return self._run(range(len(self))[rows], columns)
-        numbers = np.arange(len(self))[rows] if isinstance(rows, slice) else np.asarray(rows)
-        if numbers.dtype == bool:
-            numbers = np.flatnonzero(numbers)
-        if numbers.size and not -len(self) <= numbers.min() <= numbers.max() < len(self):
-            raise IndexError(f"{self.name} has only {len(self):,} rows.")
+        if not isinstance(rows, slice) and np.ndim(rows) and np.ndim(columns):
+            raise IndexError("Pick the rows, and then their columns: vectors[rows][:, columns].")
+        numbers = self._row_numbers(rows)
         wanted, places = np.unique(numbers.astype(np.intp) % len(self), return_inverse=True)
         shares = np.split(wanted, np.searchsorted(wanted, self._starts[1:-1]))
         found = [self[:0, columns]] + [
@@ -162,6 +162,23 @@ class Vectors:
             if len(share)
         ]
         return np.concatenate(found, dtype=self.dtype)[places]
+
+    def _row_numbers(self, rows: Any) -> Array:
+        if isinstance(rows, slice):
+            return np.arange(*rows.indices(len(self)))
+        numbers = np.asarray(rows)
+        if numbers.dtype == bool:
+            if numbers.shape != (len(self),):
+                raise IndexError(
+                    f"The mask has shape {numbers.shape}, but {self.name} has {len(self):,} rows. "
+                    "Give one True or False for each row."
+                )
+            return np.flatnonzero(numbers)
+        if numbers.size and numbers.dtype.kind not in "iu":
+            raise IndexError(f"Row numbers must be integers, and these are {numbers.dtype}.")
+        if numbers.size and not -len(self) <= numbers.min() <= numbers.max() < len(self):
+            raise IndexError(f"{self.name} has only {len(self):,} rows.")
+        return numbers
 
     def _run(self, rows: range, columns: slice) -> Array:
         first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._pieces)) - 1

@@ -72,7 +72,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
     import pyarrow.csv
     import pyarrow.parquet
 
-    from quadpca.files.tables.arrays import as_text
+    from quadpca.files.tables.arrays import as_text, without_views
 
     check_writable(path, TABLES)
     is_parquet = path.suffix.lower() == ".parquet"
@@ -84,7 +84,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
         elif isinstance(values, np.ndarray) and values.dtype.kind in "OU":
             column = pa.array([None if cell is None else str(cell) for cell in values], pa.string())
         else:
-            column = values if isinstance(values, pa.Array) else pa.array(values)
+            column = without_views(values) if isinstance(values, pa.Array) else pa.array(values)
         if is_parquet or pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
             return column
         cells = as_text(column).to_pylist()

@@ -11,21 +11,29 @@ import pyarrow.compute as pc
 
 from quadpca._data.rows import float_type
 from quadpca._data.types import Array
-from quadpca.files.tables.cells import LIST, matches, to_numbers
+from quadpca.files.tables.cells import CALL, END_OF_CALL, LIST, matches, to_numbers
 from quadpca.files.tables.table import Holds
 
 _INTEGER = r"(0|-?[1-9]\d{0,18})(\.0)?"
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
+_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 _MONGO_ID = pa.struct({"$oid": pa.string()})
 
 
 def unwrapped(column: Any) -> Any:
     """Without the encodings that do not change what it holds."""
+    column = without_views(column)
     if isinstance(column, pa.DictionaryArray):
         return unwrapped(column.dictionary_decode())
-    if isinstance(column, pa.ExtensionArray):
-        return unwrapped(column.storage)
-    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+    return unwrapped(column.storage) if isinstance(column, pa.ExtensionArray) else column
+
+
+def without_views(column: Any) -> Any:
+    """Polars stores text as views, which few of Arrow's functions take."""
+    if isinstance(column, pa.DictionaryArray) and str(column.type.value_type) in _VIEWS:
+        words = without_views(column.dictionary)
+        return pa.DictionaryArray.from_arrays(column.indices, words, ordered=column.type.ordered)
+    return column.cast(_VIEWS[str(column.type)]) if str(column.type) in _VIEWS else column
 
 
 def holds_of(column: Any) -> Holds:
@@ -65,8 +73,10 @@ def as_lists(column: Any) -> tuple[Any, Array]:
     column = unwrapped(column)
     if _is_spark_vector(column.type):
         column = _dense(column)
-    elif is_text(column):  # as JSON, pgvector, PostgreSQL and NumPy print them
+    elif is_text(column):  # as JSON, pgvector, PostgreSQL, NumPy and PyTorch print them
         text = pc.utf8_trim_whitespace(column)
+        if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, ")]"))).as_py():
+            text = pc.replace_substring_regex(text, f"{CALL}|{END_OF_CALL}", "")
         closed = pc.if_else(pc.or_(pc.ends_with(text, "]"), pc.ends_with(text, "}")), text, None)
         inner = pc.utf8_trim(pc.replace_substring(closed, ",", " "), "[]{} \n")
         column = pc.ascii_split_whitespace(inner)

@@ -13,7 +13,12 @@ from quadpca._data.types import Array
 
 GAPS = ("", "na", "nan", "n/a", "#n/a", "null", "none", "?", "\\n", "<na>")
 NUMBER = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+|d[-+]\d+)?|inf(inity)?)"  # D is Fortran's E
-LIST = r"[\[{](\s|,|nan|null|none)*[-+.]*(\d|inf)([-+.,\de\s]|nan|null|none|inf)*[\]}]"
+# Python prints a vector as array([0.1], dtype=float32), or its items as [np.float64(0.1)].
+CALL = r"(array|tensor|np\.\w+)\("
+END_OF_CALL = r"(,\s+\w+=[^\[\]]*)?\)"
+_ITEMS = rf"(\s|,|nan|null|none|{CALL}|\))*[-+.]*(\d|inf)([-+.,\de\s)]|nan|null|none|inf|{CALL})*"
+# A list that was cut short for display counts too, so that it is refused and not left out.
+LIST = rf"({CALL})?[\[{{]+{_ITEMS}([\]}}]+({END_OF_CALL})?|\.\.\.)"
 DATE = r"(\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4}|\d\d?:\d\d).*"
 # What loggers and spreadsheets write for a failed reading. It is never a name or a unit.
 STATUS = (

@@ -1,5 +1,6 @@
 """CSV, TSV, columns padded with spaces, and word vectors."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -12,23 +13,24 @@ import numpy as np
 import pyarrow as pa
 
 from quadpca._data.types import Array
-from quadpca.files.options import Options
+from quadpca.files.options import Options, check_table_width
 from quadpca.files.tables.cells import Content, classify, matches
-from quadpca.files.tables.head import Head, read_head
-from quadpca.files.tables.parsing import Dialect
+from quadpca.files.tables.head import Head, later_half, read_head
+from quadpca.files.tables.parsing import Dialect, Line
 from quadpca.files.tables.table import Block, Table, ahead
 from quadpca.files.tables.text import CHUNK_BYTES, Chunk, chunks
 
 HEAD_LINES = 200
 LEAST_HEAD_LINES = 24  # however long they are
 _HEAD_BYTES = 2**15
+_MOST_COMMENTS = 2000  # lines above a table, which do not count as its head
 _CHUNK_BYTES_A_COLUMN = 2**9  # so that a chunk of a very wide table still has dozens of rows
 
 
 def read_delimited(path: Path, options: Options, quoted: bool = True) -> Table | None:
     start = _first_lines(path, options.encoding, quoted)
     dialect = choose_dialect(start, options, quoted)
-    lines = dialect.lines(start, HEAD_LINES)
+    lines = _head_lines(dialect, start)
     if not lines:
         return None
     head = read_head(lines, options)
@@ -76,10 +78,10 @@ def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Diale
 
     def merit(dialect: Dialect) -> tuple[bool, bool, float]:
         try:
-            lines = dialect.lines(start, HEAD_LINES)
+            lines = _head_lines(dialect, start)
         except ValueError:
             return False, False, 0
-        rows = [line.cells for line in lines[len(lines) // 2 :]] or [[""]]
+        rows = [line.cells for line in lines[later_half(lines)]] or [[""]]
         widths = list(map(len, rows))
         cells = pa.array([cell for cells in rows for cell in cells[:50]])
         gaps, numbers, lists, statuses, words = np.bincount(
@@ -97,14 +99,32 @@ def choose_dialect(start: Chunk, options: Options, quoted: bool = True) -> Diale
         return Dialect(options.delimiter.encode(), quoted)
     marks = [mark for mark in (b"\t", b";", b"|", b",", b" ") if mark in start.text]
     dialects = [Dialect(mark, quoted) for mark in dict.fromkeys([b"\t", *marks])]
-    return max(dialects, key=merit) if len(dialects) > 1 else dialects[0]
+    if len(dialects) == 1:
+        return dialects[0]
+    merits = {dialect: merit(dialect) for dialect in dialects}
+    if not any(fits for fits, _, _ in merits.values()):  # the right one may give too many cells
+        check_table_width(1 + max(map(start.lines[-1].count, marks)))
+    return max(dialects, key=merits.__getitem__)
+
+
+def _head_lines(dialect: Dialect, start: Chunk) -> list[Line]:
+    return dialect.lines(start, HEAD_LINES + _comments(start.text))
+
+
+def _comments(text: bytes) -> int:
+    """How many of the first lines begin with # or are blank, up to the limit."""
+    comments = re.match(rb"((#.*)?\n){0,%d}" % _MOST_COMMENTS, text)
+    return comments[0].count(b"\n") if comments else 0
 
 
 def _unfilled(columns: list[Any]) -> Array:
-    """Which lines have nothing in any of these columns."""
+    """Which lines have nothing in any of these columns.
+
+    A file that was saved again with another delimiter has the old one in its cells of padding.
+    """
     unfilled = np.ones(len(columns[0]), bool)
     for column in columns:
-        unfilled &= np.asarray(column.is_null()) | matches(column, "")
+        unfilled &= np.asarray(column.is_null()) | matches(column, "[,;]*")
         if not unfilled.any():
             break
     return unfilled
@@ -119,9 +139,9 @@ def _remarks(block: Block, dates: int | None) -> Array:
 
 
 def _first_lines(path: Path, encoding: str, quoted: bool) -> Chunk:
-    texts, filled = [], 0
+    text, filled = b"", 0
     with closing(chunks(path, encoding, _HEAD_BYTES, quoted=quoted)) as runs:
-        while filled < LEAST_HEAD_LINES and (chunk := next(runs, None)):
-            texts.append(chunk.text)
+        while filled < LEAST_HEAD_LINES + _comments(text) and (chunk := next(runs, None)):
+            text += chunk.text
             filled += sum(bool(line.strip(b" \t,;|")) for line in chunk.lines)
-    return Chunk(b"".join(texts), 1)
+    return Chunk(text, 1)

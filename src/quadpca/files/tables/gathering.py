@@ -14,7 +14,7 @@ from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.tables.arrays import as_lists, as_numbers, unwrapped
+from quadpca.files.tables.arrays import as_lists, as_numbers, is_text, unwrapped
 from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
 from quadpca.files.tables.roles import Shortlist, Tally, make_shortlist
 from quadpca.files.tables.table import Block, Table, ahead
@@ -136,6 +136,13 @@ def to_vectors(
 
     def lists(i: int) -> Array:
         items, lengths = as_lists(block.columns[i])
+        if is_text(items) and (cut := pc.index(items, "...").as_py()) >= 0:
+            row = np.searchsorted(np.cumsum(np.maximum(lengths, 0)), cut, "right")
+            raise ValueError(
+                f"{table.place.format(block.places[row])} has '...' in its list: the values in "
+                "between were lost when the array was saved as text. Save it again as Parquet or "
+                ".npy, or call tolist() on each array first."
+            )
         width = int(np.median(lengths))
         width = width if width > 0 else int(lengths.max())
         if width < 1 or np.any(lengths != width):

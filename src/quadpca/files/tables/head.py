@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from quadpca._data.types import Array
+from quadpca.files.names import Names
 from quadpca.files.options import Options, check_table_width
 from quadpca.files.tables.cells import DATE, Content, classify, matches, to_numbers
 from quadpca.files.tables.parsing import Line
@@ -63,12 +64,23 @@ def read_head(lines: list[Line], options: Options) -> Head:
     return Head(names, holds, decimal, roles, end, grid.dates)
 
 
+def later_half(lines: list[Line]) -> slice:
+    """The lines that show what a row looks like: the later half of those below any comments."""
+    comments = _leading_comments(lines)
+    return slice((comments + len(lines)) // 2, None)
+
+
+def _leading_comments(lines: list[Line]) -> int:
+    """None if every line begins with #, as then the rows' ids do."""
+    return next((i for i, line in enumerate(lines) if not line.cells[0].startswith("#")), 0)
+
+
 class _Grid:
-    """The lines, cut or padded to one width. Their later half shows what a row looks like."""
+    """The lines, cut or padded to one width."""
 
     def __init__(self, lines: list[Line], options: Options) -> None:
         self.lines, self.options = lines, options
-        later = slice(len(lines) // 2, None)
+        later = later_half(lines)
         self.width = mode(len(line.cells) for line in lines[later])
         check_table_width(self.width)
         self.misfit = np.array([abs(len(line.cells) - self.width) for line in lines])
@@ -85,6 +97,8 @@ class _Grid:
         choices = self.is_value.any(axis=0) & ~self.textual, ~self.textual, self.textual
         self.numeric = next(choice for choice in choices if choice.any())
         counts = self.is_value[:, self.numeric].sum(axis=1)
+        comments = slice(_leading_comments(lines))
+        counts[comments] *= self.misfit[comments] == 0
         # The first line with over half of a row's numbers, which no title or header of words has.
         self.full = int(np.argmax(np.append(2 * counts > counts[later].max(), True)))
 
@@ -160,7 +174,7 @@ class _Grid:
         """Whether a line of numbers, such as wavelengths, is the header. Raises if unclear."""
         cells = self.cells[i].tolist()
         expected = self.options.expected
-        if self.is_units(i + 1) or (expected and set(expected) <= set(cells)):
+        if self.is_units(i + 1) or (expected and all(map(Names(cells, self.width).find, expected))):
             return True
         text = pa.array([cell.replace(",", ".") for cell in self.cells[i:].flat])
         values = to_numbers(text, ".", self.options.na)[0].reshape(-1, self.width)

@@ -111,7 +111,7 @@ class Dialect:
         return b"\n".join(lines)
 
     def _is_filled(self, record: _Record) -> bool:
-        return bool(record.text.replace(b'""', b"").strip(self.delimiter + b" \t\x1a"))
+        return bool(record.text.replace(b'""', b"").strip(self.delimiter + b" \t,;\x1a"))
 
     def _fitted(self, record: _Record, width: int) -> _Record:
         """Without empty cells past the last column."""

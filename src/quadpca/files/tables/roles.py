@@ -47,6 +47,12 @@ class Shortlist:
     def is_list(self) -> bool:
         return len(self.values) == 1 and self.holds[self.values[0]] == "lists"
 
+    def expecting(self, options: Options) -> Options:
+        """Options by which another shard's header is known, even if it is numbers in any order."""
+        if not self.names.names or self.is_list:
+            return options
+        return replace(options, expected=tuple(map(self.names.name, self.values)))
+
 
 @dataclass
 class Tally:

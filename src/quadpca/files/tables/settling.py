@@ -9,10 +9,10 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.files.formats import errors_of, open_file
+from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Columns, Options
 from quadpca.files.plan import TablePlan
-from quadpca.files.shards import LocalFile
 from quadpca.files.tables.arrays import as_labels, as_numbers, first_repeat
 from quadpca.files.tables.gathering import Survey, aligned
 from quadpca.files.tables.roles import Shortlist, Tally, find_counter, is_axis, settle_values
@@ -32,11 +32,12 @@ class Origin:
     shards: list[str]
 
     def blocks(self) -> Iterator[tuple[Table, Block]]:
+        options = self.shortlist.expecting(self.options)
         for shard in self.shards:
             file = LocalFile(shard)
             totals = self.plan.lines.get(shard, {}).get("total", [])
             with errors_of(file):
-                table, _ = aligned(open_file(file, self.options), self.shortlist)
+                table, _ = aligned(open_file(file, options), self.shortlist)
                 for block in table.blocks:
                     yield table, block.without(np.isin(block.places, totals))
 

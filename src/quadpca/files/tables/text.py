@@ -1,6 +1,7 @@
 """A text file in runs of whole lines."""
 
 import gzip
+import io
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from quadpca.files.options import MOST_LINE_BYTES
 # Arrow's cost for each column of a chunk is small beside this much text, and a chunk with its
 # cells still stays in cache.
 CHUNK_BYTES = 2**22
+_GZIP_MAGIC = b"\x1f\x8b"
 _MOST_QUOTED_BYTES = 2**20  # a quote that is open for longer is taken for a stray one
 
 
@@ -35,10 +37,12 @@ class Chunk:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding) as file:
-            yield file
+        with open(path, "rb") as raw:
+            # Not by the ending: a .gz that was served with Content-Encoding arrives unpacked.
+            binary = gzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
+            with io.TextIOWrapper(binary, encoding) as file:
+                yield file
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"it is not text in the encoding {encoding} ({error}). Save it as UTF-8, or name its "

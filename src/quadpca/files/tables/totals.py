@@ -13,13 +13,15 @@ from quadpca.files.tables.table import Block
 
 _LABELS = {
     "sum or mean": r"(grand |sub-?)?totals?|sum|mean|average|avg",
-    "extreme": r"(min|max)(imum)?",
+    "least": r"min(imum)?",
+    "most": r"max(imum)?",
     "deviation": r"sd|std|st(d|andard)?\.? ?dev(iation)?\.?",
     "count": r"count",
     "median": r"median",
 }
 _ANY_LABEL = f"({'|'.join(_LABELS.values())}):?"
 _ROUNDING = 0.01
+_MOST_DECIMALS = 12
 
 
 class Totals:
@@ -62,9 +64,20 @@ class Totals:
         if kind == "median":  # which cannot be checked without holding every row
             return self._follows_total
         stated = np.nan_to_num(row) != 0
+        if np.max(self._all.count) < 2 or not stated.any():
+            return False
         candidates = self._all.candidates(kind) + self._section.candidates(kind)
-        close = max(np.isclose(row, each, _ROUNDING)[stated].sum() for each in candidates)
-        return bool(np.max(self._all.count) > 1 and 2 * close > stated.sum())
+        agreements = [np.abs(row - each) <= _tolerance(row) for each in candidates]
+        if kind in ("least", "most"):  # any row may hold some of the extremes, and Max is a name
+            return any(agrees[~np.isnan(row)].all() for agrees in agreements)
+        # No row is a sum by chance, and a line of totals may have a ratio among them.
+        return any(agrees[stated].mean() > 0.5 for agrees in agreements)
+
+
+def _tolerance(row: Array) -> Array:
+    """How far rounding may have moved each value: by 1%, or by half of its last decimal place."""
+    decimals = sum(np.round(row, places) != row for places in range(_MOST_DECIMALS))
+    return np.maximum(_ROUNDING * np.abs(row), 0.5 * 10.0**-decimals)
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,8 @@ class _Summary:
         scatter = self.squares - mean * self.total
         return {
             "sum or mean": [self.total, mean],
-            "extreme": [self.least, self.most],
+            "least": [self.least],
+            "most": [self.most],
             "deviation": [np.sqrt(scatter / (self.count - used)) for used in (0, 1)],
             "count": [self.count],
         }[kind]

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from quadpca._data.containers import unwrapped
-from quadpca._data.inputs import as_rows, column_names, is_lazy
+from quadpca._data.inputs import as_rows, check_labels, column_names, is_lazy
 from quadpca._data.rows import Rows
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
@@ -27,6 +27,8 @@ class Model(BaseEstimator, ABC):
 
     _KIND: ClassVar[str]  # in the model file, also for a subclass
     _fingerprint: str | None = None  # that of its file, until it is fitted again
+    # Those of the training table, as text. `feature_names_in_` has them only if they were text.
+    _labels: list[str] | None = None
 
     calibration_: Calibration
     n_features_in_: int
@@ -56,6 +58,7 @@ class Model(BaseEstimator, ABC):
             "n_samples": self.n_samples_,
             "n_features": self.n_features_in_,
             "feature_names": self._names,
+            "column_labels": None if self._names else self._labels,
             **self._fitted_state(),
         }
         return to_record(state)
@@ -79,18 +82,20 @@ class Model(BaseEstimator, ABC):
         model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
         if state["feature_names"] is not None:
             model.feature_names_in_ = np.array(state["feature_names"], object)
+        model._labels = state.get("column_labels")
         model._restore(state)
         return model
 
     def _training_rows(self, X: Any) -> Rows:
         self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
         self._fingerprint = None
+        self._labels = column_names(X)
         if is_lazy(X):
             rows = replace(as_rows(X), allow_nan=True)
             self.n_features_in_ = rows.d
             self.__dict__.pop("feature_names_in_", None)
-            if names := column_names(X):
-                self.feature_names_in_ = np.array(names, object)
+            if self._labels:
+                self.feature_names_in_ = np.array(self._labels, object)
         else:
             rows = Rows(validate_data(self, unwrapped(X), **_SHAPE_ONLY), allow_nan=True)
         if rows.n < 2:
@@ -103,16 +108,18 @@ class Model(BaseEstimator, ABC):
         # scikit-learn's checks take longer than transforming one row, so plain arrays skip them.
         if _is_plain(X, self.n_features_in_) and not hasattr(self, "feature_names_in_"):
             return Rows(X, allow_nan=True)
+        labels = self._names or self._labels
         if is_lazy(X):
-            rows = as_rows(X, self.n_features_in_, columns=self._names)
+            rows = as_rows(X, self.n_features_in_, columns=labels)
             return replace(rows, allow_nan=True)
         try:
-            X = validate_data(self, unwrapped(X), reset=False, **_SHAPE_ONLY)
+            values = validate_data(self, unwrapped(X), reset=False, **_SHAPE_ONLY)
         except ValueError as error:
             if "features as input" not in str(error):
                 raise
             raise ValueError(f"{error} Give the columns that it was fitted on.") from None
-        return Rows(X, allow_nan=True)
+        check_labels(X, labels)
+        return Rows(values, allow_nan=True)
 
     @property
     def _names(self) -> list[str] | None:

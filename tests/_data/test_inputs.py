@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca import QuadraticPCA
+from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA, load
 from quadpca._data import memory
 from quadpca._data.inputs import as_rows, is_vector
 from quadpca._data.rows import Rows
@@ -106,3 +106,30 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "limited"])
     with pytest.raises(MemoryError):
         memory.require_memory(1e8, "This", "")
+
+
+LABELS = {
+    "whole numbers": range(1100, 1124, 2),
+    "fractions": np.linspace(850, 1050, 12),
+    "positions": range(12),
+    "positions in reverse": range(11, -1, -1),
+    "dates": pd.date_range("2024-01-01", periods=12),
+    "pairs": pd.MultiIndex.from_product([["u", "v"], range(6)]),
+}
+
+
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+@pytest.mark.parametrize("make", [QuadraticPCA, ProbabilisticPCA, Monitor, Codec])
+def test_labels_of_any_type_fix_the_order_of_columns(make, labels, tmp_path):
+    X = pd.DataFrame(curved(200), columns=labels)
+    make(8).fit(X).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    answer = getattr(model, {Monitor: "predict", Codec: "encode"}.get(make, "transform"))
+    assert_array_equal(answer(X), answer(np.array(X)))
+    with pytest.raises(ValueError, match="not those of the fit, in the same order"):
+        answer(X.iloc[:, ::-1])
+
+
+def test_a_model_of_filtered_rows_does_not_fill_raw_ones():
+    with pytest.raises(ValueError, match="cannot fill raw ones"):
+        QuadraticPCA(2, snv=True).fit(curved(50)).impute(curved(5))

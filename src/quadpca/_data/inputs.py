@@ -1,5 +1,6 @@
 """Users' arrays, tensors and data frames on the way in, and frames again on the way out."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -22,11 +23,8 @@ def as_rows(
         return X
     source = X
     if type(X) is not np.ndarray or X.dtype == object:
-        if columns and (given := column_names(X)) and given != columns:
-            raise ValueError(
-                f"The columns of {name} are not those of the fit, in the same order. "
-                "Select the model's feature_names_in_."
-            )
+        if width is not None:
+            check_labels(X, columns, name)
         if is_lazy(X):
             source = _lazy_source(X)
             name = X.name if isinstance(getattr(X, "name", None), str) and not is_dask(X) else name
@@ -64,11 +62,21 @@ def is_lazy(X: Any) -> bool:
 
 
 def column_names(X: Any) -> list[str] | None:
-    """Those of a table with a number to a cell, if they are all text."""
-    names = getattr(X, "column_names" if library_of(X) == "pyarrow" else "columns", None)
-    if names is None or isinstance(X, Rows) or holds_lists(X):
-        return None
-    return list(names) if len(names) and all(isinstance(name, str) for name in names) else None
+    """The labels of a table's columns as text, unless they only count the columns from 0."""
+    labels = _labels(X)
+    return None if labels == _positions(len(labels)) else labels
+
+
+def check_labels(X: Any, fitted: list[str] | None, name: str = "X") -> None:
+    """Refuse a table whose labels show that its columns are not those of the fit."""
+    given = _labels(X)
+    expected = fitted or _positions(len(given))
+    are_both_named = fitted and column_names(X)
+    if given != expected and (are_both_named or sorted(given) == sorted(expected)):
+        raise ValueError(
+            f"The columns of {name} are not those of the fit, in the same order: it has "
+            f"{reprlib.repr(given)}, and the fit had {reprlib.repr(expected)}. Select those."
+        )
 
 
 def row_labels(X: Any) -> Array | None:
@@ -87,6 +95,17 @@ def like(X: Any, values: Array, columns: Sequence[str] | Callable[[], Any] | Non
     if library == "polars":
         return type(X)(values, schema=names, orient="row")
     return type(X)(values, index=X.index, columns=names, copy=False)
+
+
+def _labels(X: Any) -> list[str]:
+    labels = getattr(X, "column_names" if library_of(X) == "pyarrow" else "columns", None)
+    if labels is None or isinstance(X, Rows) or holds_lists(X):
+        return []
+    return [str(label) for label in labels]
+
+
+def _positions(count: int) -> list[str]:
+    return [str(position) for position in range(count)]
 
 
 def _frame_library(X: Any) -> str | None:

@@ -8,8 +8,9 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.runs import memory_span
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.monitor.series import memory_span, smooth
+from quadpca.monitor.series import smooth
 from quadpca.quadratic.manifold import Manifold
 
 _TAIL_SHARE = 0.02  # of the values, to which an exponential is fitted

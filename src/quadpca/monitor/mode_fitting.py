@@ -7,6 +7,7 @@ import numpy as np
 from quadpca._data.checks import count_components, is_count
 from quadpca._data.rows import Rows, has_gaps
 from quadpca._data.types import Array
+from quadpca._linalg.runs import runs_to_hold_out
 from quadpca._linalg.spectrum import Count, Standard, decompose
 from quadpca.monitor.columns import is_spectrum, repeats_by_chance, spreads
 from quadpca.monitor.invariants import Invariants, without_rounding_axes
@@ -14,7 +15,6 @@ from quadpca.monitor.limits import Limits, Textbook
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.recipe import Recipe
 from quadpca.monitor.sensitivity import keener_count, sensitivities
-from quadpca.monitor.series import runs_to_hold_out
 from quadpca.monitor.sketch import sample_size
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.manifold import Manifold

@@ -154,6 +154,7 @@ class Monitor(OutlierMixin, Model):
         monitor = cls(**settings)
         monitor.n_samples_ = model.n_samples_
         monitor.n_features_in_ = model.n_features_in_
+        monitor._labels = getattr(model, "_labels", None)
         if getattr(model, "feature_names_in_", None) is not None:
             monitor.feature_names_in_ = np.array(model.feature_names_in_, object)
         monitor._adopt(detector, set_aside)

@@ -309,6 +309,11 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         -------
         rows : (n, d)
         """
+        if self._as_manifold().preprocessing:
+            raise ValueError(
+                "This model describes rows after `snv` or `savgol`, so it cannot fill raw ones. "
+                "Impute with a model that has neither."
+            )
         return self.preprocess(X)
 
     def preprocess(self, X: ArrayLike) -> Array:

@@ -1,17 +1,17 @@
-"""Compile kernels, and cache them under a key that changes with any of their sources."""
+"""Compile kernels, and cache them under a name that changes with any of their sources.
+
+Only Numba's documented options and extension API are used, and nothing is registered that other
+libraries' functions would meet.
+"""
 
 import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
-from numba import njit
-from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.compiler import Compiler
+from numba import extending, njit
 
 # The folders with code that is compiled, or with constants that are compiled in.
 _SOURCES = ("_simd", "codec", "index/scan")
@@ -23,32 +23,24 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     Call a kernel with one set of element types only. Numba's cache can mix up two versions of a
     function that two processes compile at once.
     """
-    options |= {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _SelfContained}
-    dispatcher = njit(function, error_model="numpy", **options)
-    with suppress(RuntimeError):  # no folder is writable
-        dispatcher._cache = _Cache(function)
-    return dispatcher
-
-
-def plain_kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """A kernel that allocates nothing, and so compiles sooner."""
-    return kernel(function, _nrt=False, **options)
+    # Numba names a cache after its function, and renews it only when that function's own file
+    # changes. Without the digest, an upgrade that changed a helper would run the old code.
+    function.__qualname__ += f"_{_digest_of_sources()}"
+    compiled = partial(njit, function, nogil=True, error_model="numpy", **options)
+    try:
+        return compiled(cache=True)
+    except RuntimeError:  # no folder is writable
+        return compiled()
 
 
 def summing_kernel(function: Callable[..., Any]) -> Any:
-    """A plain kernel whose sums of floats may be reordered, so that they vectorise."""
-    return plain_kernel(function, fastmath={"reassoc", "contract"})
+    """A kernel whose sums of floats may be reordered, so that they vectorise."""
+    return kernel(function, fastmath={"reassoc", "contract"})
 
 
-def helper(function: Callable[..., Any], **options: Any) -> Any:
-    """A function that only kernels call. It counts no references, so cannot allocate."""
-    options |= {
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "no_rewrites": True,
-        "_nrt": False,
-    }
-    return njit(function, error_model="numpy", pipeline_class=_Unoptimised, **options)
+def helper(function: Callable[..., Any], forceinline: bool = False) -> Any:
+    """A function that only kernels call, and that may therefore take vectors and pointers."""
+    return extending.register_jitable(error_model="numpy", forceinline=forceinline)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -56,61 +48,22 @@ def inline(function: Callable[..., Any]) -> Any:
     return helper(function, forceinline=True)
 
 
-class _Unoptimised(Compiler):
-    """LLVM optimises a helper within each kernel that calls it. Numba would have that done to the
-    helper alone as well, and again at each level of calls, which takes a quarter of the time."""
+def intrinsic(typer: Callable[..., Any]) -> Any:
+    """Numba's `intrinsic`. Only a kernel that is not cached types one, so it explains the pause."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        library = self.state.library = self.state.targetctx.codegen().create_library("helper")
-        library._optimize_functions = library._optimize_final_module = lambda *_: None
+    @wraps(typer)
+    def announced(*arguments: Any) -> Any:
+        _announce_compiling()
+        return typer(*arguments)
 
-
-class _SelfContained(Compiler):
-    """Makes a kernel's copies of its helpers private. Otherwise the process that compiles it would
-    call the unoptimised ones, which have the same names."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        library = self.state.library = self.state.targetctx.codegen().create_library("kernel")
-        library.enable_object_caching()
-        optimise = library._optimize_final_module
-
-        def hide_and_optimise() -> None:
-            for function in library._final_module.functions:
-                if function.linkage.name == "linkonce_odr":
-                    function.linkage = "internal"
-            optimise()
-
-        library._optimize_final_module = hide_and_optimise
+    return extending.intrinsic(announced)
 
 
-class _Cache(FunctionCache):
-    """Numba stamps a cache by the kernel's own file alone, and pip leaves caches behind. After an
-    upgrade that changed only a helper, it would run the old release's code."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _digest_of_sources()
-
-
-class _Notice(event.Listener):
-    """Explains the pause, once. Numba sends this event only where its cache has nothing."""
-
-    given = False
-
-    def on_start(self, compiling: Any) -> None:
-        if not self.given and compiling.data["dispatcher"].__module__.startswith("quadpca."):
-            self.given = True
-            logging.getLogger("quadpca").warning(
-                "quadpca is compiling for this machine, which takes a few seconds the first time."
-            )
-
-    def on_end(self, compiling: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Notice())
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger("quadpca").warning(
+        "quadpca is compiling for this machine, which takes a few seconds the first time."
+    )
 
 
 @cache
@@ -119,4 +72,4 @@ def _digest_of_sources() -> str:
     for folder in _SOURCES:
         for path in sorted((package / folder).glob("*.py")):
             digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return digest.hexdigest()[:12]

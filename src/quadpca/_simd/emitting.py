@@ -1,19 +1,28 @@
 """Pieces of LLVM IR that the intrinsics share."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 
 LANES = 16
 I8, I16, I32, FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 
-def has(context: Any, feature: str) -> bool:
-    """Whether the processor that is being compiled for has this feature, as LLVM names it."""
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+@cache
+def has(feature: str) -> bool:
+    """Whether Numba compiles for a processor with this feature, as LLVM names it."""
+    if config.CPU_FEATURES is not None:
+        return f"+{feature}" in config.CPU_FEATURES.split(",")
+    if feature.startswith("avx") and not config.ENABLE_AVX:
+        return False
+    try:
+        return bool(binding.get_host_cpu_features().get(feature))
+    except RuntimeError:  # LLVM cannot tell, and Numba then assumes none
+        return False
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -26,7 +35,7 @@ def start_of(context: Any, builder: Any, kind: Any, memory: Any) -> Any:
     if isinstance(kind, types.CPointer):
         return memory
     assert kind.layout == "C"
-    return context.make_array(kind)(context, builder, memory).data
+    return cgutils.create_struct_proxy(kind)(context, builder, value=memory).data
 
 
 def read(builder: Any, pointer: Any, at: Any, llvm: Any) -> Any:
@@ -61,10 +70,10 @@ def filled(value: Any, number: float) -> Any:
     return ir.Constant(value.type, [number] * count if count else number)
 
 
-def widen_halves(context: Any, builder: Any, bits: Any) -> Any:
+def widen_halves(builder: Any, bits: Any) -> Any:
     """float16, given as 16-bit integers, to float32. Numba has no such type."""
     floats = like(bits, FLOAT)
-    if has(context, "f16c"):
+    if has("f16c"):
         return builder.fpext(builder.bitcast(bits, like(bits, ir.HalfType())), floats)
     # Moved up to a float32's places, the bits are right but for the exponent's bias.
     wide = builder.sext(bits, like(bits, I32))

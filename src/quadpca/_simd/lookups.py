@@ -4,8 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
+from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import (
     FLOAT,
     I8,
@@ -75,9 +75,9 @@ def look_up_bytes(_: Any, tables: Any, indices: Any) -> Any:
     """64 indices below 16, each run of sixteen in the table that stands in its own lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if has(context, "avx512bw"):
+        if has("avx512bw"):
             return call(builder, "llvm.x86.avx512.pshuf.b.512", args[0].type, *args)
-        width = 2 * LANES if has(context, "avx2") else LANES
+        width = 2 * LANES if has("avx2") else LANES
         found = []
         for first in range(0, 4 * LANES, width):
             table, picks = (shuffle(builder, one, range(first, first + width)) for one in args)
@@ -98,7 +98,7 @@ def look_up_floats(_: Any, table: Any, indices: Any) -> Any:
     """Sixteen indices in a vector of floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if has(context, "avx512f"):
+        if has("avx512f"):
             return call(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, *args)
         return _one_by_one(builder, args[1], FLOAT, builder.extract_element, args[0])
 
@@ -112,7 +112,7 @@ def look_up_long(_: Any, table: Any, indices: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         table, picks = args
         words = picks.type
-        if not has(context, "avx512bw"):
+        if not has("avx512bw"):
             found = _one_by_one(builder, picks, I8, lambda t, i: read(builder, t, i, I8), table)
             return builder.zext(found, words)
 

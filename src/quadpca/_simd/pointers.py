@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import I8, I32, call, start_of
 
 Pointer: TypeAlias = Any

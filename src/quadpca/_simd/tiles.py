@@ -11,26 +11,26 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from quadpca._simd import emitting
+from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import FLOAT, I8, I16, I32, LANES, has, like, read, repeat, shuffle
 
 TILES_AT_ONCE = 8  # the number of tiles is a multiple of this,
 QUERIES_AT_ONCE = 4  # and there is room for a multiple of this many queries
 
 
-def _add_halves(context: Any, builder: Any, sums: Any, tile: Any, value: Any) -> Any:
-    rows = emitting.widen_halves(context, builder, tile)
+def _add_halves(builder: Any, sums: Any, tile: Any, value: Any) -> Any:
+    rows = emitting.widen_halves(builder, tile)
     return emitting.call(
         builder, "llvm.fmuladd.v16f32", sums.type, rows, repeat(builder, value), sums
     )
 
 
-def _add_bytes(context: Any, builder: Any, sums: Any, tile: Any, four: Any) -> Any:
+def _add_bytes(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
     """Four unsigned bytes of each row times four signed ones of the query."""
     weights = repeat(builder, four)
-    if has(context, "avx512vnni"):
+    if has("avx512vnni"):
         name = "llvm.x86.avx512.vpdpbusd.512"
         return emitting.call(
             builder, name, sums.type, sums, builder.bitcast(tile, sums.type), weights
@@ -83,9 +83,7 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
                             for j in range(down)
                         ]
                         for i, j in pairs:
-                            more = add(
-                                context, builder, builder.load(sums[i, j]), rows[i], values[j]
-                            )
+                            more = add(builder, builder.load(sums[i, j]), rows[i], values[j])
                             builder.store(more, sums[i, j])
                     for i, j in pairs:
                         at = place(query, j, count, builder.add(tile, whole(i)))
@@ -97,7 +95,7 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
                         )
                         emitting.write(builder, out, at, floats)
 
-            roomy = has(context, "avx512f")  # 32 registers of 16 lanes, where AVX2 has room for 8
+            roomy = has("avx512f")  # 32 registers of 16 lanes, where AVX2 has room for 8
             with builder.if_else(builder.icmp_signed("==", n, whole(1))) as (alone, together):
                 with alone:
                     multiply(TILES_AT_ONCE if roomy else 4, 1)

@@ -10,10 +10,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from quadpca._simd import emitting
+from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import I32, like, read, shuffle, start_of, write
 from quadpca._simd.emitting import LANES as LANES
 
@@ -83,9 +83,7 @@ def put(_: Any, memory: Any, at: Any, value: Any) -> Any:
 def from_half(_: Any, bits: Any) -> Any:
     """The float32 value of each float16, given as a uint16: a vector, or one."""
     result = Vector(types.float32) if isinstance(bits, Vector) else types.float32
-    return result(bits), lambda context, builder, _, args: emitting.widen_halves(
-        context, builder, *args
-    )
+    return result(bits), lambda _, builder, __, args: emitting.widen_halves(builder, *args)
 
 
 @intrinsic
@@ -168,11 +166,7 @@ def _high_product(builder: Any, a: Any, b: Any) -> Any:
 def _bind(symbol: Any, on_integers: Any, on_floats: Any = None) -> None:
     """Lowered directly: with `overload`, Numba would compile a function for each pair of types."""
 
-    @infer_global(symbol)
-    class _Template(AbstractTemplate):
-        def generic(self, args: Any, _: Any) -> Any:
-            return args[0](*args) if isinstance(args[0], Vector) else None
-
+    type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, Vector) else None)
     lower_builtin(symbol, Vector, types.Any)(_emitter(on_integers, on_floats))
 
 

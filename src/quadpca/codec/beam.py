@@ -14,7 +14,7 @@ import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.compiling import inline, kernel, summing_kernel
-from quadpca._simd.pointers import ahead, prefetch
+from quadpca._simd.pointers import Pointer, ahead, pointers, prefetch
 from quadpca._simd.vectors import (
     LANES,
     less,
@@ -126,12 +126,12 @@ def _least(products: Array, halves: Array, count: int) -> Array:
     costs = np.empty(count, np.float32)
     for i in range(len(products)):
         costs[:] = np.inf
-        row, places = products[i], found[i]
+        row, places = ahead(products, i * products.shape[1]), ahead(found, i * count)
         for at in range(0, len(halves), LANES):
             end = min(at + LANES, len(halves))
             if end < at + LANES or less(load(halves, at) - load(row, at), splat(costs[count - 1])):
                 for k in range(at, end):
-                    _insert(costs, places, count, halves[k] - row[k], k)
+                    _insert(ahead(costs, 0), places, count, halves[k] - row[k], k)
     return found
 
 
@@ -180,6 +180,7 @@ def _search(
     rows = np.empty(count, np.intp)  # of the table, for the steps of one path
     own_costs = np.empty(size, np.float32)
     lane_costs, lane_entries = np.empty(LANES, np.float32), np.empty(LANES, np.int32)
+    extension = pointers((own_costs, pair_products, units, rows))
     for i in range(n):
         alive = starts.shape[1]
         for path in range(alive):
@@ -198,7 +199,7 @@ def _search(
                 for j in range(m):
                     rows[1 + j] = first_rows[m] + n_centroids + j * size + paths[path, 1 + j]
                 coming = rows[m] + paths[min(path + 1, alive - 1), m] - paths[path, m]
-                best, entries = _extend(own_costs, table, rows, 1 + m, coming)
+                best, entries = _extend(extension, size, 1 + m, coming)
                 best = best + costs[path]
                 store(lane_costs, 0, best)
                 store(lane_entries, 0, entries)
@@ -206,7 +207,7 @@ def _search(
                 while promising:
                     lane = lowest_bit(promising)
                     step = path * size + lane_entries[lane] + lane
-                    _insert(new_costs, steps, kept, lane_costs[lane], step)
+                    _insert(ahead(new_costs, 0), ahead(steps, 0), kept, lane_costs[lane], step)
                     promising &= promising - 1
             for path in range(kept):
                 parent, entry = divmod(steps[path], size)
@@ -223,27 +224,23 @@ def _search(
 
 
 @inline
-def _extend(
-    own_costs: Array, table: tuple[Array, Array, Array], rows: Array, depth: int, coming: int
-) -> tuple[Array, Array]:
+def _extend(arrays: tuple[Pointer, ...], size: int, depth: int, coming: int) -> tuple[Array, Array]:
     """Try every entry after one path. Each lane sees every sixteenth, and gives its least cost and
     where that entry's group of sixteen starts. The `coming` row of the table is prefetched."""
-    products, units, _ = table
-    size = len(own_costs)
+    own_costs, products, units, rows = arrays
     best, groups = splat(np.float32(np.inf)), splat(np.int32(0))
     for group in range(0, size, LANES):
-        prefetch(ahead(products, 0), coming * size + group)
+        prefetch(products, coming * size + group)
         cost = load(own_costs, group)
         for j in range(depth):
-            unit = units[np.uint64(rows[j])]
-            cost = cost + to_float(load(products, rows[j] * size + group)) * unit
+            cost = cost + to_float(load(products, rows[j] * size + group)) * units[rows[j]]
         groups = where_less(cost, best, splat(np.int32(group)), groups)
         best = minimum(cost, best)
     return best, groups
 
 
 @inline
-def _insert(costs: Array, values: Array, count: int, cost: float, value: int) -> None:
+def _insert(costs: Pointer, values: Pointer, count: int, cost: float, value: int) -> None:
     """Keep the `count` least costs in ascending order, each with its value."""
     place = count - 1
     if cost < costs[place]:

@@ -207,10 +207,13 @@ class _Search:
         values = budget.results * (queries.d if self.reranking else 1)  # gathered, at worst
         share = GROUP * math.ceil(n / thread_count() / GROUP)
         parts = spans(n, min(share, _MOST_QUERIES, 8 * block_rows(values)))
-        if self.calls_back:  # on the caller's thread, to which a database may be tied
-            results: Iterable[Any] = map(finish, imap(candidates, parts))
+        if self.calls_back:
+            # On the caller's thread, to which a database may be tied, and between rounds of the
+            # pool, which holds BLAS to one thread.
+            rounds = (list(imap(candidates, parts[s])) for s in spans(len(parts), thread_count()))
+            results = [finish(found) for one in rounds for found in one]
         else:
-            results = imap(lambda span: finish(candidates(span)), parts)
+            results = list(imap(lambda span: finish(candidates(span)), parts))
         scores, ids = zip(*results, strict=True)
         return np.concatenate(scores), np.concatenate(ids)
 

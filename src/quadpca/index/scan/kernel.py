@@ -3,7 +3,7 @@
 from typing import Any
 
 from quadpca._data.types import Array
-from quadpca._simd.compiling import plain_kernel
+from quadpca._simd.compiling import kernel
 from quadpca._simd.pointers import ahead, pointers
 from quadpca._simd.products import Tiles, multiply
 from quadpca._simd.vectors import LANES
@@ -11,10 +11,10 @@ from quadpca.index.scan.layout import GROUP, FlatScheme, Shelf, Workspace, candi
 from quadpca.index.scan.probing import Budget, probe
 from quadpca.index.scan.rescoring import rescore
 from quadpca.index.scan.rough import Query, make_tables
-from quadpca.index.scan.selection import LOWEST, ZERO, keep_best, sort_best
+from quadpca.index.scan.selection import LOWEST, keep_best, sort_best
 
 
-@plain_kernel
+@kernel
 def find(
     layout: tuple[Any, ...],
     workspace: tuple[Any, ...],
@@ -46,7 +46,7 @@ def find(
             query = Query(v, offset, products, form, make_tables(codec, work, v, products))
             # Rows outside the trained range can be far larger, and their rough estimates far
             # noisier. With a short list of their own, they neither get lost nor crowd others out.
-            n = ZERO
+            n = 0
             for part in range(1 + (shelf.n_outside > 0)):
                 n += probe(codec, work, shelf, budget, query, part == 1, candidates_from(work, n))
             if budget.rescore:
@@ -54,7 +54,7 @@ def find(
             if budget.in_order:
                 sort_best(work.ranks, work.rows, n, k if k < n else n)
             elif n > k:
-                keep_best(candidates_from(work, ZERO), n, k, ZERO)
+                keep_best(candidates_from(work, 0), n, k, 0)
             best, places = ahead(ranks, (first + i) * k), ahead(rows, (first + i) * k)
             for j in range(k):
                 best[j] = work.ranks[j] if j < n else LOWEST

@@ -27,7 +27,7 @@ from quadpca.index.scan.layout import (
     stored,
 )
 from quadpca.index.scan.rough import Query, block_sums
-from quadpca.index.scan.selection import LOWEST, ZERO, bracket, keep_best, next_lists
+from quadpca.index.scan.selection import LOWEST, bracket, keep_best, next_lists
 
 _FIRST_LISTS = 192  # ranked at first; most queries need no more
 _LEAD = 4  # blocks: how far ahead of the scan they are fetched from memory
@@ -69,9 +69,9 @@ def probe(
     wanted = budget.lists if budget.lists < _FIRST_LISTS else _FIRST_LISTS
     keep = budget.candidates if budget.candidates > budget.witnesses else budget.witnesses
 
-    n, to_beat = ZERO, LOWEST  # of the candidates so far
-    place = probed = ZERO  # among the lists
-    queued = done = scanned = ZERO  # blocks, blocks and rows
+    n, to_beat = 0, LOWEST  # of the candidates so far
+    place = probed = 0  # among the lists
+    queued = done = scanned = 0  # blocks, blocks and rows
     more = True
     while more:
         # The stop is considered each time that the scan has grown by an eighth.
@@ -96,7 +96,7 @@ def probe(
             work.queue[i] = work.queue[4 * ready + i]
         queued -= ready
         done += ready
-    return keep_best(found, n, budget.candidates, ZERO)[0] if n > budget.candidates else n
+    return keep_best(found, n, budget.candidates, 0)[0] if n > budget.candidates else n
 
 
 @inline

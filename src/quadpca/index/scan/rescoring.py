@@ -17,7 +17,6 @@ from quadpca.codec.trellis import unpack
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import FlatScheme, Shelf, Workspace, block_address, stored
 from quadpca.index.scan.rough import Query
-from quadpca.index.scan.selection import ZERO
 
 
 @helper
@@ -48,7 +47,7 @@ def rescore(
                 low, high = code[2 * word * BLOCK], code[(2 * word + 1) * BLOCK]
                 put(words, word * LANES + lane, np.int64(high) << 8 | low)
 
-            header = _field(lane_words, lane, ZERO, codec.header_bits)
+            header = _field(lane_words, lane, 0, codec.header_bits)
             mode, number = header >> codec.header_bits - MODE_BITS, codec.lists_by_header[header]
             scales[lane] = codec.mode_scales[mode] * codec.list_scales[number]
             predicted[lane] = mode < codec.predicted_modes

@@ -1,8 +1,6 @@
 """Pick the best few of many ranks. Counting above a threshold vectorises, and a heap does not, so
 only the final few go through one."""
 
-from typing import cast
-
 import numpy as np
 
 from quadpca._simd.compiling import helper, inline
@@ -21,8 +19,6 @@ from quadpca._simd.vectors import (
 from quadpca.index.scan.layout import BUCKETS, Candidates, Workspace
 
 LOWEST = np.float32(-np.inf)
-# For a literal 0, Numba would compile a helper twice: once for that very value.
-ZERO = cast(int, np.intp(0))
 
 
 @helper
@@ -111,11 +107,11 @@ def sort_best(ranks: Pointer, rows: Pointer, n: int, k: int) -> None:
         _sink(ranks, rows, k, place, ranks[place], rows[place])
     for i in range(k, n):
         if ranks[i] > ranks[0]:
-            _sink(ranks, rows, k, ZERO, ranks[i], rows[i])
+            _sink(ranks, rows, k, 0, ranks[i], rows[i])
     for last in range(k - 1, 0, -1):
         rank, row = ranks[last], rows[last]
         ranks[last], rows[last] = ranks[0], rows[0]
-        _sink(ranks, rows, last, ZERO, rank, row)
+        _sink(ranks, rows, last, 0, rank, row)
 
 
 @inline

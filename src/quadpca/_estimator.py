@@ -30,6 +30,7 @@ class Model(BaseEstimator, ABC):
     # Those of the training table, as text. `feature_names_in_` has them only if they were text.
     _labels: list[str] | None = None
 
+    _fitted_parameters: dict[str, Any]  # as they were for the fit, whatever has been set since
     calibration_: Calibration
     n_features_in_: int
     n_components_: int
@@ -52,9 +53,11 @@ class Model(BaseEstimator, ABC):
 
     def _state(self) -> Record:
         check_is_fitted(self)
-        names = (name for name in self._stored_parameters() if name != "device")
+        parameters = self._fitted_parameters.items()
         state = {
-            "parameters": {name: _storable(getattr(self, name)) for name in names},
+            "parameters": {
+                name: _storable(value) for name, value in parameters if name != "device"
+            },
             "n_samples": self.n_samples_,
             "n_features": self.n_features_in_,
             "feature_names": self._names,
@@ -63,11 +66,10 @@ class Model(BaseEstimator, ABC):
         }
         return to_record(state)
 
-    @classmethod
-    def _stored_parameters(cls) -> list[str]:
+    def _record_parameters(self) -> None:
         """Those of the class that the file will load as, whatever a subclass adds."""
-        base: Any = next(base for base in cls.__mro__ if "_KIND" in vars(base))
-        return base._get_param_names()
+        base: Any = next(base for base in type(self).__mro__ if "_KIND" in vars(base))
+        self._fitted_parameters = {name: getattr(self, name) for name in base._get_param_names()}
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
@@ -79,6 +81,7 @@ class Model(BaseEstimator, ABC):
     def _from_state(cls, state: Record) -> Self:
         parameters = state["parameters"].items()  # JSON has no tuples
         model = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters})
+        model._record_parameters()
         model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
         if state["feature_names"] is not None:
             model.feature_names_in_ = np.array(state["feature_names"], object)
@@ -88,6 +91,7 @@ class Model(BaseEstimator, ABC):
 
     def _training_rows(self, X: Any) -> Rows:
         self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
+        self._record_parameters()
         self._fingerprint = None
         self._labels = column_names(X)
         if is_lazy(X):

@@ -1,5 +1,6 @@
 """Rows to a fixed number of bytes, and back."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
@@ -306,6 +307,7 @@ class Codec(Transformer):
 
     def _adopt(self, scheme: Scheme, error: float, n: int, names: list[str] | None) -> Self:
         self._scheme = scheme
+        self._fitted_parameters = self.get_params()
         self._fingerprint: str | None = None
         self.n_samples_ = n
         self.n_features_in_ = len(scheme.frame.mean)
@@ -339,13 +341,18 @@ class Codec(Transformer):
         return Manifold(
             self.scheme.subspace,
             replace(held_out, decoded_spe=held_out.spe),
-            preprocessing=Preprocessing(unit_length=self.metric == "cosine"),
+            preprocessing=Preprocessing(unit_length=self.scheme.frame.metric == "cosine"),
         )
 
     def _parameters(self) -> dict[str, Any]:
-        """As JSON can hold them. A generator's state is not kept."""
-        seed = self.random_state if isinstance(self.random_state, Integral) else None
-        return self.get_params() | {"random_state": seed}
+        """As JSON can hold them, and once fitted, as they were for that fit."""
+        parameters = getattr(self, "_fitted_parameters", None) or self.get_params()
+        seed = parameters["random_state"]  # a generator's state is not kept
+        return parameters | {"random_state": seed if isinstance(seed, Integral) else None}
+
+    def _as_fitted(self) -> Self:
+        """A copy, without any changes to its parameters that await the next fit."""
+        return copy.copy(self).set_params(**getattr(self, "_fitted_parameters", {}))
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -360,9 +367,11 @@ class Codec(Transformer):
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
         state = file.state
-        codec = cls(**state["parameters"])._adopt(
-            from_record(Scheme, state["coding"]),
-            *(state[key] for key in ("held_out_error", "n_samples", "feature_names")),
+        scheme = from_record(Scheme, state["coding"])
+        # Before format 3, the stored parameters could be those that were set after the fit.
+        fitted = {"n_bytes": scheme.n_bytes, "metric": scheme.frame.metric}
+        codec = cls(**state["parameters"] | fitted)._adopt(
+            scheme, *(state[key] for key in ("held_out_error", "n_samples", "feature_names"))
         )
         codec._fingerprint = file.fingerprint
         return codec

@@ -118,7 +118,7 @@ class Index(Searchable):
     @property
     def codec(self) -> Codec:
         """A copy of the codec. Only `rebuild` changes the index's own."""
-        return copy.copy(self._snapshot().codec)
+        return self._snapshot().codec._as_fitted()
 
     @property
     def ids(self) -> Array:

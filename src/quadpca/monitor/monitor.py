@@ -143,7 +143,7 @@ class Monitor(OutlierMixin, Model):
             false_alarm_rate = model._detector.false_alarm_rate if is_monitor else 0.01
         check_rate(false_alarm_rate)
         if isinstance(model, Monitor):
-            settings = {name: getattr(model, name) for name in model._stored_parameters()}
+            settings = dict(model._fitted_parameters)
             detector, set_aside = model._detector, model.set_aside_
             if false_alarm_rate != detector.false_alarm_rate:
                 detector = detector.at_rate(false_alarm_rate)
@@ -152,6 +152,7 @@ class Monitor(OutlierMixin, Model):
             set_aside = _NO_ROWS
         settings["false_alarm_rate"] = false_alarm_rate
         monitor = cls(**settings)
+        monitor._record_parameters()
         monitor.n_samples_ = model.n_samples_
         monitor.n_features_in_ = model.n_features_in_
         monitor._labels = getattr(model, "_labels", None)

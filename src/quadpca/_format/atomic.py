@@ -1,9 +1,11 @@
 """Write a file or a folder so that it appears whole or not at all."""
 
+import errno
 import os
 import re
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ Result = TypeVar("Result")
 
 PARTIAL_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 _PATIENCE = 10.0 if os.name == "nt" else 0.0  # seconds
+# What a file system answers when it has no such way to flush, as some shared folders have none.
+_UNSUPPORTED = {errno.EINVAL, errno.EBADF, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}
 
 
 @contextmanager
@@ -32,7 +36,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
                 partial.chmod(target.stat().st_mode)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         patiently(lambda: partial.replace(target))
     finally:
         partial.unlink(missing_ok=True)
@@ -78,14 +82,35 @@ def patiently(action: Callable[[], Result]) -> Result:
             time.sleep(0.001)
 
 
+def sync_file(descriptor: int) -> None:
+    """Wait until the file is on the disk. On macOS, fsync only reaches the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        if _if_supported(lambda: fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)):
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
-    """Make the folder's entries durable. Windows has no such call."""
-    if os.name == "posix":
+    """Make the folder's entries durable, where there is a way to. Windows has none."""
+    if os.name == "posix" and os.access(folder, os.R_OK):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _if_supported(lambda: sync_file(descriptor))
         finally:
             os.close(descriptor)
+
+
+def _if_supported(flush: Callable[[], object]) -> bool:
+    """Whether the file system could do it. A flush that it tried and that failed is an error."""
+    try:
+        flush()
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        return False
+    return True
 
 
 def _partial(target: Path) -> Path:

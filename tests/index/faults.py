@@ -5,6 +5,8 @@ import itertools
 import os
 import signal
 import sqlite3
+import sys
+import traceback
 
 import pytest
 
@@ -67,6 +69,27 @@ def short_write(write, step):
     return in_a_child(limited) == 2
 
 
+def interrupt(write, step):
+    """The KeyboardInterrupt that stops `write` at its `step`-th chance, if it has so many.
+
+    Python looks for signals on entering a function, even an `__exit__`, and after a call to C.
+    """
+    count = itertools.count()
+
+    def watch(frame, event, _):
+        is_ours = "quadpca" in frame.f_code.co_filename or "contextlib" in frame.f_code.co_filename
+        if event in ("call", "c_return") and is_ours and next(count) == step:
+            raise KeyboardInterrupt
+
+    sys.setprofile(watch)
+    try:
+        write()
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.setprofile(None)
+
+
 def in_a_child(function):
     if not hasattr(os, "fork"):
         pytest.skip("needs fork")
@@ -74,6 +97,8 @@ def in_a_child(function):
         try:
             function()
             os._exit(0)
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(1)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -132,6 +132,33 @@ def test_verify_names_the_damaged_file(tmp_path, role, harm):
     assert sorted(os.listdir(index.path)) == names
 
 
+@pytest.mark.parametrize("ids", [range(100), [f"é{i}" for i in range(100)]], ids=["int", "str"])
+def test_a_flipped_bit_in_any_file_is_called_damage(tmp_path, ids):
+    index, rng = Index.create(tmp_path, codec(25), keep_originals=True), np.random.default_rng(0)
+    index.add(X[:100], ids)
+    index.delete(ids[0])
+
+    def answer():
+        try:
+            return str(Index.open(tmp_path).search(X[1], k=99, allowed=ids))
+        except ValueError as error:
+            return str(error)
+
+    right = answer()
+    for path in (path for path in tmp_path.iterdir() if path.name != "write.lock"):
+        whole = path.read_bytes()
+        first_bits = range(8 * 24 * (path.suffix == ".json"))  # with the format's version
+        for bit in [*first_bits, *rng.integers(8 * len(whole), size=40)]:
+            flipped = bytearray(whole)
+            flipped[bit // 8] ^= 1 << bit % 8
+            path.write_bytes(flipped)
+            assert [line.split()[0] for line in index.verify()] == [path.name]
+            if path.suffix != ".originals":  # which no search reads whole
+                found = answer()
+                assert found == right or f"is damaged: {path.name}" in found  # or it is padding
+        path.write_bytes(whole)
+
+
 def test_one_changed_digit_of_the_manifest_is_noticed(tmp_path):
     index, manifest = coded(tmp_path), tmp_path / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"next_id": 100', '"next_id": 101'))

@@ -59,8 +59,7 @@ def with_suitability(snapshot: Snapshot, rows: Rows, ids: Array) -> Snapshot:
 def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:
     """Whether X holds the rows that were stored under these ids."""
     if snapshot.scheme is None:
-        assert snapshot.kept is not None
-        kept = snapshot.kept.matrix[snapshot.slots_of(ids)]
+        kept = snapshot.originals_of(ids)
         strangers = np.abs(X - kept).max(axis=1) > _COPY_ERROR * np.abs(kept).max(axis=1)
         return bool(strangers.mean() <= _MOST_STRANGERS)
 

@@ -6,19 +6,21 @@ after a crash, sees the index wholly before the write or wholly after it.
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from quadpca._data.rows import Rows
-from quadpca._format.atomic import PARTIAL_NAME, PathLike, sync_folder
+from quadpca._format.atomic import PARTIAL_NAME, PathLike, sync_file, sync_folder
 from quadpca._format.model_file import read_model
 from quadpca._format.schema import to_record
 from quadpca.codec.codec import Codec
 from quadpca.index import parts
 from quadpca.index.format_1 import open_format_1, verify_format_1
+from quadpca.index.ids import PackedIds
 from quadpca.index.kept import Kept
 from quadpca.index.manifest import (
     MANIFEST,
@@ -53,13 +55,15 @@ class Folder(Store):
     path: Path
 
     def __init__(self, path: PathLike) -> None:
+        super().__init__()
         self.path = local_folder(path)
         self._manifest_path = str(self.path / MANIFEST)
         self._open_files: dict[str, tuple[Entry, Any]] = {}  # by name, with what each holds
         self._latest: tuple[bytes, Snapshot] | None = None
         self._memo: dict[str, Any] = {}
+        self._checked: WeakSet[PackedIds] = WeakSet()  # a segment's ids stand for its file
 
-    def start(self, snapshot: Snapshot, timeout: float) -> None:
+    def start(self, snapshot: Snapshot, timeout: float | None) -> None:
         """Begin an index, in a folder that holds at most the remains of a failed start."""
 
         def refuse_if_used() -> None:
@@ -73,11 +77,15 @@ class Folder(Store):
 
         self.path.mkdir(parents=True, exist_ok=True)
         refuse_if_used()
-        with self._alone(timeout):
+        try:
+            self.lock(timeout)
             refuse_if_used()
             if snapshot.kept is not None:
                 snapshot = replace(snapshot, kept=self.keep(None, Rows(snapshot.kept.matrix)))
-            self._commit(snapshot)
+            self.commit(snapshot)
+            self.sweep()
+        finally:
+            self.unlock()
         sync_folder(self.path.parent)
 
     def committed(self) -> Snapshot:
@@ -97,6 +105,14 @@ class Folder(Store):
                 self._latest = text, snapshot
                 self._forget_retired(text)
                 return snapshot
+
+    def checked_snapshot(self) -> Snapshot:
+        snapshot = self.snapshot()
+        for segment in snapshot.segments:
+            if segment.ids not in self._checked:
+                self.check(segment)
+                self._checked.add(segment.ids)
+        return snapshot
 
     def spill(self, segment: Segment) -> Segment:
         if segment.size < _SPILLED_ROWS:
@@ -121,30 +137,21 @@ class Folder(Store):
             if not any(found) or read_text(self.path) == text:  # else a file was just retired
                 return list(filter(None, found))
 
-    @contextmanager
-    def _alone(self, timeout: float) -> Iterator[None]:
-        """Hold the writer's lock, which the system releases if the process dies."""
-        from filelock import FileLock, Timeout
+    def unlock(self) -> None:
+        self._lock.release(force=True)
 
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout)
-        except Timeout:
-            raise self._busy(timeout) from None
-        try:
-            yield
-        finally:
-            try:
-                self._sweep()
-            finally:
-                lock.release()
+    def _new_lock(self) -> Any:
+        """The system releases it if the process dies."""
+        from filelock import FileLock
+
+        return FileLock(self.path / _LOCK)
 
     def _new_file(self) -> Path:
         path = parts.new_path(self.path, "originals")
         path.touch(exist_ok=False)
         return path
 
-    def _commit(self, snapshot: Snapshot) -> None:
+    def commit(self, snapshot: Snapshot) -> None:
         manifest = {key: getattr(snapshot, name) for key, name in PLAIN_KEYS.items()}
         manifest["segments"] = [self._store_segment(segment) for segment in snapshot.segments]
         manifest["originals"] = snapshot.kept and self._store_kept(snapshot.kept)
@@ -164,7 +171,7 @@ class Folder(Store):
     def _store_kept(self, kept: Kept) -> Entry:
         if self._latest is None or kept is not self._latest[1].kept:
             with kept.file.open("r+b") as file:
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
         return parts.kept_entry(kept)
 
     def _store_codec(self, codec: Codec) -> Entry:
@@ -185,7 +192,7 @@ class Folder(Store):
     def _open(self, manifest: Manifest) -> Snapshot:
         for entry in entries(manifest):
             is_new = entry["file"] not in self._open_files
-            is_small = entry["file"].endswith(".deleted")
+            is_small = entry["file"].endswith((".deleted", ".codec"))
             if is_new and (cause := parts.damage(self.path, entry, read=is_small)):
                 raise DamagedIndexError(self.path, cause)
         if manifest["format_version"] == 1:
@@ -225,7 +232,7 @@ class Folder(Store):
             if name.encode() not in text and not (self.path / name).exists():
                 self._open_files.pop(name, None)
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Remove what a retired segment, or a write that failed or was killed, left behind."""
         try:
             kept = self.committed().kept

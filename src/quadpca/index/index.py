@@ -1,26 +1,25 @@
 """Codes with ids, which can be searched and changed."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from quadpca._data.checks import is_count
 from quadpca._data.inputs import Input, as_rows, column_names
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_folder
-from quadpca.codec.codec import LEAST_ROWS, Codec
+from quadpca.codec.codec import Codec
 from quadpca.index import writes
+from quadpca.index.batch import Batch
 from quadpca.index.fitting import with_suitability
 from quadpca.index.folder import Folder, local_folder
 from quadpca.index.ids import as_ids, check_distinct
 from quadpca.index.intake import new_ids, on_first_rows, opened, own_ids, reading_of
 from quadpca.index.originals import matched
 from quadpca.index.searching import Searchable
+from quadpca.index.settings import check_fit_at, check_timeout, own_codec
 from quadpca.index.snapshot import Snapshot, is_fitted
 from quadpca.index.store import Memory, Store
 
@@ -35,7 +34,7 @@ class Index(Searchable):
     ----------
     path : Path or None
         The folder, or None for an index in memory.
-    timeout : float
+    timeout : float or None
 
     Examples
     --------
@@ -46,7 +45,7 @@ class Index(Searchable):
     2 True ['red']
     """
 
-    def __init__(self, store: Store, timeout: float) -> None:
+    def __init__(self, store: Store, timeout: float | None) -> None:
         self.path: Path | None = store.path
         self.timeout = timeout
         self._open_store: Store | None = store
@@ -56,7 +55,7 @@ class Index(Searchable):
         cls,
         path: PathLike | None,
         codec: Codec,
-        timeout: float = 60,
+        timeout: float | None = 60,
         *,
         keep_originals: bool | None = None,
         fit_at: int = 10_000,
@@ -70,8 +69,8 @@ class Index(Searchable):
         codec : Codec
             The index takes its own copy. If it is not fitted, the first rows are searched exactly,
             and the write that brings them to `fit_at` fits it and codes them.
-        timeout : float
-            How many seconds a write may wait for another.
+        timeout : float or None
+            How many seconds a write may wait for another. None sets no limit.
         keep_originals : bool or None
             Whether to keep the uncompressed rows on disk, to rerank and to rebuild from.
             By default they are kept if `codec` is not fitted.
@@ -83,11 +82,12 @@ class Index(Searchable):
         -------
         Index
         """
-        if not is_count(fit_at) or fit_at < LEAST_ROWS:
-            raise ValueError(f"fit_at={fit_at!r} is not valid. Give a count from {LEAST_ROWS}.")
+        check_timeout(timeout)
+        check_fit_at(fit_at)
+        codec = own_codec(codec)
         fitted = is_fitted(codec)
         snapshot = Snapshot(
-            copy.copy(codec),
+            codec,
             keep_originals=not fitted if keep_originals is None else bool(keep_originals),
             fit_at=None if fitted else int(fit_at),
         )
@@ -98,19 +98,20 @@ class Index(Searchable):
         return cls(folder, timeout)
 
     @classmethod
-    def open(cls, path: PathLike, timeout: float = 60) -> Self:
+    def open(cls, path: PathLike, timeout: float | None = 60) -> Self:
         """Open an index on disk. Its files are mapped, not read, so this is quick at any size.
 
         Parameters
         ----------
         path : path
-        timeout : float
-            How many seconds a write may wait for another.
+        timeout : float or None
+            How many seconds a write may wait for another. None sets no limit.
 
         Returns
         -------
         Index
         """
+        check_timeout(timeout)
         folder = Folder(path)
         folder.committed()
         return cls(folder, timeout)
@@ -118,7 +119,7 @@ class Index(Searchable):
     @property
     def codec(self) -> Codec:
         """A copy of the codec. Only `rebuild` changes the index's own."""
-        return self._snapshot().codec._as_fitted()
+        return self._store.snapshot().codec._as_fitted()
 
     @property
     def ids(self) -> Array:
@@ -128,7 +129,7 @@ class Index(Searchable):
     @property
     def id_kind(self) -> str | None:
         """Either "integer" or "string", or None before the first row."""
-        return self._snapshot().id_kind
+        return self._store.snapshot().id_kind
 
     def add(self, X: Input | PathLike, ids: Any = None) -> Array:
         """Add rows under new ids. Warns if the latest rows no longer suit the codec.
@@ -183,11 +184,11 @@ class Index(Searchable):
             self._store.stage(after)
         return len(before) - len(after)
 
-    @contextmanager
-    def batch(self) -> Iterator[Self]:
+    def batch(self) -> AbstractContextManager[Self]:
         """Make the writes inside a `with` block share one commit: all of them count, or none.
 
-        Until the block ends, only this thread sees them, and other writers wait.
+        Until the block ends, only this thread sees them, and other writers wait. A process that
+        is forked inside the block is another writer.
 
         Examples
         --------
@@ -199,11 +200,7 @@ class Index(Searchable):
         >>> index.ids
         array([1])
         """
-        store = self._store
-        with store.transaction(self.timeout) as outermost:
-            yield self
-            if outermost:
-                store.stage(writes.fitted_if_due(store, store.snapshot()))
+        return Batch(self._store, self.timeout, self)
 
     def compact(self) -> None:
         """Erase deleted rows and merge what remains, for the least space and the fastest search."""
@@ -221,14 +218,15 @@ class Index(Searchable):
             The originals; by default, those that the index keeps. Rows whose ids are not in the
             index are passed over, so deleted rows stay deleted.
         codec : Codec, optional
-            If it is not fitted, it is fitted to the rows. By default, one with today's settings.
+            If it is not fitted, it is fitted to the rows, or once 100 of them are distinct. By
+            default, one with today's settings.
         ids : iterable of integers or of strings, optional
             The id of each row of X. By default those of X's file, or the rows' numbers, and then X
             is refused unless a sample of it matches the present codes.
         """
         with self.batch():
             store, before = self._store, self._snapshot()
-            codec = writes.unfitted(before.codec) if codec is None else copy.copy(codec)
+            codec = writes.unfitted(before.codec) if codec is None else own_codec(codec)
             if X is not None:
                 X = opened(before, X)
                 rows = codec.rows(X) if is_fitted(codec) else as_rows(X)
@@ -260,10 +258,8 @@ class Index(Searchable):
         wanted = as_ids(ids, snapshot.id_kind)
         if missing := wanted[~snapshot.holds(wanted)][:1].tolist():
             raise KeyError(f"The id {missing[0]!r} is not in the index.")
-        if snapshot.kept is not None:
-            return snapshot.kept.matrix[snapshot.slots_of(wanted)]
-        if snapshot.scheme is None:
-            return np.empty((0, 0), np.float32)
+        if snapshot.needs_originals:
+            return snapshot.originals_of(wanted)
         return snapshot.codec.decode(snapshot.codes_of(wanted))
 
     def contains(self, ids: Any) -> Array:
@@ -322,7 +318,7 @@ class Index(Searchable):
         self.close()
 
     def __len__(self) -> int:
-        return len(self._snapshot())
+        return len(self._store.snapshot())
 
     def __contains__(self, id: object) -> bool:
         snapshot = self._snapshot()
@@ -347,7 +343,7 @@ class Index(Searchable):
         return self._open_store
 
     def _snapshot(self) -> Snapshot:
-        return self._store.snapshot()
+        return self._store.checked_snapshot()
 
     def _insert(self, X: Input | PathLike, ids: Any, replacing: bool) -> Array:
         with self.batch():

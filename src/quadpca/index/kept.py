@@ -5,8 +5,6 @@ import os
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
@@ -25,10 +23,8 @@ class ScratchFile:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    @contextmanager
-    def open(self, mode: str) -> Iterator[IO[Any]]:
-        with open(self._file.fileno(), mode, closefd=False) as file:
-            yield file
+    def open(self, mode: str) -> IO[Any]:
+        return open(self._file.fileno(), mode, closefd=False)
 
 
 @dataclass(frozen=True, eq=False)

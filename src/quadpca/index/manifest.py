@@ -70,13 +70,14 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
     try:
         manifest = json.loads(text)
         version = manifest["format_version"]
+        checksum = manifest.pop("crc32", None)  # format 1 had none
+        if (version != 1 or checksum is not None) and checksum != _checksum(manifest):
+            raise DamagedIndexError(folder, f"{MANIFEST} does not match its checksum")
         if version > FORMAT_VERSION:
             raise ValueError(
                 f"{folder} has format version {version}, and this quadpca reads up to "
                 f"{FORMAT_VERSION}. Upgrade quadpca."
             )
-        if version > 1 and manifest.pop("crc32") != _checksum(manifest):
-            raise DamagedIndexError(folder, f"{MANIFEST} does not match its checksum")
         for entry in entries(manifest):
             if not PART_NAME.fullmatch(entry["file"]):
                 raise DamagedIndexError(folder, f"{MANIFEST} names the file {entry['file']!r}")

@@ -97,7 +97,7 @@ def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
         tables.insert(place, Table(rows, _packed_ids(X)))
     if snapshot.width != rows.d or not snapshot.segments:
         return tables[0]  # there is nothing to compare
-    sample = _sampled_ids(snapshot)
+    sample = snapshot.sample_ids(SAMPLE_ROWS)
     overlap = False
     for table in tables:
         found = table.find(sample)
@@ -166,14 +166,3 @@ def _packed_ids(vectors: Vectors) -> PackedIds:
 def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
     distinct, places = np.unique(keys, return_inverse=True)
     return np.ascontiguousarray(fetch(distinct)), places
-
-
-def _sampled_ids(snapshot: Snapshot) -> Array:
-    rng, n = np.random.default_rng(0), len(snapshot)
-    ranks = rng.choice(n, min(n, SAMPLE_ROWS), replace=False)  # among the live rows
-    ids = []
-    for segment in snapshot.segments:
-        rows = ranks[(ranks >= 0) & (ranks < len(segment))]
-        ids.append(segment.ids_at(segment.live_rows()[rows] if len(segment.dead) else rows))
-        ranks -= len(segment)
-    return np.concatenate(ids)

@@ -1,7 +1,6 @@
 """The files of an index's folder. Each has an entry in the manifest: its name, size and CRC."""
 
 import mmap
-import os
 import re
 import secrets
 import zlib
@@ -13,6 +12,7 @@ import numpy as np
 
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
+from quadpca._format.atomic import sync_file
 from quadpca.index.kept import Kept
 from quadpca.index.segment import Segment
 
@@ -107,7 +107,7 @@ def _write(path: Path, chunks: list[Any]) -> Entry:
     with open(path, "xb") as file:
         file.writelines(chunks)
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
         return {"file": path.name, "bytes": file.tell(), "crc32": _crc32(chunks)}
 
 

@@ -73,6 +73,17 @@ class Snapshot:
         ids = [segment.ids_at(segment.live_rows()) for segment in self.segments]
         return np.concatenate([as_ids([], self.id_kind), *ids])
 
+    def sample_ids(self, count: int) -> Array:
+        """Those of at most `count` live rows, drawn at random but always alike."""
+        rng, n = np.random.default_rng(0), len(self)
+        ranks = rng.choice(n, min(n, count), replace=False)  # among the live rows
+        ids = [as_ids([], self.id_kind)]
+        for segment in self.segments:
+            rows = ranks[(ranks >= 0) & (ranks < len(segment))]
+            ids.append(segment.ids_at(segment.live_rows()[rows] if len(segment.dead) else rows))
+            ranks -= len(segment)
+        return np.concatenate(ids)
+
     def holds(self, ids: Array) -> Array:
         present = np.zeros(len(ids), bool)
         for segment in self.segments:
@@ -87,6 +98,12 @@ class Snapshot:
             here, rows = segment.find(ids)
             slots[here] = segment.slots[rows]
         return slots
+
+    def originals_of(self, ids: Array) -> Array:
+        """The kept originals of ids that the index holds."""
+        if self.kept is None:  # it has had no row yet
+            return np.empty((0, self.width or 0), np.float32)
+        return self.kept.matrix[self.slots_of(ids)]
 
     def codes_of(self, ids: Array) -> Array:
         """The codes of ids that the index holds."""

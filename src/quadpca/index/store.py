@@ -1,11 +1,13 @@
-"""Where an index lives, and how a run of writes becomes one commit."""
+"""Where an index lives, and whose turn it is to write."""
 
 import os
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Lock, get_ident
+from threading import TIMEOUT_MAX, RLock, get_ident
+from typing import Any
 
 from quadpca._data.rows import Rows
 from quadpca.index.kept import Kept, ScratchFile
@@ -13,38 +15,64 @@ from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 
 
+def _this_thread() -> tuple[int, int]:
+    """A forked child's thread has the same number as the one that forked it."""
+    return os.getpid(), get_ident()
+
+
+@dataclass(eq=False)
+class Draft:
+    """The index as an open batch has left it so far."""
+
+    snapshot: Snapshot
+    block: weakref.ref[Any] | None  # dies with the batch's `with` block
+    owner: tuple[int, int] = field(default_factory=_this_thread)
+
+
 class Store(ABC):
     """One thread at a time stages snapshots, which it alone sees until the last is committed."""
 
     path: Path | None = None
-    _staged: tuple[int, Snapshot] | None = None  # the writing thread, and what it sees
+
+    def __init__(self) -> None:
+        self.draft: Draft | None = None
+        self._locks: dict[int, Any] = {}  # by process: a child must not use one that it inherits
+
+    def own_draft(self) -> Draft | None:
+        """That of the batch which this thread is inside, if any."""
+        draft = self.draft
+        if draft is None or draft.owner != _this_thread():
+            return None
+        return draft if draft.block is None or draft.block() is not None else None
 
     def snapshot(self) -> Snapshot:
-        staged = self._staged
-        return staged[1] if staged and staged[0] == get_ident() else self.committed()
+        draft = self.own_draft()
+        return self.committed() if draft is None else draft.snapshot
+
+    def checked_snapshot(self) -> Snapshot:
+        """The same, for a caller who will read its segments and so must not meet damage."""
+        return self.snapshot()
 
     def stage(self, snapshot: Snapshot) -> None:
-        self._staged = get_ident(), snapshot
+        draft = self.own_draft()
+        assert draft is not None
+        draft.snapshot = snapshot
 
-    @contextmanager
-    def transaction(self, timeout: float) -> Iterator[bool]:
-        """Commit what is staged, or after an error drop it. Says whether it is the outermost."""
-        staged = self._staged
-        if staged and staged[0] == get_ident():
-            try:
-                yield False
-            except BaseException:
-                self._staged = staged
-                raise
-            return
-        with self._alone(timeout):
-            self.stage(before := self.committed())
-            try:
-                yield True
-                if (after := self.snapshot()) is not before:
-                    self._commit(after)
-            finally:
-                self._staged = None
+    def lock(self, timeout: float | None) -> None:
+        """Wait for this thread's turn to write."""
+        seconds = -1 if timeout is None or timeout > TIMEOUT_MAX else timeout
+        with suppress(TimeoutError):  # a file's lock raises this, where a thread's gives False
+            if self._lock.acquire(timeout=seconds):
+                return
+        raise TimeoutError(
+            f"Another writer has held {self.path or 'the index'} for over {timeout} seconds. "
+            "Try again when it is done, or open the index with a longer timeout."
+        )
+
+    @property
+    def _lock(self) -> Any:
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, self._new_lock())
 
     def keep(self, kept: Kept | None, rows: Rows) -> Kept:
         """The originals `kept`, if any, and then `rows`."""
@@ -68,15 +96,22 @@ class Store(ABC):
         """A line for each damaged file."""
         return []
 
+    def sweep(self) -> None:  # noqa: B027
+        """Remove what no longer counts. The caller holds the lock."""
+
     @abstractmethod
     def committed(self) -> Snapshot:
         """The latest finished write."""
 
     @abstractmethod
-    def _alone(self, timeout: float) -> AbstractContextManager[None]: ...
+    def commit(self, snapshot: Snapshot) -> None: ...
 
     @abstractmethod
-    def _commit(self, snapshot: Snapshot) -> None: ...
+    def unlock(self) -> None:
+        """End this thread's turn. It does nothing if the thread has no turn."""
+
+    @abstractmethod
+    def _new_lock(self) -> Any: ...
 
     @abstractmethod
     def _new_file(self) -> Path | ScratchFile: ...
@@ -84,34 +119,26 @@ class Store(ABC):
     def _may_extend(self, kept: Kept) -> bool:
         return True
 
-    def _busy(self, timeout: float) -> TimeoutError:
-        return TimeoutError(
-            f"Another writer has held {self.path or 'the index'} for over {timeout} seconds. "
-            "Try again when it is done, or open the index with a longer timeout."
-        )
-
 
 class Memory(Store):
     """Codes and ids in memory, and any originals in a temporary file."""
 
     def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
         self._latest = snapshot
-        self._lock = Lock()
 
     def committed(self) -> Snapshot:
         return self._latest
 
-    @contextmanager
-    def _alone(self, timeout: float) -> Iterator[None]:
-        if not self._lock.acquire(timeout=timeout):
-            raise self._busy(timeout)
-        try:
-            yield
-        finally:
+    def commit(self, snapshot: Snapshot) -> None:
+        self._latest = snapshot
+
+    def unlock(self) -> None:
+        with suppress(RuntimeError):
             self._lock.release()
 
-    def _commit(self, snapshot: Snapshot) -> None:
-        self._latest = snapshot
+    def _new_lock(self) -> Any:
+        return RLock()  # unlike a plain lock, it knows which thread holds it
 
     def _new_file(self) -> ScratchFile:
         return ScratchFile()

@@ -7,7 +7,8 @@ import numpy as np
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import Computed, Picked
 from quadpca._data.types import Array
-from quadpca.codec.codec import Codec
+from quadpca.codec.codec import LEAST_ROWS, Codec
+from quadpca.index.admission import can_support_a_codec, refuse_before_a_fit, refuse_out_of_reach
 from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.ids import kind_of_ids, pack_ids
 from quadpca.index.scan.lists import code_rows
@@ -22,6 +23,8 @@ _LAST_FIT_ROWS = 200_000  # a fit looks at no more rows than this
 
 def inserted(store: Store, before: Snapshot, rows: Rows, ids: Array) -> Snapshot:
     """With rows under ids that it does not hold."""
+    if before.scheme is None:
+        refuse_before_a_fit(before, rows, ids)
     after, slots = _with_originals(store, before, rows)
     segments = before.segments + _encoded(store, before, rows, ids, slots)
     largest = int(ids.max()) if kind_of_ids(ids) == "integer" else -1
@@ -79,15 +82,14 @@ def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
     order = np.argsort(slots)  # read the file from start to end
     rows = _picked(Rows(before.kept.matrix, name="The index"), slots[order])
     after = _under(before, codec, rows, before.column_names)
-    if not after.keep_originals:
+    if not after.needs_originals:
         return replace(after, kept=None, segments=_encoded(store, after, rows, ids[order], None))
     return replace(after, segments=_encoded(store, after, rows, ids[order], slots[order]))
 
 
-def fitted_if_due(store: Store, before: Snapshot) -> Snapshot:
-    if before.fit_at is None or len(before) < before.fit_at:
-        return before
-    return rebuilt_from_kept(store, before, unfitted(before.codec))
+def next_attempt(n_rows: int) -> int:
+    """When to try again, after no codec could be fitted to so many rows."""
+    return max(2 * n_rows, LEAST_ROWS)
 
 
 def unfitted(codec: Codec) -> Codec:
@@ -102,10 +104,16 @@ def _picked(rows: Rows, numbers: Array) -> Rows:
 
 
 def _under(before: Snapshot, codec: Codec, rows: Rows, columns: list[str] | None) -> Snapshot:
-    """With another codec. One that the index fits itself is fitted again as the index grows."""
+    """With another codec. One that the index fits itself is fitted again as the index grows.
+
+    If the rows cannot support a fit, the codec stays unfitted, and they are searched exactly.
+    """
     fit_at = None
     if is_fitted(codec):
         codec.rows(np.empty((0, rows.d)), rows.name)  # refuses another width
+    elif not can_support_a_codec(rows, codec.metric):
+        codec._check_settings(rows.d)
+        return replace(before, codec=codec, fit_at=next_attempt(rows.n), columns=columns)
     else:
         codec = fit_for_corpus(codec, rows)
         codec.feature_names_in_ = columns
@@ -135,7 +143,11 @@ def _encoded(
         if scheme is None:
             segments.append(Segment(pack_ids(ids[span]), places, None))
         else:
-            codes, terms = code_rows(scheme, rows.window(span))
+            try:
+                codes, terms = code_rows(scheme, rows.window(span))
+            except ValueError:
+                refuse_out_of_reach(scheme, rows.window(span), ids[span])
+                raise
             segments.append(store.spill(Segment.build(scheme, codes, terms, ids[span], places)))
     return segments
 

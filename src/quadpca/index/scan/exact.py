@@ -47,11 +47,11 @@ def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:
     bias: Array | float = 0.0
     if metric == "cosine":
         base, queries = unit_rows(base)[0], unit_rows(queries)[0]
-    if metric != "dot":  # from the mean, where a large offset takes no digits
-        mean = base.mean(axis=0)
+    if metric != "dot":  # from the middle, where a large offset takes no digits
+        middle = np.median(base[:: len(base) // 100 + 1], axis=0)  # a wild row would move the mean
         zero = (metric == "cosine") & ~base.any(axis=1)  # as far as a row at right angles
-        base -= mean
-        queries -= mean
+        base -= middle
+        queries -= middle
         bias = (np.vecdot(base, base) + zero) / 2
     return top_k(queries, lambda Q: Q @ base.T - bias, len(base), k)
 

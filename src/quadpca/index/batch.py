@@ -1,0 +1,93 @@
+"""A run of writes that becomes one commit, and that neither Ctrl-C nor a fork can leave half open.
+
+KeyboardInterrupt can strike before the first line of a Python `__exit__`, so no `finally` in there
+is sure to run. A batch that stayed open would take in later writes and never commit them. But the
+`with` statement lets go of its `__exit__` however the block ends. So each block gets an `__exit__`
+of its own, which nothing else refers to, and a batch counts as open only while that object lives.
+"""
+
+import os
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from quadpca.index import upkeep
+from quadpca.index.snapshot import Snapshot
+from quadpca.index.store import Draft, Store
+
+Target = TypeVar("Target")
+
+
+class _WatchedExit:
+    """The descriptor that gives each `with` statement its own `__exit__`."""
+
+    def __get__(self, batch: "Batch[Any] | None", _: type) -> Callable[..., None]:
+        if batch is None:  # `ExitStack` takes the function from the class
+            return Batch._leave
+        leave = partial(batch._leave)
+        if batch._process is None:
+            batch._exit = weakref.ref(leave, batch._end)
+        return leave
+
+
+class Batch(Generic[Target]):
+    """The outermost batch takes the lock and commits. An inner one can only undo its own writes."""
+
+    def __init__(self, store: Store, timeout: float | None, target: Target) -> None:
+        self._store, self._timeout, self._target = store, timeout, target
+        self._exit: weakref.ref[Any] | None = None
+        self._process: int | None = None  # set while the batch is open
+        self._is_outermost = False
+        self._draft: Draft | None = None
+        self._undo_to: Snapshot | None = None
+
+    def __enter__(self) -> Target:
+        store = self._store
+        try:
+            self._draft = store.own_draft()
+            self._is_outermost = self._draft is None
+            self._process = os.getpid()
+            if self._draft is None:
+                store.lock(self._timeout)
+                self._draft = store.draft = Draft(store.committed(), self._exit)
+            self._undo_to = self._draft.snapshot
+        except BaseException:
+            self._end()
+            raise
+        return self._target
+
+    __exit__ = _WatchedExit()
+
+    def _leave(self, error_type: type[BaseException] | None, *_: object) -> None:
+        store, draft = self._store, self._draft
+        is_open = draft is not None and draft is store.own_draft()
+        try:
+            if error_type is not None:
+                return
+            if draft is None or not is_open:
+                raise RuntimeError(
+                    "This batch cannot be committed here: another process or thread began it, or "
+                    "the batch around it has ended. Leave a batch where it was entered."
+                )
+            if self._is_outermost and draft.snapshot is not self._undo_to:
+                upkeep.commit(store, draft.snapshot)
+            self._undo_to = None
+        finally:
+            try:
+                if is_open and self._is_outermost:
+                    store.sweep()
+            finally:
+                self._end()
+
+    def _end(self, *_: object) -> None:
+        """Drop what was not committed. If this is interrupted, the death of `_exit` repeats it."""
+        store, draft = self._store, self._draft
+        if self._process == os.getpid():  # a forked child leaves its parent's lock alone
+            if self._is_outermost:
+                if draft is not None and store.draft is draft:
+                    store.draft = None
+                store.unlock()
+            elif draft is not None and self._undo_to is not None:
+                draft.snapshot = self._undo_to
+        self._process = self._draft = self._undo_to = self._exit = None

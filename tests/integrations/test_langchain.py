@@ -1,6 +1,7 @@
 import inspect
 import itertools
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,12 +9,15 @@ import pytest
 
 pytest.importorskip("langchain_tests")
 
+from langchain_core import indexing
+from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
 from quadpca import Codec
+from quadpca.index import writes
 from quadpca.integrations.langchain import QuadpcaVectorStore
-from tests.index.faults import full_disk, kill, short_write
+from tests.index.faults import full_disk, in_a_child, interrupt, kill, short_write
 
 EMBEDDING = DeterministicFakeEmbedding(size=16)
 ODD = "x'); DROP TABLE documents; --\0\"$.%"
@@ -89,13 +93,135 @@ def test_filters(store, conditions, expected):
         (lambda store: store.get_by_ids("ab"), "ids is one string"),
         (lambda store: store.delete("ab"), "ids is one string"),
         (lambda store: store.delete(), "either a list of ids or a filter"),
+        (lambda store: store.delete(["a", "b"], where={"year": 2020}), "does not take where"),
+        (lambda store: store.add_texts(["x"], ids=["a"], namespace="n"), "does not take namespace"),
+        (lambda store: store.similarity_search("a", where={"year": 1}), "does not take where"),
+        (lambda store: store.similarity_search("a", filter={"$contains": "a"}), "not .and"),
+        (lambda store: store.delete(filter={"$not": {"$contains": "a"}}), "not .and"),
+        (lambda store: store.similarity_search("a", filter=[]), "Give a dict"),
+        (lambda store: store.similarity_search("a", score_threshold=40), "0 to 1"),
+        (lambda store: store.add_texts(["x", "\ud800"], ids=["a", "d"]), "of 'd'"),
+        (lambda store: store.add_embeddings(["ab", "cd"]), "does not hold pairs"),
+        (lambda store: store.add_embeddings([("x", [1.0, 2.0])], ids=["a"]), "2 columns"),
     ],
 )
 def test_a_refusal_changes_nothing(store, call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         call(store)
     assert texts(store) == {name: name for name in METADATA}
     assert len(store.index) == 4
+
+
+@pytest.mark.parametrize("blank", ["", None, float("nan")])
+def test_documents_without_ids_do_not_replace_each_other(blank):
+    store = QuadpcaVectorStore(EMBEDDING)
+    ids = store.add_texts(["1", "2", "3"], ids=["x", blank, blank])
+    assert texts(store) == dict(zip(ids, "123", strict=True))
+    assert (ids[0], len(set(ids))) == ("x", 3)
+
+
+def test_documents_keep_their_own_ids_when_ids_is_none():
+    store = QuadpcaVectorStore.from_documents([Document("1", id="a")], EMBEDDING, ids=None)
+    store.add_documents([Document("2", id="a")], ids=None)
+    assert texts(store) == {"a": "2"}
+
+
+def test_vectors_are_moved_in_without_embedding_again(store, monkeypatch):
+    vectors = np.array(EMBEDDING.embed_documents(["old", "1", "2"]))
+    monkeypatch.delattr(DeterministicFakeEmbedding, "embed_documents")
+    pairs = zip(["old", "1", "2"], vectors, strict=True)
+    assert store.add_embeddings(pairs, [{}, {"n": 1}, {}], ["a", "a", "d"]) == ["a", "a", "d"]
+    assert texts(store) == {name: name for name in METADATA} | {"a": "1", "d": "2"}
+    assert store.get_by_ids(["a"])[0].metadata == {"n": 1}
+
+
+@pytest.mark.parametrize("kind", ["similarity", "mmr", "similarity_score_threshold"])
+def test_every_retriever_takes_every_keyword_of_langchain(store, kind):
+    def found(threshold):
+        keywords = {"k": 3, "fetch_k": 20, "lambda_mult": 0.9, "score_threshold": threshold}
+        retriever = store.as_retriever(search_type=kind, search_kwargs=keywords)
+        return [one.id for one in retriever.invoke("b", filter={"year": {"$ne": 2020}})]
+
+    assert found(0.99) == ["b"]
+    assert sorted(found(0.0)) == ["b", "c", ODD]
+
+
+def test_langchain_keeps_the_store_in_step_with_a_source():
+    store, records = QuadpcaVectorStore(EMBEDDING), indexing.InMemoryRecordManager("test")
+    for source in ("123", "34"):
+        documents = list(map(Document, source))
+        indexing.index(documents, records, store, cleanup="full", key_encoder="sha256")
+        assert sorted(texts(store).values()) == list(source)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"codec": Codec(8, metric="l2")}, {"keep_originals": False}, {"collection_name": "other"}],
+)
+def test_reopening_refuses_a_setting_that_it_would_ignore(tmp_path, setting):
+    QuadpcaVectorStore.from_texts(["1"], EMBEDDING, ids=["a"], path=tmp_path).close()
+    with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
+        QuadpcaVectorStore(EMBEDDING, tmp_path, **setting)
+    assert texts(QuadpcaVectorStore(EMBEDDING, tmp_path, codec=Codec(8))) == {"a": "1"}
+
+
+def test_a_write_inside_a_batch_of_the_index_is_refused(store):
+    for write in (lambda: store.add_texts(["x"]), lambda: store.delete(["a"])):
+        with pytest.raises(ValueError, match="all or nothing"), store.index.batch():
+            write()
+    assert texts(store) == {name: name for name in METADATA}
+
+
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_a_search_does_not_wait_for_a_fit(tmp_path, monkeypatch, on_disk):
+    store = QuadpcaVectorStore(EMBEDDING, tmp_path if on_disk else None, fit_at=100)
+    store.add_texts(["0"], ids=["a"])
+    fitting, searched, fit = threading.Event(), threading.Event(), writes.fit_for_corpus
+
+    def fit_after_a_search(*arguments):
+        fitting.set()
+        assert searched.wait(60)
+        return fit(*arguments)
+
+    monkeypatch.setattr(writes, "fit_for_corpus", fit_after_a_search)
+    with ThreadPoolExecutor(1) as pool:
+        adding = pool.submit(store.add_texts, map(str, range(1, 100)))
+        assert fitting.wait(60)
+        assert texts(store) == {"a": "0"}
+        searched.set()
+    assert len(adding.result()) + 1 == store.index.codec.n_samples_ == len(texts(store))
+
+
+def test_an_opening_between_the_two_commits_of_a_write_loses_nothing(tmp_path, monkeypatch):
+    store = QuadpcaVectorStore(EMBEDDING, tmp_path)
+
+    def add_and_open(vectors):
+        monkeypatch.undo()
+        rows = store.index.add(vectors)
+        assert len(QuadpcaVectorStore(EMBEDDING, tmp_path).index) == 0
+        return rows
+
+    monkeypatch.setattr(store.index, "add", add_and_open)
+    store.add_texts(["1"], ids=["a"])
+    assert texts(store) == {"a": "1"}
+
+
+def test_a_forked_child_can_use_its_parents_store(tmp_path):
+    store = QuadpcaVectorStore.from_texts(["1"], EMBEDDING, ids=["a"], path=tmp_path)
+    in_a_child(lambda: store.add_texts(["2"], ids=["b"]))
+    assert texts(store) == {"a": "1", "b": "2"}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_a_write_after_an_interrupt_is_stored(tmp_path, on_disk):
+    store, errors = QuadpcaVectorStore(EMBEDDING, tmp_path if on_disk else None, timeout=0), []
+    for step in range(0, 1200, 29):
+        errors.append(interrupt(lambda: store.add_texts(["stopped"], ids=["a"]), step))
+        store.add_texts([str(step)], ids=["a"])
+        other = QuadpcaVectorStore(EMBEDDING, tmp_path, timeout=0) if on_disk else store
+        assert texts(other) == {"a": str(step)}
+    assert any(errors)
 
 
 def test_numbers_in_an_array_serve_as_ids_throughout(store):

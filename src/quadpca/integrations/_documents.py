@@ -5,17 +5,24 @@ Every statement is a constant: users' texts, keys and values are only ever bound
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-_TABLES = """
+Result = TypeVar("Result")
+
+_LONGEST_WAIT = 2e6  # seconds: SQLite counts milliseconds in 32 bits
+_WRITERS_SETTINGS = """
 PRAGMA foreign_keys = ON;
 PRAGMA cache_spill = OFF;  -- or a large write would shut readers out before it commits
+PRAGMA synchronous = EXTRA;  -- or a power cut could undo a commit that has returned
+PRAGMA fullfsync = ON;  -- the same, on macOS
+"""
+_TABLES = """
 CREATE TABLE IF NOT EXISTS documents (
     row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, text TEXT NOT NULL, metadata TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS fields (
@@ -36,44 +43,81 @@ _SCALARS = str | int | float | None
 class Entry(NamedTuple):
     id: str
     text: str
-    metadata: dict[str, Any]
+    metadata: str  # JSON
+
+    @classmethod
+    def of(cls, id: str, text: str, metadata: dict[str, Any]) -> Self:
+        """Refuse now whatever SQLite would refuse once the text has been embedded."""
+        try:
+            if not (isinstance(text, str) and isinstance(metadata, dict)):
+                raise TypeError(f"it has {type(text).__name__} and {type(metadata).__name__}")
+            entry = cls(id, text, json.dumps(metadata, ensure_ascii=False))
+            "".join(entry).encode()
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The text or metadata of {id!r} cannot be stored ({error}). Give Unicode text, "
+                "and a dict that holds only text, numbers, booleans, None, lists and dicts."
+            ) from None
+        return entry
+
+
+class Database:
+    """Runs functions of `Documents`, each in a transaction.
+
+    A file gets a new connection each time, so threads and forked processes share nothing, and
+    readers go on during a write. Transactions end in SQLite's own `__exit__`, which is written in
+    C, so that Ctrl-C cannot leave one open.
+    """
+
+    def __init__(self, path: Path | None, timeout: float | None) -> None:
+        self._path = path
+        self._timeout = _LONGEST_WAIT if timeout is None else min(timeout, _LONGEST_WAIT)
+        self._memory = None if path else self._connect(":memory:")
+        self._memory_lock = Lock()
+        self._is_closed = False
+        self._run(lambda _: None, _TABLES)
+
+    def read(self, work: Callable[["Documents"], Result]) -> Result:
+        """No write commits until `work` is done."""
+        return self._run(work, "BEGIN; SELECT 1 FROM documents LIMIT 1;")  # takes the read lock
+
+    def write(self, work: Callable[["Documents"], Result]) -> Result:
+        return self._run(work, _WRITERS_SETTINGS + "BEGIN IMMEDIATE;")
+
+    def close(self) -> None:
+        self._is_closed, self._memory = True, None
+
+    def _run(self, work: Callable[["Documents"], Result], opening: str) -> Result:
+        def transact(db: sqlite3.Connection) -> Result:
+            with db:
+                db.executescript(opening)
+                return work(Documents(db))
+
+        if self._is_closed:
+            raise ValueError("This store is closed. Open it again with QuadpcaVectorStore.")
+        if self._memory is not None:
+            with self._memory_lock:
+                return transact(self._memory)
+        with closing(self._connect(str(self._path))) as db:
+            return transact(db)
+
+    def _connect(self, name: str) -> sqlite3.Connection:
+        return sqlite3.connect(name, self._timeout, isolation_level=None, check_same_thread=False)
 
 
 class Documents:
-    """Call its methods inside `transaction`."""
+    """The statements, within one transaction."""
 
-    def __init__(self, path: Path | None, timeout: float) -> None:
-        self._lock = Lock()
-        self._db = sqlite3.connect(
-            path or ":memory:", timeout, isolation_level=None, check_same_thread=False
-        )
-        self._db.executescript(_TABLES)
-
-    @contextmanager
-    def transaction(self, writing: bool) -> Iterator[None]:
-        """No other thread or process commits until it ends."""
-        with self._lock, self._db:
-            self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-            self._db.execute("SELECT 1 FROM documents LIMIT 1").fetchall()  # takes the read lock
-            yield
-
-    def close(self) -> None:
-        self._db.close()
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
 
     def __len__(self) -> int:
         return self._db.execute("SELECT count(*) FROM documents").fetchone()[0]
 
     def insert(self, row: int, entry: Entry) -> None:
-        try:
-            metadata = json.dumps(entry.metadata)
-        except TypeError as error:
-            raise ValueError(
-                f"The metadata of {entry.id!r} cannot be stored ({error}). "
-                "Give only text, numbers, booleans, None, lists and dicts."
-            ) from None
-        values = row, entry.id, entry.text, metadata
-        self._db.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", values)
-        fields = ((key, _bound(value), row) for key, value in _fields(json.loads(metadata)))
+        self._db.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", (row, *entry))
+        metadata = json.loads(entry.metadata)
+        fields = ((key, _bound(value), row) for key, value in _fields(metadata))
         self._db.executemany("INSERT INTO fields VALUES (?, ?, ?)", fields)
 
     def remove(self, rows: Iterable[int]) -> None:
@@ -82,7 +126,7 @@ class Documents:
     def entry(self, row: int) -> Entry | None:
         query = "SELECT id, text, metadata FROM documents WHERE row = ?"
         found = self._db.execute(query, (row,)).fetchone()
-        return found and Entry(found[0], found[1], json.loads(found[2]))
+        return found and Entry(*found)
 
     def rows_of(self, ids: Iterable[str]) -> list[int]:
         """In the order of `ids`, less those that are not here."""
@@ -106,6 +150,11 @@ class Documents:
                 found.append(self.all_rows() - self.matching(condition))
             elif isinstance(condition, dict) and condition:
                 found += (self._compared(key, *test) for test in condition.items())
+            elif str(key).startswith("$"):
+                raise ValueError(
+                    f"filter has {key!r}, which is not $and, $or or $not. Filters test metadata, "
+                    f"as in {{'year': {{'$gt': 2020}}}}. For a key of that name, use '$eq'."
+                )
             else:
                 found.append(self._compared(key, "$eq", condition))
         return set.intersection(*found) if found else self.all_rows()
@@ -125,7 +174,7 @@ class Documents:
         return self._rows(_COMPARISONS[operator], {"key": key, "value": _bound(value)})
 
     def _rows(self, query: str, parameters: Any = ()) -> set[int]:
-        return {row for (row,) in self._db.execute(query, parameters)}
+        return {row for (row,) in self._db.execute(query, parameters).fetchall()}
 
 
 def _fields(metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -5,22 +5,27 @@ leaves it after, and no row number is used twice. So whenever a writer dies, eve
 vector; a vector without a document is passed over by searches and removed at the next opening.
 """
 
+import json
 import math
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from quadpca._data.extras import require
+from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca.codec.codec import LEAST_BYTES, Codec
 from quadpca.index.folder import local_folder
 from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
-from quadpca.integrations._documents import Documents, Entry
+from quadpca.index.settings import check_fit_at, check_timeout, own_codec
+from quadpca.integrations._documents import Database, Documents, Entry
 
 require("langchain_core", "langchain")
 
@@ -28,6 +33,8 @@ from langchain_core.documents import Document  # noqa: E402
 from langchain_core.embeddings import Embeddings  # noqa: E402
 from langchain_core.vectorstores import VectorStore  # noqa: E402
 from langchain_core.vectorstores.utils import maximal_marginal_relevance  # noqa: E402
+
+_Hits = dict[int, tuple[Document, float]]  # by row, nearest first, with their scores
 
 _RELEVANCE: dict[str, Callable[[float], float]] = {
     "cosine": lambda cosine: min(max((1 + cosine) / 2, 0), 1),
@@ -39,7 +46,8 @@ _RELEVANCE: dict[str, Callable[[float], float]] = {
 class QuadpcaVectorStore(VectorStore):
     """A LangChain `VectorStore` that starts empty and compresses itself as it grows.
 
-    Every search takes `filter`, a dict of conditions on metadata, and `Index.search`'s `effort`.
+    Every search takes `filter`, a dict of conditions on metadata; `score_threshold`, the least
+    relevance from 0 to 1; and `Index.search`'s `effort`. A keyword that is not known is refused.
 
     Parameters
     ----------
@@ -47,11 +55,13 @@ class QuadpcaVectorStore(VectorStore):
     path : path or None
         The store's folder, which is made if need be; or None for a store in memory.
     codec : Codec or None
-        For a new store. By default, one bit for each dimension, and the cosine metric.
-    timeout : float
+        For a new store: by default, one bit for each dimension, and the cosine metric. An existing
+        store keeps its own codec, and refuses one of another metric.
+    timeout : float or None
         How many seconds a write may wait for another.
-    **settings
-        `keep_originals` and `fit_at` for a new store, as `Index.create` takes them.
+    keep_originals, fit_at
+        For a new store, as `Index.create` takes them. An existing store refuses another
+        `keep_originals` than its own.
 
     Attributes
     ----------
@@ -73,24 +83,36 @@ class QuadpcaVectorStore(VectorStore):
         path: PathLike | None = None,
         *,
         codec: Codec | None = None,
-        timeout: float = 60,
-        **settings: Any,
+        timeout: float | None = 60,
+        keep_originals: bool | None = None,
+        fit_at: int = 10_000,
     ) -> None:
+        check_timeout(timeout)
+        check_fit_at(fit_at)
+        codec = None if codec is None else own_codec(codec)
         self._embedding = embedding
         folder = None if path is None else local_folder(path)
-        self._documents = Documents(folder and _database_in(folder), timeout)
+        self._database = Database(folder and _database_in(folder), timeout)
         index_path = folder and folder / "index"
-        with self._documents.transaction(writing=not _is_index(index_path)):
+
+        def open_index(documents: Documents) -> tuple[Index, bool]:
+            """The index, and whether it has as many rows as there are documents."""
             if index_path and _is_index(index_path):
-                self.index = Index.open(index_path, timeout)
-            elif len(self._documents):
+                index = Index.open(index_path, timeout)
+                _refuse_other_settings(index, codec, keep_originals)
+            elif len(documents):
                 raise ValueError(f"{folder} has documents, but has lost its index. Restore it.")
             else:
-                codec = codec or Codec(max(len(embedding.embed_query("width")) // 8, LEAST_BYTES))
-                self.index = Index.create(index_path, codec, timeout, **settings)
-            in_step = len(self._documents) == len(self.index)
+                new = codec or Codec(max(len(embedding.embed_query("width")) // 8, LEAST_BYTES))
+                index = Index.create(
+                    index_path, new, timeout, keep_originals=keep_originals, fit_at=fit_at
+                )
+            return index, len(documents) == len(index)
+
+        transact = self._database.read if _is_index(index_path) else self._database.write
+        self.index, in_step = transact(open_index)
         if not in_step:
-            self._remove_orphans()
+            self._database.write(self._remove_orphans)
 
     @property
     def embeddings(self) -> Embeddings:
@@ -111,54 +133,80 @@ class QuadpcaVectorStore(VectorStore):
         store.add_texts(texts, metadatas, ids=ids)
         return store
 
+    @classmethod
+    def from_documents(
+        cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
+    ) -> Self:
+        return super().from_documents(documents, embedding, **_with_ids(documents, kwargs))
+
+    @classmethod
+    async def afrom_documents(
+        cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
+    ) -> Self:
+        return await super().afrom_documents(documents, embedding, **_with_ids(documents, kwargs))
+
+    def add_documents(self, documents: Iterable[Document], **kwargs: Any) -> list[str]:
+        documents = list(documents)
+        return super().add_documents(documents, **_with_ids(documents, kwargs))
+
     def add_texts(
         self,
         texts: Iterable[str],
         metadatas: list[dict[str, Any]] | None = None,
         *,
         ids: Sequence[str | None] | None = None,
+        batch_size: int | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        """Add all the texts or none, replacing any that have the same ids, and return the ids."""
-        texts = _several("texts", texts)
-        metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
-        given = [] if ids is None else _several("ids", ids)
-        names = [str(uuid.uuid4() if one is None else one) for one in given or [None] * len(texts)]
-        if not len(texts) == len(metadatas) == len(names):
-            raise ValueError(
-                f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(names)} ids. "
-                "Give one of each to a document."
-            )
-        latest = {entry.id: entry for entry in map(Entry, names, texts, metadatas)}
-        if not latest:
-            return []
-        vectors = self._embedding.embed_documents([entry.text for entry in latest.values()])
-        with self._documents.transaction(writing=True), self.index.batch():
-            replaced = self._documents.rows_of(latest)
-            self._documents.remove(replaced)
-            rows = self.index.add(np.array(vectors, np.float32))
-            for row, entry in zip(rows.tolist(), latest.values(), strict=True):
-                self._documents.insert(row, entry)
-        self._release(replaced)
-        return names
+        """Add all the texts or none, replacing any that have the same ids, and return the ids.
+
+        LangChain's `index` passes `batch_size`, which changes nothing: it has made the batches.
+        """
+        _refuse_unknown(kwargs, "metadatas and ids")
+        entries = _entries(_several("texts", texts), metadatas, ids)
+        self._refuse_inside_a_batch()
+        if latest := list({entry.id: entry for entry in entries}.values()):
+            self._add(latest, self._embedding.embed_documents([entry.text for entry in latest]))
+        return [entry.id for entry in entries]
+
+    def add_embeddings(
+        self,
+        text_embeddings: Iterable[tuple[str, Sequence[float]]],
+        metadatas: list[dict[str, Any]] | None = None,
+        ids: Sequence[str | None] | None = None,
+    ) -> list[str]:
+        """As `add_texts`, for pairs of a text and the vector that the store's model gave it."""
+        pairs = _several("text_embeddings", text_embeddings)
+        if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+            raise ValueError("text_embeddings does not hold pairs. Give zip(texts, vectors).")
+        entries = _entries([text for text, _ in pairs], metadatas, ids)
+        self._refuse_inside_a_batch()
+        if places := {entry.id: place for place, entry in enumerate(entries)}.values():
+            self._add([entries[i] for i in places], [pairs[i][1] for i in places])
+        return [entry.id for entry in entries]
 
     def delete(
         self, ids: list[str] | None = None, filter: dict[str, Any] | None = None, **kwargs: Any
     ) -> bool:
         """Remove the documents that have these ids, or those that meet a filter."""
+        _refuse_unknown(kwargs, "either ids or filter")
         if (ids is None) == (filter is None):
             raise ValueError("Give either a list of ids or a filter. filter={} deletes everything.")
-        documents = self._documents
-        with documents.transaction(writing=True):
-            rows = documents.matching(filter) if ids is None else set(self._rows_of(ids))
+        self._refuse_inside_a_batch()
+
+        def remove(documents: Documents) -> set[int]:
+            rows = documents.matching(filter) if ids is None else set(_rows_of(documents, ids))
             documents.remove(rows)
-        self._release(rows)
+            return rows
+
+        self._release(self._database.write(remove))
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        with self._documents.transaction(writing=False):
-            entries = map(self._documents.entry, self._rows_of(ids))
-            return [_document(entry) for entry in entries if entry]
+        entries = self._database.read(
+            lambda documents: list(map(documents.entry, _rows_of(documents, ids)))
+        )
+        return [_document(entry) for entry in entries if entry]
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
@@ -181,8 +229,8 @@ class QuadpcaVectorStore(VectorStore):
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        with self._documents.transaction(writing=False):
-            return list(self._nearest(embedding, k, **kwargs).values())
+        hits = self._database.read(partial(self._nearest, embedding, k, **kwargs))
+        return list(hits.values())
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -199,40 +247,87 @@ class QuadpcaVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        with self._documents.transaction(writing=False):
-            hits = self._nearest(embedding, max(k, fetch_k), **kwargs)
-            vectors = self.index.get(hits).tolist()
+        def fetch(documents: Documents) -> tuple[_Hits, list[list[float]]]:
+            hits = self._nearest(embedding, max(k, fetch_k), documents, **kwargs)
+            return hits, self.index.get(hits).tolist()
+
+        hits, vectors = self._database.read(fetch)
         found = [document for document, _ in hits.values()]
         chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
         return [found[place] for place in chosen]
 
     def close(self) -> None:
         """Let go of the files. Nothing is written: every write has been."""
-        self._documents.close()
+        self._database.close()
         self.index.close()
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        return _RELEVANCE[self.index.codec.metric]
+        return _RELEVANCE[self.index._store.snapshot().metric]
 
     def _nearest(
-        self, embedding: list[float], k: int, filter: dict[str, Any] | None = None, **kwargs: Any
-    ) -> dict[int, tuple[Document, float]]:
-        """By row, nearest first."""
-        allowed = np.fromiter(self._documents.matching(filter), np.int64) if filter else None
+        self,
+        embedding: list[float],
+        k: int,
+        documents: Documents,
+        /,
+        *,
+        filter: dict[str, Any] | None = None,
+        score_threshold: float | None = None,
+        effort: float | None = None,
+        fetch_k: int | None = None,
+        lambda_mult: float | None = None,
+        **kwargs: Any,
+    ) -> _Hits:
+        """A retriever passes `fetch_k` and `lambda_mult` to any search, but only MMR has a use."""
+        _refuse_unknown(kwargs, "k, filter, score_threshold, effort, fetch_k and lambda_mult")
+        least = 0 if score_threshold is None else score_threshold
+        if not (isinstance(least, Real) and 0 <= least <= 1):
+            raise ValueError(f"score_threshold={least!r} is not valid. Give a relevance, 0 to 1.")
+        allowed = (
+            None if filter in (None, {}) else np.fromiter(documents.matching(filter), np.int64)
+        )
         query, depth = np.array(embedding, np.float32), k
         while True:
-            scores, rows = self.index.search(query, depth, allowed=allowed, **kwargs)
+            scores, rows = self.index.search(query, depth, allowed=allowed, effort=effort)
             hits = [
                 (row, (_document(entry), score))
                 for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
-                if (entry := self._documents.entry(row))
+                if (entry := documents.entry(row))
             ]
             if len(hits) >= k or len(rows) < depth:
-                return dict(hits[:k])
+                relevance = self._select_relevance_score_fn()
+                return {row: hit for row, hit in hits[:k] if relevance(hit[1]) >= least}
             depth *= 4  # some rows have no document
 
-    def _rows_of(self, ids: Iterable[Any]) -> list[int]:
-        return self._documents.rows_of(map(str, _several("ids", ids)))
+    def _add(self, entries: list[Entry], embeddings: Sequence[Sequence[float]]) -> None:
+        """The index is written outside SQLite's transaction, so that a fit holds up no search."""
+        vectors = np.array(embeddings, np.float32)
+        if vectors.ndim != 2 or len(vectors) != len(entries):
+            raise ValueError(
+                f"The embeddings of {len(entries)} texts have shape {vectors.shape}. "
+                "Give one vector to each text."
+            )
+
+        def insert(rows: Array, documents: Documents) -> list[int] | None:
+            if not self.index.contains(rows).all():
+                return None  # a store that was being opened took the rows for orphans
+            replaced = documents.rows_of(entry.id for entry in entries)
+            documents.remove(replaced)
+            for row, entry in zip(rows.tolist(), entries, strict=True):
+                documents.insert(row, entry)
+            return replaced
+
+        replaced = None
+        while replaced is None:
+            replaced = self._database.write(partial(insert, self.index.add(vectors)))
+        self._release(replaced)
+
+    def _refuse_inside_a_batch(self) -> None:
+        if self.index._store.own_draft() is not None:
+            raise ValueError(
+                "The store cannot be changed inside store.index.batch(), which could undo a vector "
+                "but not its document. Give all the texts to one call: that is all or nothing too."
+            )
 
     def _release(self, rows: Collection[int]) -> None:
         """Their documents are gone already, so a failure here loses nothing and is made good."""
@@ -240,15 +335,14 @@ class QuadpcaVectorStore(VectorStore):
             with suppress(OSError):
                 self.index.delete(rows)
 
-    def _remove_orphans(self) -> None:
-        with self._documents.transaction(writing=True):  # so no writer is between its two commits
-            wanted, held = self._documents.all_rows(), set(self.index.ids.tolist())
-            if lost := wanted - held:
-                raise ValueError(
-                    f"{len(lost):,} documents have no vector in {self.index.path}. "
-                    "Restore the index and the documents from the same copy."
-                )
-            self._release(held - wanted)
+    def _remove_orphans(self, documents: Documents) -> None:
+        wanted, held = documents.all_rows(), set(self.index.ids.tolist())
+        if lost := wanted - held:
+            raise ValueError(
+                f"{len(lost):,} documents have no vector in {self.index.path}. "
+                "Restore the index and the documents from the same copy."
+            )
+        self._release(held - wanted)
 
 
 def _database_in(folder: Path) -> Path:
@@ -267,6 +361,55 @@ def _is_index(path: Path | None) -> bool:
     return path is not None and (path / MANIFEST).exists()
 
 
+def _refuse_other_settings(index: Index, codec: Codec | None, keep_originals: bool | None) -> None:
+    """Those that decide what a score means. The size of a code decides only speed and space."""
+    snapshot = index._store.snapshot()
+    if codec is not None and codec.metric != snapshot.metric:
+        raise ValueError(
+            f"This store compares by {snapshot.metric!r}, and `codec` by {codec.metric!r}. Leave "
+            "`codec` out, or change the store with store.index.rebuild(codec=codec)."
+        )
+    if keep_originals not in (None, snapshot.keep_originals):
+        raise ValueError(
+            f"This store was made with `keep_originals={snapshot.keep_originals!r}`, not "
+            f"{keep_originals!r}. Leave `keep_originals` out, or name a new folder."
+        )
+
+
+def _refuse_unknown(keywords: dict[str, Any], known: str) -> None:
+    """Another store's keyword, if it were passed over, could read or delete the wrong documents."""
+    if keywords:
+        raise TypeError(f"This store does not take {', '.join(keywords)} here. Give {known}.")
+
+
+def _with_ids(documents: list[Document], keywords: dict[str, Any]) -> dict[str, Any]:
+    """LangChain's own methods forget the documents' ids when they are given `ids=None`."""
+    has_ids = keywords.get("ids") is not None
+    return keywords if has_ids else keywords | {"ids": [document.id for document in documents]}
+
+
+def _entries(texts: list[str], metadatas: Any, ids: Iterable[Any] | None) -> list[Entry]:
+    """As in LangChain's own store, a document whose id is None or empty gets a new one."""
+    metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
+    given = ([] if ids is None else _several("ids", ids)) or [None] * len(texts)
+    if not len(texts) == len(metadatas) == len(given):
+        raise ValueError(
+            f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(given)} ids. "
+            "Give one of each to a document."
+        )
+    names = [str(uuid.uuid4() if _is_blank(one) else one) for one in given]
+    return list(map(Entry.of, names, texts, metadatas))
+
+
+def _is_blank(id: Any) -> bool:
+    """NaN is how a data frame writes an empty cell."""
+    return id is None or str(id) == "" or (isinstance(id, Real) and math.isnan(id))
+
+
+def _rows_of(documents: Documents, ids: Iterable[Any]) -> list[int]:
+    return documents.rows_of(map(str, _several("ids", ids)))
+
+
 def _several(name: str, values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str):  # each of its letters would count as one
         raise ValueError(f"{name} is one string. Give a list of them.")
@@ -274,4 +417,4 @@ def _several(name: str, values: Iterable[Any]) -> list[Any]:
 
 
 def _document(entry: Entry) -> Document:
-    return Document(entry.text, id=entry.id, metadata=entry.metadata)
+    return Document(entry.text, id=entry.id, metadata=json.loads(entry.metadata))

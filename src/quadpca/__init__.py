@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.index.index import Index
     from quadpca.index.scope import Filter
+    from quadpca.index.stats import IndexStats
     from quadpca.monitor.monitor import Monitor
     from quadpca.monitor.stream import Status, Stream
     from quadpca.quadratic.estimator import QuadraticPCA
@@ -34,6 +35,7 @@ __all__ = [
     "Evaluation",
     "Filter",
     "Index",
+    "IndexStats",
     "LeftOutWarning",
     "MixturePCA",
     "Monitor",
@@ -61,6 +63,7 @@ _HOMES = {
     "Evaluation": "report.evaluation",
     "Filter": "index.scope",
     "Index": "index.index",
+    "IndexStats": "index.stats",
     "LeftOutWarning": "files.plan",
     "MixturePCA": "gaussian.mixture_pca",
     "Monitor": "monitor.monitor",

@@ -36,6 +36,7 @@ def is_coded(index):
         ({"codec": Codec(8, random_state="x")}, "random_state='x'"),
         ({"timeout": "60"}, "timeout='60'"),
         ({"timeout": float("nan")}, "timeout=nan"),
+        ({"keep_originals": "int4"}, "keep_originals='int4'"),
         ({"fit_at": 99}, "fit_at=99"),
     ],
 )

@@ -20,6 +20,11 @@ X = embeddings(300, seed=1)
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
 def write_a_pair(index):
     with index.batch():
         index.add(X[1], 1)
@@ -55,7 +60,7 @@ def test_real_signals_at_random_moments(tmp_path):
         write_a_pair(index)
         duration = time.perf_counter() - start
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for delay in np.random.default_rng(0).uniform(1e-6, duration, 60):
+        for delay in np.random.default_rng(0).uniform(1e-6, duration, 150):
             check_that_writes_go_on(index)
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)

@@ -73,8 +73,10 @@ def test_a_fault_at_any_step_leaves_all_of_a_write_or_none(
     for step in itertools.count():
         path = shutil.copytree(tmp_path / "before", tmp_path / str(step))
         stopped = fault(lambda path=path: write(Index.open(path)), step)
+        left = state(path)
+        Index.open(path, timeout=0).delete([])  # the lock is free, and the remains are cleared up
         outcomes.append(state(path))
-        Index.open(path, timeout=0).delete([])  # the lock is free, and the remains are swept up
+        assert left[:-1] == outcomes[-1][:-1]
         like = tmp_path / ("after" if outcomes[-1] == after else "before")
         assert sizes(path) == sizes(like)
         if not stopped or outcomes[-2:] == [after] * 2:

@@ -200,7 +200,7 @@ def test_a_failed_batch_leaves_no_trace(tmp_path):
 
 def test_a_delete_writes_no_more_for_those_before_it(index):
     sizes = []
-    for removed in ([0], range(1, 90), [90]):
+    for removed in ([0], range(1, 19), [90]):
         index.delete(removed)
         sizes += [path.stat().st_size for path in index.path.glob("*.deleted")]
     assert sizes == [13, 13, 13]

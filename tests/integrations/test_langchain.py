@@ -231,14 +231,19 @@ def test_numbers_in_an_array_serve_as_ids_throughout(store):
     assert [one.id for one in store.get_by_ids(ids)] == ["8"]
 
 
-def test_a_store_codes_itself_and_still_scores_exactly(tmp_path):
+@pytest.mark.parametrize(("keep", "row_bytes"), [(None, 64), ("float16", 32), ("int8", 18)])
+def test_a_store_codes_itself_and_still_scores_exactly(tmp_path, keep, row_bytes):
     words = [f"word {i}" for i in range(150)]
-    settings = {"codec": Codec(8, predict=False), "fit_at": 100}
+    settings = {"codec": Codec(8, predict=False), "fit_at": 100, "keep_originals": keep}
     QuadpcaVectorStore.from_texts(words, EMBEDDING, path=tmp_path, **settings).close()
     store = QuadpcaVectorStore(EMBEDDING, tmp_path)
     assert store.index.codec.n_samples_ == 150
+    assert store.index.stats().originals_bytes == 150 * row_bytes
     (best, relevance), *others = store.similarity_search_with_relevance_scores("word 7")
-    assert (best.page_content, relevance) == ("word 7", pytest.approx(1))
+    assert (best.page_content, relevance) == (
+        "word 7",
+        pytest.approx(1, abs=1e-4 if keep else 1e-6),
+    )
     assert all(0 < score < 0.99 for _, score in others)
     plain = store.max_marginal_relevance_search("word 7", lambda_mult=1)
     assert plain == store.similarity_search("word 7")

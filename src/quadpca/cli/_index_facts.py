@@ -8,13 +8,14 @@ from quadpca.cli._model_facts import codec_facts
 
 def index_facts(path: Path, verify: bool = False) -> dict[str, Any]:
     from quadpca.index.folder import Folder
+    from quadpca.index.stats import IndexStats
 
     folder = Folder(path)
     checked = {"damaged": folder.verify()} if verify else {}
     if checked.get("damaged"):  # it may not open
         return {"kind": "Index", **checked}
     snapshot = folder.committed()
-    codec, n = snapshot.codec, len(snapshot)
+    codec, n, stats = snapshot.codec, len(snapshot), IndexStats.of(snapshot)
     if snapshot.scheme is None:
         coding = {"columns": snapshot.width, "bytes_per_row": codec.n_bytes, "metric": codec.metric}
         coding["coded_from_rows"] = snapshot.fit_at
@@ -22,16 +23,17 @@ def index_facts(path: Path, verify: bool = False) -> dict[str, Any]:
         coding = codec_facts(codec)
     sizes = {file.name: file.stat().st_size for file in path.iterdir()}
     model_bytes = sum(size for name, size in sizes.items() if ".codec" in name)
-    originals_bytes = 0 if snapshot.kept is None else snapshot.kept.matrix.nbytes
-    row_bytes = sum(sizes.values()) - model_bytes - originals_bytes
+    row_bytes = sum(sizes.values()) - model_bytes - stats.originals_bytes
     return {
         "kind": "Index",
         "rows": n,
-        "deleted_rows": sum(segment.size for segment in snapshot.segments) - n,
+        "deleted_rows": stats.dead_rows,
+        "unsuited_rows": stats.unsuited_rows,
         "ids": snapshot.id_kind,
         **coding,
         "stored_bytes_per_row": row_bytes / n if n else None,
-        "originals_bytes": originals_bytes,
+        "originals_type": stats.originals_type,
+        "originals_bytes": stats.originals_bytes,
         "file_bytes": sum(sizes.values()),
         **checked,
     }

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -18,9 +18,20 @@ from quadpca.cli.info import describe
 @click.option("--predict/--no-predict", default=True, help="Without it, search is faster.")
 @click.option("--row-numbers", is_flag=True, help="Use these as ids, even if DATA has its own.")
 @click.option("--keep-originals", is_flag=True, help="Also store the rows whole, to rerank from.")
+@click.option(
+    "--keep-originals-as",
+    type=click.Choice(["float16", "int8"]),
+    help="The same, but rounded to this type.",
+)
 @reads_data
 def run(
-    data: str, output: Path, row_numbers: bool, keep_originals: bool, read: Reader, **settings: Any
+    data: str,
+    output: Path,
+    row_numbers: bool,
+    keep_originals: bool,
+    keep_originals_as: Literal["float16", "int8"] | None,
+    read: Reader,
+    **settings: Any,
 ) -> Answer:
     """Fit a codec to DATA and store every row in a new index.
 
@@ -35,6 +46,7 @@ def run(
     refuse_to_replace(output, "choose another --output")
     vectors = read(data)
     settings["metric"] = chosen_metric(settings["metric"], vectors)
-    job = repr((signature(data), read, settings, row_numbers, keep_originals))
-    build_index(output, vectors, Codec(**settings), job, row_numbers, keep_originals)
+    keep = keep_originals_as or keep_originals
+    job = repr((signature(data), read, settings, row_numbers, keep))
+    build_index(output, vectors, Codec(**settings), job, row_numbers, keep)
     return Answer(describe(str(output)))

@@ -70,8 +70,8 @@ class Batch(Generic[Target]):
                     "This batch cannot be committed here: another process or thread began it, or "
                     "the batch around it has ended. Leave a batch where it was entered."
                 )
-            if self._is_outermost and draft.snapshot is not self._undo_to:
-                upkeep.commit(store, draft.snapshot)
+            if self._is_outermost and self._undo_to is not None:
+                upkeep.commit(store, self._undo_to, draft.snapshot)
             self._undo_to = None
         finally:
             try:

@@ -20,13 +20,19 @@ from quadpca.index.ids import as_ids, check_distinct, pack_ids
 from quadpca.index.index import Index
 from quadpca.index.intake import reading_of
 from quadpca.index.manifest import MANIFEST
+from quadpca.index.row_types import KeepOriginals
 from quadpca.index.snapshot import Snapshot
 
 CHECKPOINT_ROWS = 500_000
 
 
 def build_index(
-    path: Path, vectors: Vectors, codec: Codec, job: str, row_numbers: bool, keep_originals: bool
+    path: Path,
+    vectors: Vectors,
+    codec: Codec,
+    job: str,
+    row_numbers: bool,
+    keep_originals: KeepOriginals,
 ) -> None:
     """Fit `codec` and store `vectors`. `job` describes the inputs: only the same job is resumed."""
     path = local_folder(path).resolve()

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from quadpca._data.inputs import Input, as_rows
-from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import squared_norms, unit_rows
 from quadpca.codec.codec import Codec
@@ -34,24 +33,28 @@ def fit_for_corpus(codec: Codec, X: Input, n_stored: int | None = None) -> Codec
     return copy.copy(codec).fit(X, corpus_size=corpus_size)
 
 
-def with_suitability(snapshot: Snapshot, rows: Rows, ids: Array) -> Snapshot:
-    """Note how well rows just added suit the codec, and warn if most of the latest do not."""
-    picks = rows.sample_numbers(SAMPLE_ROWS)
-    codec, codes = snapshot.codec, snapshot.codes_of(ids[picks])
+def are_unsuited(codec: Codec, codes: Array, errors: Array) -> Array:
+    """Which rows lie outside the codec's range, or have far more than its usual squared error."""
     header = codec.scheme.header
     headers = header.read(codes)
-    outside = (header.clusters[headers] == header.n_clusters) & (headers != header.zero)
-    poor = _errors(codec, rows.take(picks), codec.decode(codes)) > _POOR * _usual_error(codec)
-    share = float(np.mean(outside | poor))
-    remembered = math.exp(-rows.n / _REMEMBERED_ROWS)
+    outside = header.clusters[headers] == header.n_clusters
+    return (outside | (errors > _POOR * _usual_error(codec))) & (headers != header.zero)
+
+
+def with_suitability(snapshot: Snapshot, n_rows: int, n_unsuited: int) -> Snapshot:
+    """Note how well rows just added suit the codec.
+
+    Warn if most of the latest do not, unless the index will mend that by fitting again.
+    """
+    share, remembered = n_unsuited / n_rows, math.exp(-n_rows / _REMEMBERED_ROWS)
     unsuited = remembered * snapshot.unsuited + (1 - remembered) * share
-    if min(share, unsuited) > 0.5:
+    if min(share, unsuited) > 0.5 and snapshot.unsuited_at_fit is None:
         originals = "" if snapshot.keep_originals else "originals, Codec(...)"
         warnings.warn(
             "Most of the latest rows do not suit this index's codec: they lie outside the range "
             f"that it was fitted on, or have over {_POOR} times its usual error. They are stored, "
             f"but are found less surely or more slowly. Refit with index.rebuild({originals}).",
-            stacklevel=4,
+            stacklevel=5,
         )
     return replace(snapshot, unsuited=round(unsuited, 6))
 

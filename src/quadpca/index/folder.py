@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from quadpca._data.rows import Rows
 from quadpca._format.atomic import PARTIAL_NAME, PathLike, sync_file, sync_folder
 from quadpca._format.model_file import read_model
 from quadpca._format.schema import to_record
@@ -28,6 +27,7 @@ from quadpca.index.manifest import (
     DamagedIndexError,
     Manifest,
     entries,
+    from_format_2,
     parse_manifest,
     read_text,
     still_reads,
@@ -80,8 +80,9 @@ class Folder(Store):
         try:
             self.lock(timeout)
             refuse_if_used()
-            if snapshot.kept is not None:
-                snapshot = replace(snapshot, kept=self.keep(None, Rows(snapshot.kept.matrix)))
+            if (kept := snapshot.kept) is not None:
+                copy = self.new_kept(kept.row_type, kept.shape[1]).with_copies(kept)
+                snapshot = replace(snapshot, kept=copy)
             self.commit(snapshot)
             self.sweep()
         finally:
@@ -197,6 +198,8 @@ class Folder(Store):
                 raise DamagedIndexError(self.path, cause)
         if manifest["format_version"] == 1:
             return open_format_1(self.path, manifest)
+        if manifest["format_version"] == 2:
+            manifest = from_format_2(manifest)
         if manifest["codec"] is None:
             codec = Codec(**manifest["codec_settings"])
         else:

@@ -1,4 +1,4 @@
-"""Open an index of format 1, converting it in memory. Its first write stores it as format 2."""
+"""Open an index of format 1, converting it in memory. Its first write stores the conversion."""
 
 import warnings
 from pathlib import Path

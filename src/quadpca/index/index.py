@@ -13,14 +13,15 @@ from quadpca._format.atomic import PathLike, atomic_folder
 from quadpca.codec.codec import Codec
 from quadpca.index import writes
 from quadpca.index.batch import Batch
-from quadpca.index.fitting import with_suitability
 from quadpca.index.folder import Folder, local_folder
 from quadpca.index.ids import as_ids, check_distinct
 from quadpca.index.intake import new_ids, on_first_rows, opened, own_ids, reading_of
 from quadpca.index.originals import matched
+from quadpca.index.row_types import KeepOriginals
 from quadpca.index.searching import Searchable
-from quadpca.index.settings import check_fit_at, check_timeout, own_codec
+from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
 from quadpca.index.snapshot import Snapshot, is_fitted
+from quadpca.index.stats import IndexStats
 from quadpca.index.store import Memory, Store
 
 
@@ -57,7 +58,7 @@ class Index(Searchable):
         codec: Codec,
         timeout: float | None = 60,
         *,
-        keep_originals: bool | None = None,
+        keep_originals: KeepOriginals | None = None,
         fit_at: int = 10_000,
     ) -> Self:
         """Start an empty index.
@@ -71,12 +72,14 @@ class Index(Searchable):
             and the write that brings them to `fit_at` fits it and codes them.
         timeout : float or None
             How many seconds a write may wait for another. None sets no limit.
-        keep_originals : bool or None
-            Whether to keep the uncompressed rows on disk, to rerank and to rebuild from.
-            By default they are kept if `codec` is not fitted.
+        keep_originals : bool, "float16", "int8" or None
+            Whether to keep the uncompressed rows on disk, to rerank and to rebuild from. True keeps
+            them exactly, in the type in which they came. "float16" rounds them, and "int8" rounds
+            each row to 255 levels of its own. By default they are kept if `codec` is not fitted.
         fit_at : int
             At least 100. An index that keeps its originals fits again each time that it has grown
-            tenfold, until a fit has had 200,000 rows.
+            tenfold, until a fit has had 200,000 rows; and whenever a further 5% of its rows do not
+            suit the codec.
 
         Returns
         -------
@@ -84,11 +87,13 @@ class Index(Searchable):
         """
         check_timeout(timeout)
         check_fit_at(fit_at)
+        check_keep_originals(keep_originals)
         codec = own_codec(codec)
         fitted = is_fitted(codec)
+        keep = not fitted if keep_originals is None else keep_originals
         snapshot = Snapshot(
             codec,
-            keep_originals=not fitted if keep_originals is None else bool(keep_originals),
+            keep_originals=keep if isinstance(keep, str) else bool(keep),
             fit_at=None if fitted else int(fit_at),
         )
         if path is None:
@@ -132,7 +137,7 @@ class Index(Searchable):
         return self._store.snapshot().id_kind
 
     def add(self, X: Input | PathLike, ids: Any = None) -> Array:
-        """Add rows under new ids. Warns if the latest rows no longer suit the codec.
+        """Add rows under new ids. Warns if they do not suit a codec that the index cannot refit.
 
         Parameters
         ----------
@@ -166,7 +171,7 @@ class Index(Searchable):
         return self._insert(X, ids, replacing=True)
 
     def delete(self, ids: Any) -> int:
-        """Remove rows. Their bytes stay on disk until `compact`.
+        """Remove rows. Their space is reclaimed once a fifth of the stored rows are dead.
 
         Parameters
         ----------
@@ -203,7 +208,7 @@ class Index(Searchable):
         return Batch(self._store, self.timeout, self)
 
     def compact(self) -> None:
-        """Erase deleted rows and merge what remains, for the least space and the fastest search."""
+        """Erase deleted rows now, and merge the rest for the least space and the fastest search."""
         with self.batch():
             self._store.stage(writes.compacted(self._store, self._snapshot()))
 
@@ -253,6 +258,7 @@ class Index(Searchable):
         Returns
         -------
         ndarray of shape (ids, columns)
+            float32, or float64 where the values need it.
         """
         snapshot = self._snapshot()
         wanted = as_ids(ids, snapshot.id_kind)
@@ -283,6 +289,25 @@ class Index(Searchable):
         """
         snapshot = self._snapshot()
         return snapshot.holds(as_ids(ids, snapshot.id_kind))
+
+    def stats(self) -> IndexStats:
+        """Count the live rows, the dead ones, and those that do not suit the codec.
+
+        Returns
+        -------
+        IndexStats
+
+        Examples
+        --------
+        >>> from quadpca import Codec, Index
+        >>> index = Index.create(None, Codec(8), keep_originals="float16")
+        >>> ids = index.add([[1, step / 10] for step in range(10)])
+        >>> removed = index.delete(0)
+        >>> index.stats()
+        IndexStats(live_rows=9, dead_rows=1, unsuited_rows=0, is_coded=False,
+                   originals_type='float16', originals_bytes=40)
+        """
+        return IndexStats.of(self._store.snapshot())
 
     def verify(self) -> list[str]:
         """Read every file, and compare it with its checksum.
@@ -357,8 +382,5 @@ class Index(Searchable):
                 before = on_first_rows(before, X, rows, new)
             if replacing:
                 before = writes.without(before, new)
-            after = writes.inserted(self._store, before, rows, new)
-            if after.scheme is not None:
-                after = with_suitability(after, rows, new)
-            self._store.stage(after)
+            self._store.stage(writes.inserted(self._store, before, rows, new))
         return new

@@ -5,14 +5,16 @@ import os
 import tempfile
 import weakref
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 
-from quadpca._data.rows import Rows
-from quadpca._data.types import Array, DType
+from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.types import FLOAT32, Array, DType
+from quadpca.index.row_types import RowType
 
 
 class ScratchFile:
@@ -29,37 +31,57 @@ class ScratchFile:
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """The first rows of a file. Any beyond them are those of a later or an abandoned write."""
+    """The first rows of a file. Any beyond them are those of a later or an abandoned write.
+
+    Indexing gives their values. `matrix` holds them as they are stored.
+    """
 
     file: Path | ScratchFile
+    row_type: RowType
     matrix: Array = field(repr=False)
     crc32: int = 0
 
     @classmethod
-    def map(cls, file: Path | ScratchFile, shape: tuple[int, int], dtype: DType, crc: int) -> Self:
-        n_bytes = shape[0] * shape[1] * dtype.itemsize
+    def map(
+        cls, file: Path | ScratchFile, row_type: RowType, shape: tuple[int, int], crc: int = 0
+    ) -> Self:
+        dtype, stored_shape = row_type.dtype, (shape[0], shape[1] + row_type.extra_columns)
+        n_bytes = stored_shape[0] * stored_shape[1] * dtype.itemsize
         if not n_bytes:
-            return cls(file, np.empty(shape, dtype))
+            return cls(file, row_type, np.empty(stored_shape, dtype))
         with file.open("rb") as opened:
             mapped = mmap.mmap(opened.fileno(), n_bytes, access=mmap.ACCESS_READ)
-        return cls(file, np.ndarray(shape, dtype, mapped), crc)
+        return cls(file, row_type, np.ndarray(stored_shape, dtype, mapped), crc)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.matrix), self.matrix.shape[1] - self.row_type.extra_columns
+
+    @property
+    def dtype(self) -> DType:
+        """A type that holds every value."""
+        return FLOAT32 if self.row_type.scaled else self.row_type.dtype
+
+    def __getitem__(self, slots: Any) -> Array:
+        return self.row_type.decode(self.matrix[slots])
 
     def extended(self, rows: Rows) -> Self:
         """With more rows. Readers of this one are not disturbed."""
-        dtype, crc = self.matrix.dtype, self.crc32
+        return self._with_blocks(rows.map(self.row_type.encode), rows.n)
+
+    def with_copies(self, other: Self, slots: Array | None = None) -> Self:
+        """With all or some of the rows of another. Those of the same type keep their very bytes."""
+        slots = np.arange(len(other.matrix)) if slots is None else slots
+        runs = (slots[span] for span in spans(len(slots), block_rows(self.shape[1])))
+        if other.row_type == self.row_type:
+            return self._with_blocks((other.matrix[run] for run in runs), len(slots))
+        return self._with_blocks((self.row_type.encode(other[run]) for run in runs), len(slots))
+
+    def _with_blocks(self, blocks: Iterable[Array], n_rows: int) -> Self:
+        crc, (n, d) = self.crc32, self.shape
         with self.file.open("r+b") as opened:
             opened.seek(self.matrix.nbytes)
-            for block in rows.map(lambda X: np.ascontiguousarray(X, dtype)):
+            for block in blocks:
                 opened.write(block.data)
                 crc = zlib.crc32(block.data, crc)
-        return self.map(self.file, (len(self.matrix) + rows.n, rows.d), dtype, crc)
-
-    def can_hold(self, rows: Rows) -> bool:
-        """Whether these rows fit this type without rounding."""
-        dtype = self.matrix.dtype
-
-        def fits(X: Array) -> bool:
-            with np.errstate(over="ignore"):
-                return np.array_equal(X, X.astype(dtype))
-
-        return np.can_cast(rows.dtype, dtype) or all(rows.map(fits))
+        return self.map(self.file, self.row_type, (n + n_rows, d), crc)

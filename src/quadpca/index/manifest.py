@@ -12,7 +12,7 @@ from quadpca.index.parts import PART_NAME, Entry
 
 Manifest: TypeAlias = dict[str, Any]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 # A stored key, and the field of `Snapshot` that it holds as it is.
 PLAIN_KEYS = {
@@ -23,6 +23,7 @@ PLAIN_KEYS = {
     "feature_names": "columns",
     "reading": "reading",
     "unsuited_share": "unsuited",
+    "unsuited_at_fit": "unsuited_at_fit",
 }
 
 
@@ -84,6 +85,12 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
         raise DamagedIndexError(folder, f"{MANIFEST} cannot be read") from None
     return manifest
+
+
+def from_format_2(manifest: Manifest) -> Manifest:
+    """It marked no row as unsuited. Only a `fit_at` shows that an index fitted its own codec."""
+    refits = manifest["codec"] is not None and manifest["fit_at"] is not None
+    return manifest | {"unsuited_at_fit": 0.0 if refits else None}
 
 
 def entries(manifest: Manifest) -> Iterator[Entry]:

@@ -14,6 +14,7 @@ from quadpca._data.rows import spans
 from quadpca._data.types import Array
 from quadpca._format.atomic import sync_file
 from quadpca.index.kept import Kept
+from quadpca.index.row_types import RowType
 from quadpca.index.segment import Segment
 
 Entry: TypeAlias = dict[str, Any]
@@ -61,12 +62,12 @@ def kept_entry(kept: Kept) -> Entry:
     assert isinstance(kept.file, Path)
     matrix = kept.matrix
     entry = {"file": kept.file.name, "bytes": matrix.nbytes, "crc32": kept.crc32}
-    return entry | {"dtype": matrix.dtype.str, "shape": matrix.shape}
+    return entry | {"dtype": matrix.dtype.str, "shape": kept.shape, "scaled": kept.row_type.scaled}
 
 
 def read_kept(folder: Path, entry: Entry) -> Kept:
-    shape, dtype = tuple(entry["shape"]), np.dtype(entry["dtype"])
-    return Kept.map(folder / entry["file"], shape, dtype, entry["crc32"])
+    row_type = RowType(np.dtype(entry["dtype"]), entry.get("scaled", False))  # not in format 2
+    return Kept.map(folder / entry["file"], row_type, tuple(entry["shape"]), entry["crc32"])
 
 
 def entry_of(path: Path) -> Entry:

@@ -239,7 +239,8 @@ class _Search:
             places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
         else:
             depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding
-            places = exact_neighbours(matrix[slots], Q, self.snapshot.metric, depth)
+            assert self.snapshot.kept is not None
+            places = exact_neighbours(self.snapshot.kept[slots], Q, self.snapshot.metric, depth)
         return self._reranked(Q, rows[places], matrix, slots[places], k)
 
     def _among_tight(self, searcher: Searcher, queries: Rows, k: int) -> tuple[Array, Array]:

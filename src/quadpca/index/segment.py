@@ -19,15 +19,23 @@ class Segment:
     ids: PackedIds
     slots: Array | None  # each row's place among the originals, if the index keeps those
     coded: Lists | None  # None while the index has no fitted codec
+    unsuited: Array | None = None  # a bit for each row: whether it does not suit the codec
     # a flag for each row, or no flags if no row is deleted
     dead: Array = field(default_factory=lambda: np.zeros(0, bool))
 
     @classmethod
     def build(
-        cls, scheme: Scheme, codes: Array, terms: Array, ids: Array, slots: Array | None = None
+        cls,
+        scheme: Scheme,
+        codes: Array,
+        terms: Array,
+        ids: Array,
+        slots: Array | None = None,
+        unsuited: Array | None = None,
     ) -> Self:
         lists, order = Lists.build(scheme, codes, terms)
-        return cls(pack_ids(ids[order]), None if slots is None else slots[order], lists)
+        bits = np.packbits(unsuited[order]) if unsuited is not None and unsuited.any() else None
+        return cls(pack_ids(ids[order]), None if slots is None else slots[order], lists, bits)
 
     @classmethod
     def merge(cls, scheme: Scheme | None, picks: list[tuple[Self, Array]]) -> Self:
@@ -39,21 +47,23 @@ class Segment:
             return cls(pack_ids(ids), slots, None)
         taken = (one.lists.take(scheme, rows) for one, rows in picks)
         codes, terms = map(np.concatenate, zip(*taken, strict=True))
-        return cls.build(scheme, codes, terms, ids, slots)
+        unsuited = np.concatenate([one._unsuited_flags()[rows] for one, rows in picks])
+        return cls.build(scheme, codes, terms, ids, slots, unsuited)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
         rest = dict(arrays)
         packing = StringIds if "id_text" in rest else IntegerIds
         ids = packing(*(rest.pop(part.name) for part in fields(packing)))
-        slots = rest.pop("slots", None)
-        return cls(ids, slots, Lists(**rest) if rest else None)
+        slots, unsuited = rest.pop("slots", None), rest.pop("unsuited", None)
+        return cls(ids, slots, Lists(**rest) if rest else None, unsuited)
 
     def arrays(self) -> dict[str, Array]:
         """All but `dead`, which alone can change."""
         arrays = {} if self.coded is None else dict(self.coded.arrays())
         arrays |= {part.name: getattr(self.ids, part.name) for part in fields(self.ids)}
-        return arrays if self.slots is None else arrays | {"slots": self.slots}
+        optional = {"slots": self.slots, "unsuited": self.unsuited}
+        return arrays | {name: array for name, array in optional.items() if array is not None}
 
     @property
     def lists(self) -> Lists:
@@ -71,6 +81,19 @@ class Segment:
 
     def __len__(self) -> int:
         return self._length
+
+    @cached_property
+    def n_unsuited(self) -> int:
+        """Among the live rows."""
+        if self.unsuited is None:
+            return 0
+        bits = self.unsuited & ~np.packbits(self.dead) if len(self.dead) else self.unsuited
+        return int(np.bitwise_count(bits).sum())
+
+    def _unsuited_flags(self) -> Array:
+        if self.unsuited is None:
+            return np.zeros(self.size, bool)
+        return np.unpackbits(self.unsuited, count=self.size).view(bool)
 
     def ids_at(self, rows: Array) -> Array:
         return self.ids.at(rows)

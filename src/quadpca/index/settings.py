@@ -3,8 +3,9 @@
 import copy
 from numbers import Real
 
-from quadpca._data.checks import check_seed, is_count
+from quadpca._data.checks import check_choice, check_seed, is_count
 from quadpca.codec.codec import LEAST_ROWS, MOST_COLUMNS, Codec
+from quadpca.index.row_types import ROUNDINGS
 from quadpca.index.snapshot import is_fitted
 
 
@@ -28,6 +29,10 @@ def check_timeout(timeout: object) -> None:
         raise ValueError(
             f"`timeout={timeout!r}` is not valid. Give seconds from 0, or None for no limit."
         )
+
+
+def check_keep_originals(keep_originals: object) -> None:
+    check_choice("keep_originals", keep_originals, (None, True, False, *ROUNDINGS))
 
 
 def check_fit_at(fit_at: int) -> None:

@@ -13,6 +13,7 @@ from quadpca.codec.codec import Codec
 from quadpca.codec.scheme import Scheme
 from quadpca.index.ids import as_ids
 from quadpca.index.kept import Kept
+from quadpca.index.row_types import KeepOriginals
 from quadpca.index.segment import Segment
 
 
@@ -29,15 +30,27 @@ class Snapshot:
     kept: Kept | None = None  # there is one from the first row on, if `needs_originals`
     id_kind: str | None = None
     next_id: int = 0
-    keep_originals: bool = False
+    keep_originals: KeepOriginals = False
     fit_at: int | None = None  # the number of rows at which the index next fits its codec
     columns: list[str] | None = None  # their names, until there is a fitted codec to know them
     reading: dict[str, Any] | None = None  # how the first file was read
     unsuited: float = 0.0  # the share of the latest rows that did not suit the codec
+    # That share among the rows of the last fit, if the index made the fit and can make another.
+    unsuited_at_fit: float | None = None
     memo: dict[str, Any] = field(default_factory=dict)  # costly things, handed to later snapshots
 
     def __len__(self) -> int:
         return sum(map(len, self.segments))
+
+    @property
+    def n_dead(self) -> int:
+        """Deleted rows that take space. An original stays after its code has been merged away."""
+        sizes = [segment.size for segment in self.segments]
+        return (sum(sizes) if self.kept is None else len(self.kept.matrix)) - len(self)
+
+    @property
+    def n_unsuited(self) -> int:
+        return sum(segment.n_unsuited for segment in self.segments)
 
     @cached_property
     def scheme(self) -> Scheme | None:
@@ -51,7 +64,7 @@ class Snapshot:
     def width(self) -> int | None:
         if self.scheme is not None:
             return self.codec.n_features_in_
-        return None if self.kept is None else self.kept.matrix.shape[1]
+        return None if self.kept is None else self.kept.shape[1]
 
     @property
     def column_names(self) -> list[str] | None:
@@ -59,7 +72,7 @@ class Snapshot:
 
     @property
     def needs_originals(self) -> bool:
-        return self.keep_originals or self.scheme is None
+        return bool(self.keep_originals) or self.scheme is None
 
     @property
     def parts(self) -> list[Segment | Kept]:
@@ -103,7 +116,7 @@ class Snapshot:
         """The kept originals of ids that the index holds."""
         if self.kept is None:  # it has had no row yet
             return np.empty((0, self.width or 0), np.float32)
-        return self.kept.matrix[self.slots_of(ids)]
+        return self.kept[self.slots_of(ids)]
 
     def codes_of(self, ids: Array) -> Array:
         """The codes of ids that the index holds."""

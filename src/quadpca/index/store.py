@@ -11,6 +11,7 @@ from typing import Any
 
 from quadpca._data.rows import Rows
 from quadpca.index.kept import Kept, ScratchFile
+from quadpca.index.row_types import KeepOriginals, RowType, first_type, type_to_hold
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 
@@ -74,16 +75,18 @@ class Store(ABC):
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, self._new_lock())
 
-    def keep(self, kept: Kept | None, rows: Rows) -> Kept:
+    def keep(self, kept: Kept | None, rows: Rows, setting: KeepOriginals) -> Kept:
         """The originals `kept`, if any, and then `rows`."""
-        if kept is None:
-            return Kept.map(self._new_file(), (0, rows.d), rows.dtype, 0).extended(rows)
-        fits = kept.can_hold(rows)
-        if not (fits and self._may_extend(kept)):
+        kept = kept or self.new_kept(first_type(rows, setting), rows.d)
+        row_type = type_to_hold(kept.row_type, Rows(kept), rows, setting)
+        if row_type != kept.row_type or not self._may_extend(kept):
             self.check(kept)
-            dtype = kept.matrix.dtype if fits else rows.dtype
-            kept = Kept.map(self._new_file(), (0, rows.d), dtype, 0).extended(Rows(kept.matrix))
+            kept = self.new_kept(row_type, rows.d).with_copies(kept)
         return kept.extended(rows)
+
+    def new_kept(self, row_type: RowType, d: int) -> Kept:
+        """An empty file for originals."""
+        return Kept.map(self._new_file(), row_type, (0, d))
 
     def spill(self, segment: Segment) -> Segment:
         """The same segment, out of memory if it is large and there is somewhere to put it."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from quadpca._data.rows import Rows, block_rows, spans
-from quadpca._data.sources import Computed, Picked
+from quadpca._data.sources import Computed
 from quadpca._data.types import Array
 from quadpca.codec.codec import LEAST_ROWS, Codec
 from quadpca.index.admission import can_support_a_codec, refuse_before_a_fit, refuse_out_of_reach
-from quadpca.index.fitting import fit_for_corpus
+from quadpca.index.fitting import are_unsuited, fit_for_corpus, with_suitability
 from quadpca.index.ids import kind_of_ids, pack_ids
 from quadpca.index.scan.lists import code_rows
 from quadpca.index.segment import Segment
@@ -26,11 +26,13 @@ def inserted(store: Store, before: Snapshot, rows: Rows, ids: Array) -> Snapshot
     if before.scheme is None:
         refuse_before_a_fit(before, rows, ids)
     after, slots = _with_originals(store, before, rows)
-    segments = before.segments + _encoded(store, before, rows, ids, slots)
+    added = _encoded(store, before, rows, ids, slots)
+    if after.scheme is not None:
+        after = with_suitability(after, rows.n, sum(segment.n_unsuited for segment in added))
     largest = int(ids.max()) if kind_of_ids(ids) == "integer" else -1
     return replace(
         after,
-        segments=_tidied(store, before, segments),
+        segments=_tidied(store, before, before.segments + added),
         id_kind=kind_of_ids(ids),
         next_id=max(before.next_id, largest + 1),
     )
@@ -46,12 +48,12 @@ def compacted(store: Store, before: Snapshot) -> Snapshot:
     if kept is None or len(kept.matrix) == len(before):
         return replace(before, segments=segments)
     store.check(kept)
-    fresh, moved = store.keep(None, Rows(kept.matrix[:0])), []
+    fresh, moved = store.new_kept(kept.row_type, kept.shape[1]), []
     for segment in segments:
         store.check(segment)
         assert segment.slots is not None
         slots = len(fresh.matrix) + np.arange(segment.size)
-        fresh = store.keep(fresh, Rows(Picked(kept.matrix, segment.slots)))
+        fresh = fresh.with_copies(kept, segment.slots)
         moved.append(replace(segment, slots=slots))
     return replace(before, segments=moved, kept=fresh)
 
@@ -70,7 +72,7 @@ def rebuilt(
         rows = _picked(rows, present)
     after = _under(replace(before, kept=None), codec, rows, columns)
     after, slots = _with_originals(store, after, rows)
-    return replace(after, segments=_encoded(store, after, rows, ids[present], slots))
+    return _recoded(store, after, rows, ids[present], slots)
 
 
 def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
@@ -80,16 +82,23 @@ def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
     ids = before.live_ids()
     slots = before.slots_of(ids)
     order = np.argsort(slots)  # read the file from start to end
-    rows = _picked(Rows(before.kept.matrix, name="The index"), slots[order])
+    rows = _picked(Rows(before.kept, name="The index"), slots[order])
     after = _under(before, codec, rows, before.column_names)
     if not after.needs_originals:
-        return replace(after, kept=None, segments=_encoded(store, after, rows, ids[order], None))
-    return replace(after, segments=_encoded(store, after, rows, ids[order], slots[order]))
+        return _recoded(store, replace(after, kept=None), rows, ids[order], None)
+    return _recoded(store, after, rows, ids[order], slots[order])
 
 
 def next_attempt(n_rows: int) -> int:
     """When to try again, after no codec could be fitted to so many rows."""
     return max(2 * n_rows, LEAST_ROWS)
+
+
+def with_usual_share(snapshot: Snapshot) -> Snapshot:
+    """Take the present share of unsuited rows as one that a new fit would not lower."""
+    if snapshot.unsuited_at_fit is None:
+        return snapshot
+    return replace(snapshot, unsuited_at_fit=snapshot.n_unsuited / len(snapshot))
 
 
 def unfitted(codec: Codec) -> Codec:
@@ -99,7 +108,8 @@ def unfitted(codec: Codec) -> Codec:
 def _picked(rows: Rows, numbers: Array) -> Rows:
     """They are read through `rows`, so that an error gives a row's own number."""
     shape = len(numbers), rows.d
-    source = Computed(lambda key: rows.take(numbers[key]), shape, rows.dtype, block_rows(rows.d))
+    dtype = rows.source.dtype  # in which they came, and so may be kept
+    source = Computed(lambda key: rows.take(numbers[key]), shape, dtype, block_rows(rows.d))
     return Rows(source, name=rows.name)
 
 
@@ -108,25 +118,33 @@ def _under(before: Snapshot, codec: Codec, rows: Rows, columns: list[str] | None
 
     If the rows cannot support a fit, the codec stays unfitted, and they are searched exactly.
     """
-    fit_at = None
+    after = replace(before, fit_at=None, columns=None, unsuited=0.0, unsuited_at_fit=None)
     if is_fitted(codec):
         codec.rows(np.empty((0, rows.d)), rows.name)  # refuses another width
-    elif not can_support_a_codec(rows, codec.metric):
+        return replace(after, codec=codec)
+    if not can_support_a_codec(rows, codec.metric):
         codec._check_settings(rows.d)
-        return replace(before, codec=codec, fit_at=next_attempt(rows.n), columns=columns)
-    else:
-        codec = fit_for_corpus(codec, rows)
-        codec.feature_names_in_ = columns
-        if before.keep_originals and rows.n < _LAST_FIT_ROWS:
-            fit_at = _GROWTH * rows.n
-    return replace(before, codec=codec, fit_at=fit_at, columns=None, unsuited=0.0)
+        return replace(after, codec=codec, fit_at=next_attempt(rows.n), columns=columns)
+    codec = fit_for_corpus(codec, rows)
+    codec.feature_names_in_ = columns
+    if not before.keep_originals:
+        return replace(after, codec=codec)
+    fit_at = _GROWTH * rows.n if rows.n < _LAST_FIT_ROWS else None
+    return replace(after, codec=codec, fit_at=fit_at, unsuited_at_fit=0.0)
+
+
+def _recoded(
+    store: Store, snapshot: Snapshot, rows: Rows, ids: Array, slots: Array | None
+) -> Snapshot:
+    """With these rows alone, under a codec that `_under` has just given it."""
+    return with_usual_share(replace(snapshot, segments=_encoded(store, snapshot, rows, ids, slots)))
 
 
 def _with_originals(store: Store, before: Snapshot, rows: Rows) -> tuple[Snapshot, Array | None]:
     """With these rows among its originals, if it keeps any; and their places there."""
     if not before.needs_originals:
         return before, None
-    kept = store.keep(before.kept, rows)
+    kept = store.keep(before.kept, rows, before.keep_originals)
     return replace(before, kept=kept), np.arange(len(kept.matrix) - rows.n, len(kept.matrix))
 
 
@@ -144,11 +162,13 @@ def _encoded(
             segments.append(Segment(pack_ids(ids[span]), places, None))
         else:
             try:
-                codes, terms = code_rows(scheme, rows.window(span))
+                codes, terms, errors = code_rows(scheme, rows.window(span))
             except ValueError:
                 refuse_out_of_reach(scheme, rows.window(span), ids[span])
                 raise
-            segments.append(store.spill(Segment.build(scheme, codes, terms, ids[span], places)))
+            unsuited = are_unsuited(snapshot.codec, codes, errors)
+            segment = Segment.build(scheme, codes, terms, ids[span], places, unsuited)
+            segments.append(store.spill(segment))
     return segments
 
 

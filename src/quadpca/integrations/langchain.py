@@ -24,7 +24,8 @@ from quadpca.codec.codec import LEAST_BYTES, Codec
 from quadpca.index.folder import local_folder
 from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
-from quadpca.index.settings import check_fit_at, check_timeout, own_codec
+from quadpca.index.row_types import KeepOriginals
+from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
 from quadpca.integrations._documents import Database, Documents, Entry
 
 require("langchain_core", "langchain")
@@ -66,7 +67,7 @@ class QuadpcaVectorStore(VectorStore):
     Attributes
     ----------
     index : Index
-        For `compact`, `rebuild` and `verify`. Add and delete only through the store.
+        For `stats`, `compact`, `rebuild` and `verify`. Add and delete only through the store.
 
     Examples
     --------
@@ -84,11 +85,12 @@ class QuadpcaVectorStore(VectorStore):
         *,
         codec: Codec | None = None,
         timeout: float | None = 60,
-        keep_originals: bool | None = None,
+        keep_originals: KeepOriginals | None = None,
         fit_at: int = 10_000,
     ) -> None:
         check_timeout(timeout)
         check_fit_at(fit_at)
+        check_keep_originals(keep_originals)
         codec = None if codec is None else own_codec(codec)
         self._embedding = embedding
         folder = None if path is None else local_folder(path)
@@ -361,7 +363,9 @@ def _is_index(path: Path | None) -> bool:
     return path is not None and (path / MANIFEST).exists()
 
 
-def _refuse_other_settings(index: Index, codec: Codec | None, keep_originals: bool | None) -> None:
+def _refuse_other_settings(
+    index: Index, codec: Codec | None, keep_originals: KeepOriginals | None
+) -> None:
     """Those that decide what a score means. The size of a code decides only speed and space."""
     snapshot = index._store.snapshot()
     if codec is not None and codec.metric != snapshot.metric:

@@ -20,7 +20,10 @@ _PLAIN_TYPES = {np.dtype(code) for code in ("f4", "f8", "u1", "i1")}
 
 
 def rerank(Q: Array, matrix: Array, rows: Array, metric: str, k: int) -> tuple[Array, Array]:
-    """The exact scores of the best k of each query's candidate `rows`, and their places there."""
+    """The exact scores of the best k of each query's candidate `rows`, and their places there.
+
+    A `matrix` that is wider than Q has int8 rows that end in m and e, for a scale of m·2ᵉ.
+    """
     if matrix.dtype == np.float16:
         matrix = matrix.view(np.uint16)
     elif matrix.dtype not in _PLAIN_TYPES:
@@ -80,7 +83,7 @@ def _rerank(
     k: int,
 ) -> bool:
     """Sort the best k of each query to the front. Gives whether every score was finite."""
-    (n, depth), d = candidates.shape, matrix.shape[1]
+    (n, depth), d, width = candidates.shape, Q.shape[1], matrix.shape[1]
     rows, lead, check = ahead(candidates, 0), _AHEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
     for query in range(n):
         q, found, order = (
@@ -94,17 +97,19 @@ def _rerank(
         for i in range(depth):
             at = query * depth + i
             if at + lead < n * depth:
-                for j in range(0, d, 64 // matrix.itemsize):
-                    prefetch(ahead(matrix, rows[at + lead] * d), j)
-            x, product, squares = ahead(matrix, rows[at] * d), 0.0, 0.0
+                for j in range(0, width, 64 // matrix.itemsize):
+                    prefetch(ahead(matrix, rows[at + lead] * width), j)
+            x, product, squares = ahead(matrix, rows[at] * width), 0.0, 0.0
+            scale = math.ldexp(_value(x[d]), int(_value(x[d + 1]))) if width > d else 1.0
             if by_distance:
                 for j in range(d):
-                    gap = _value(x[j]) - q[j]
+                    gap = scale * _value(x[j]) - q[j]
                     product -= gap * gap
             else:
                 for j in range(d):
                     product += _value(x[j]) * q[j]
                     squares += _value(x[j]) * _value(x[j])
+                product, squares = scale * product, scale * scale * squares
             if normalise and squares > 0 and own > 0:
                 product /= math.sqrt(squares) * math.sqrt(own)
             found[i], order[i] = product, i

@@ -112,15 +112,17 @@ def list_numbers(header: Header) -> Array:
     return header.clusters + scale_fields
 
 
-def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array]:
-    """The codes, and each row's rough and full term, (n, 2)."""
-    bits = BitWeights(scheme)
+def code_rows(scheme: Scheme, rows: Rows) -> tuple[Array, Array, Array]:
+    """The codes; each row's rough and full term, (n, 2); and its squared error, in the frame."""
+    bits, frame = BitWeights(scheme), scheme.frame
 
-    def code(X: Array, _: slice) -> tuple[Array, Array]:
+    def code(X: Array, _: slice) -> tuple[Array, Array, Array]:
         coded = encode(scheme, X)
-        return coded.codes, _terms(scheme, bits, coded.codes, coded)
+        misses = frame.centre(X) - coded.total() @ frame.axes
+        return coded.codes, _terms(scheme, bits, coded.codes, coded), np.vecdot(misses, misses)
 
-    outputs = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 2), FLOAT32)
+    codes, terms = np.empty((rows.n, scheme.n_bytes), np.uint8), np.empty((rows.n, 2), FLOAT32)
+    outputs = codes, terms, np.empty(rows.n, FLOAT32)
     rows.fill(outputs, code, scheme.block_rows, "encode")
     return outputs
 

@@ -14,7 +14,7 @@ from quadpca._data.memory import require_memory
 from quadpca._data.types import Array, DType
 from quadpca._format.atomic import PathLike, atomic_write
 from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
-from quadpca.files.vectors import Stored
+from quadpca.files.vectors import Sparse, Stored
 
 
 def map_npy(path: PathLike) -> Array:
@@ -43,13 +43,35 @@ def read_npy(path: Path, options: Options) -> Stored:
 
 
 def read_npz(path: Path, options: Options) -> Stored:
-    """One array of the archive, with the one named "ids" if there is one."""
+    """A sparse matrix, or one array of the archive; with the array "ids", if there is one."""
     with zipfile.ZipFile(path) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-    key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
     has_ids = "ids" in names and options.id_column is not False
     ids = np.concatenate(list(_member(path, "ids", False))) if has_ids else None
+    if options.key is None and {"format", "shape", "data"} <= set(names):
+        return Stored(_sparse(path), ids)
+    key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
     return Stored(_member(path, key, True), ids)
+
+
+def _sparse(path: Path) -> Sparse:
+    """As `scipy.sparse.save_npz` writes a matrix."""
+    import scipy.sparse
+
+    remedy = "Save fewer rows, or save it as .npy, which is not held in memory."
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    require_memory(2 * size, "A sparse matrix", remedy)
+    try:
+        matrix = scipy.sparse.load_npz(path)
+        if hasattr(matrix, "check_format"):  # SciPy's kernels trust the indices otherwise
+            matrix.check_format(full_check=True)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"its sparse matrix is damaged ({error}). Save it again.") from None
+    check_array(matrix.shape, matrix.dtype)
+    matrix = matrix.reshape(1, -1) if matrix.ndim == 1 else matrix
+    require_memory(8 * matrix.shape[0], f"A sparse matrix of {matrix.shape[0]:,} rows", remedy)
+    return Sparse(scipy.sparse.csr_array(matrix))
 
 
 def _member(path: Path, key: str, matrix: bool) -> Iterator[Array]:

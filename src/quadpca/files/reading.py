@@ -16,7 +16,7 @@ from quadpca.files.options import Options
 from quadpca.files.plan import LeftOutWarning
 from quadpca.files.scanning import Scanner, Shard
 from quadpca.files.shards import list_shards
-from quadpca.files.vectors import Piece, Vectors
+from quadpca.files.vectors import Piece, Sparse, Vectors
 
 
 def read_vectors(
@@ -168,8 +168,8 @@ def _distinct(parts: Sequence[object], typed: bool) -> Array | None:
 
 
 def _transposed(vectors: Vectors, options: Options) -> Vectors:
-    """A view, if the file is one mapped array."""
-    values = vectors[:].T
+    """A view, if the file is one mapped array. A sparse matrix stays sparse."""
+    values = vectors[:].T if vectors.sparse is None else vectors.sparse.T.tocsr()
     names = None if vectors.ids is None else list(map(str, vectors.ids))
     if names and options.expected:
         try:
@@ -178,9 +178,10 @@ def _transposed(vectors: Vectors, options: Options) -> Vectors:
             raise ValueError(f"Cannot read {vectors.name}, once transposed: {error}") from None
         names = list(options.expected)
     ids = None if vectors.columns is None else _distinct([vectors.columns], typed=False)
+    piece = Piece(values.shape, np.dtype(values.dtype), lambda: values)
     return replace(
         vectors,
-        _pieces=[Piece(values.shape, np.dtype(values.dtype), lambda: values)],
+        _pieces=[piece if vectors.sparse is None else Sparse(values).piece()],
         columns=names,
         ids=ids,
         id_name=None if ids is None else "id",

@@ -10,7 +10,7 @@ from quadpca.files.formats import errors_of, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.vectors import Piece, Spool, Stored
+from quadpca.files.vectors import Piece, Sparse, Spool, Stored
 
 if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
     from quadpca.files.tables.gathering import Survey
@@ -54,6 +54,8 @@ class Scanner:
         options, values = self._options, stored.values
         if isinstance(values, Iterator):
             pieces = list(map(self._spool.keep, values))
+        elif isinstance(values, Sparse):
+            pieces = [values.piece()]
         else:
             pieces = [Piece(values.shape, values.dtype, partial(self._reopen, file))]
         n = sum(piece.shape[0] for piece in pieces)
@@ -61,9 +63,9 @@ class Scanner:
             raise ValueError(f"it has {len(stored.ids)} ids for {n} rows. Give one a row.")
         if n and (options.columns is not None or options.leave_out):
             chosen = Names(None, pieces[0].shape[1]).chosen(options.columns, options.leave_out)
-            pieces = [piece.through(lambda X: X[:, chosen]) for piece in pieces]
+            pieces = [piece.with_columns(chosen) for piece in pieces]
         if options.gap_codes:
-            pieces = [piece.through(options.with_gaps) for piece in pieces]
+            pieces = [_with_gaps(piece, options) for piece in pieces]
         return Shard(file.name, pieces if n else [], stored.ids, stored.metric)
 
     def _table(self, name: str, table: "Table") -> Shard:
@@ -76,3 +78,11 @@ class Scanner:
             return self._table(name, restart.table)
         self._shortlist = survey.shortlist if survey else self._shortlist
         return Shard(name, pieces, survey=survey)
+
+
+def _with_gaps(piece: Piece, options: Options) -> Piece:
+    if piece.sparse is None or 0 in options.gap_codes:
+        return piece.through(options.with_gaps)
+    matrix = piece.sparse.copy()
+    matrix.data = options.with_gaps(matrix.data)
+    return Sparse(matrix).piece()

@@ -33,6 +33,12 @@ class Piece:
     shape: tuple[int, ...]
     dtype: DType
     load: Callable[[], Matrix]
+    sparse: Any = None  # the same rows as a CSR array, if that is how they are held
+
+    def with_columns(self, chosen: Array | list[int]) -> "Piece":
+        if self.sparse is not None:
+            return Sparse(self.sparse[:, chosen]).piece()
+        return self.through(lambda X: X[:, chosen])
 
     def through(self, function: Callable[[Array], Array]) -> "Piece":
         """These rows as `function` changes them, each time that they are read."""
@@ -53,6 +59,24 @@ class Changed:
     def __getitem__(self, key: Any) -> Array:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         return self.function(np.asarray(self.values[rows]))[:, columns]
+
+
+class Sparse:
+    """A SciPy CSR array, of which only the part that is asked for is made dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+
+    def __getitem__(self, key: Any) -> Array:
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        if isinstance(columns, slice) and columns == slice(None):
+            return self.matrix[rows].toarray()
+        wanted = np.arange(self.shape[1])[columns]
+        dense = self.matrix[rows][:, np.atleast_1d(wanted)].toarray()
+        return dense if wanted.ndim else dense[:, 0]
+
+    def piece(self) -> Piece:
+        return Piece(self.shape, self.dtype, lambda: self, self.matrix)
 
 
 @dataclass(eq=False, repr=False)
@@ -110,6 +134,16 @@ class Vectors:
         """The whole matrix with no copy, if it is one array on disk or in memory."""
         values = self._pieces[0].load() if len(self._pieces) == 1 else None
         return values if isinstance(values, np.ndarray) and values.dtype.isnative else None
+
+    @cached_property
+    def sparse(self) -> Any:
+        """The whole matrix as a SciPy CSR array if its files are sparse, and otherwise None."""
+        parts = [piece.sparse for piece in self._pieces]
+        if any(part is None for part in parts):
+            return None
+        import scipy.sparse
+
+        return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
 
     def batches(self, size: int | None = None) -> Iterator[Array]:
         """The rows in order, `size` at a time; by default, in runs that need no joining."""

@@ -140,7 +140,7 @@ def _with_columns(raw: Vectors, wanted: Array, shortlist: Shortlist) -> Vectors:
         return raw
     return replace(
         raw,
-        _pieces=[piece.through(lambda X: X[:, wanted]) for piece in raw._pieces],
+        _pieces=[piece.with_columns(wanted) for piece in raw._pieces],
         distributed=None if raw.distributed is None else raw.distributed[:, wanted],
     )
 

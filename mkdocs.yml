@@ -39,6 +39,7 @@ nav:
       - langchain.md
   - Files:
       - commands.md
+      - impute.md
       - scale.md
   - Reference:
       - api.md

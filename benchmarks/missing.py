@@ -1,5 +1,6 @@
 """Missing values: EM beside ppca-rs, and fills beside scikit-learn's imputers."""
 
+import time
 import warnings
 from functools import partial
 
@@ -12,8 +13,9 @@ from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 from benchmarks import datasets
 from benchmarks.measure import Table, timed
 from benchmarks.spectra import tecator
-from quadpca import MixturePCA, ProbabilisticPCA
-from quadpca.quadratic.imputers import choose_imputer
+from quadpca import MixturePCA, ProbabilisticPCA, read_vectors
+from quadpca.gaussian.autoregression import interpolated
+from quadpca.quadratic.fills import Fills
 
 MISSING = 0.2
 PATIENCE = 10  # the peer stops at this many times our time
@@ -63,8 +65,8 @@ def by_model(model):
     return lambda X: model.fit(X).impute(X)
 
 
-def by_command(X):
-    return choose_imputer(X, None, None).fill(X)
+def by_command(X, **options):
+    return Fills.fit(X, **options).values()
 
 
 # Of several settings, a method is given the one that turns out best.
@@ -74,18 +76,28 @@ METHODS = {
     "IterativeImputer": [IterativeImputer(random_state=0).fit_transform],
     "ProbabilisticPCA()": [by_model(ProbabilisticPCA())],
     "MixturePCA()": [by_model(MixturePCA())],
-    "quadpca impute": [by_command],
 }
+COMMANDS = {
+    "quadpca impute": {},
+    "--no-neighbours": {"neighbours": False},
+    "--no-clip": {"clip": False},
+}
+METHODS |= {name: [partial(by_command, **options)] for name, options in COMMANDS.items()}
+
+
+def processor_timed(function, X):
+    start = time.process_time()
+    return function(X), time.process_time() - start
 
 
 def error_and_time(fill, X, units, n_masks):
     """The command gets the table as it comes, and every other method gets it in `units`."""
-    seen_in = 1 if fill is by_command else units
+    seen_in = 1 if getattr(fill, "func", None) is by_command else units
     squares, seconds = [], []
     for seed in range(1, n_masks + 1):
         gappy = with_gaps(X, seed)
         with warnings.catch_warnings(action="ignore"):  # IterativeImputer does not converge
-            filled, spent = timed(fill, gappy / seen_in)
+            filled, spent = processor_timed(fill, gappy / seen_in)
         squares.append(np.mean(((filled * seen_in - X) / units)[np.isnan(gappy)] ** 2))
         seconds.append(spent)
     return float(np.sqrt(np.mean(squares))), float(np.mean(seconds))
@@ -103,7 +115,51 @@ def fills(data):
         table.add(method, *np.ravel(best))
 
 
+def read_series(data):
+    """Each in its own order, and with the gaps that it came with."""
+    files = {
+        "pump": ("skab/anomaly-free/anomaly-free.csv", {}),
+        "turbine": ("gas-turbine.csv", {}),
+        "air": ("air-quality.csv", {"na": -200}),
+    }
+    with warnings.catch_warnings(action="ignore"):  # of dates and padding, which are left out
+        return {name: read_vectors(data / file, **how)[:] for name, (file, how) in files.items()}
+
+
+def hidden_runs(shape, length):
+    """A tenth of the cells, in runs of this length that start at other rows in each column."""
+    rng = np.random.default_rng(length)
+    starts = rng.random((shape[0] // length + 1, shape[1])) < 0.1
+    columns = starts.repeat(length, axis=0)[: shape[0]].T
+    return np.column_stack([np.roll(column, rng.integers(length)) for column in columns])
+
+
+def series(data):
+    table = Table(
+        "Root mean square error on time series, in each column's standard deviation",
+        *("series", "hidden", "interpolation", "--no-neighbours", "quadpca impute"),
+        *("its best column", "its worst column", "within 1.96 deviations", "s"),
+    )
+    for name, X in read_series(data).items():
+        runs = hidden_runs(X.shape, 24)
+        kinds = {"cells": hidden_runs(X.shape, 1), "runs": runs, "outages": runs[:, :1]}
+        for kind, mask in kinds.items():
+            hidden = mask & ~np.isnan(X)
+            gappy = np.where(hidden, np.nan, X)
+            fills, fitting = processor_timed(Fills.fit, gappy)
+            filled, filling = processor_timed(fills.values, slice(None))
+            guesses = interpolated(gappy), by_command(gappy, neighbours=False), filled
+            squares = ((np.array(guesses) - X) / np.nanstd(X, axis=0)) ** 2
+            by_line, by_row, ours = np.sqrt(squares.mean(axis=1, where=hidden))
+            ratios = ours / np.minimum(by_line, by_row)
+            covered = np.mean((np.abs(filled - X) < 1.96 * fills.deviations())[hidden])
+            errors = np.sqrt(squares.mean(axis=(1, 2), where=hidden))
+            table.add(name, kind, *errors, ratios.min(), ratios.max(), covered, fitting + filling)
+
+
 def run(data):
     MixturePCA(2, 2).fit(with_gaps(load_wine().data))  # compile, or load the kernel
     speed()
     fills(data)
+    if data:
+        series(data)

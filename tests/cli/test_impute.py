@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import ProbabilisticPCA, read_vectors
-from tests.data import curved
+from tests.data import curved, process, with_gaps
 
 X = curved(80, d=4, q=2).round(3)
 GAPS = np.random.default_rng(0).random(X.shape) < 0.08
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarni
 @pytest.fixture
 def impute(cli):
     MODEL.save("model")
-    return lambda line: cli(f"impute {line} --model model")
+    return lambda line: cli(f"impute {line} --model model --no-clip")
 
 
 def test_a_text_table_keeps_every_line(impute):
@@ -110,3 +110,56 @@ def test_gaps_in_lists(impute, output):
     impute(f"x.jsonl -o {output}")
     assert_allclose(read_vectors(output), FILLED.iloc[:, ::-1])
     assert_array_equal(read_vectors(output).ids, np.arange(80))
+
+
+@pytest.mark.parametrize("name", ["sd.csv", "sd.parquet", "sd.npy"])
+@pytest.mark.parametrize("dated", [False, True])
+def test_deviations_stay_in_line_past_lines_that_are_no_rows(impute, name, dated):
+    table = GAPPY.set_axis(TABLE.day.astype(str))
+    lines = table.to_csv(index=dated).splitlines()
+    for place in (81, 40, 40, 1):
+        lines.insert(place, "Pump stopped,,,," if dated and place == 40 else "," * (3 + dated))
+    Path("x.csv").write_text("\n".join(lines) + "\n")
+    impute(f"x.csv -o y.csv --deviations {name}")
+    before, after = (pd.read_csv(each)[list("abcd")] for each in ("x.csv", "y.csv"))
+    if name == "sd.npy":
+        deviations = np.load(name)[:, ::-1]
+    else:
+        deviations = (pd.read_csv if name == "sd.csv" else pd.read_parquet)(name)[list("abcd")]
+    assert_array_equal(deviations > 0, before.isna() & after.notna())
+    assert_array_equal(np.isnan(deviations), after.isna())
+    assert after.isna().all(axis=1).sum() == 4
+
+
+def test_fills_stay_within_the_readings_and_are_not_rounded(cli):
+    level = np.random.default_rng(0).normal(size=200)
+    counts = np.maximum(np.add(np.outer(level, [30, 20, 10]), [15, 60, 90]), 0).round()
+    counts[np.argsort(level)[[0, 1, 150]], 0] = np.nan
+    np.save("x.npy", counts)
+    ProbabilisticPCA(1).fit(counts).save("model")
+    free = cli("impute x.npy -o free.npy --model model --no-clip --deviations free_sd.npy")
+    kept = cli("impute x.npy -o kept.npy --model model --deviations kept_sd.npy")
+    assert (free["cells_clipped"], kept["cells_clipped"]) == (0, 2)
+    assert_array_equal(np.load("kept.npy"), np.maximum(np.load("free.npy"), 0))
+    moved = np.load("kept.npy") - np.load("free.npy")
+    assert_allclose(np.load("kept_sd.npy"), np.hypot(np.load("free_sd.npy"), moved))
+    cli("impute x.npy -o fitted.npy")
+    assert np.load("fitted.npy").min() == 0
+    assert np.any(np.load("fitted.npy") % 1)
+
+
+def test_a_few_rows_do_not_bound_a_saved_models_fills(cli):
+    MODEL.save("model")
+    rows = GAPPY.iloc[:, ::-1][GAPS.any(axis=1)][:2]
+    rows.to_csv("x.csv", index=False)
+    cli("impute x.csv -o y.csv --model model")
+    assert_allclose(pd.read_csv("y.csv"), MODEL.impute(rows))
+
+
+def test_a_series_uses_its_neighbours_unless_told_not_to(cli):
+    series = process(400, d=4, memory=0.99)
+    np.save("x.npy", with_gaps(series, 0.1))
+    assert cli("impute x.npy -o both.npy")["neighbours"]
+    assert not cli("impute x.npy -o alone.npy --no-neighbours")["neighbours"]
+    both, alone = (np.linalg.norm(np.load(name) - series) for name in ("both.npy", "alone.npy"))
+    assert both < alone / 2

@@ -18,6 +18,16 @@ from quadpca.cli._shared import PATH, Answer, command, output_option, protect_in
     default=None,
     help="Give each column unit variance while fitting.  [default: whichever fills better]",
 )
+@click.option(
+    "--neighbours/--no-neighbours",
+    default=True,
+    help="Also use the rows before and after a gap, if DATA is a series.  [default: on]",
+)
+@click.option(
+    "--clip/--no-clip",
+    default=True,
+    help="Keep each fill within the range of its column's readings.  [default: on]",
+)
 @click.option("--model", type=PATH, help="Use this saved model, and fit nothing.")
 @reads_data
 def run(
@@ -26,16 +36,16 @@ def run(
     deviations: Path | None,
     n_components: int | None,
     scale: bool | None,
+    neighbours: bool,
+    clip: bool,
     model: Path | None,
     read: Reader,
 ) -> Answer:
     """Write DATA again with its gaps filled. Every other cell stays as it is."""
-    import numpy as np
-
     from quadpca import load
-    from quadpca.files.filling import check_fillable, write_filled
-    from quadpca.files.writing import Labels, check_writable, write_vectors
-    from quadpca.quadratic.imputers import choose_imputer, saved_imputer
+    from quadpca.files.filling import check_fillable, write_deviations, write_filled
+    from quadpca.files.writing import check_writable
+    from quadpca.quadratic.fills import Fills
 
     protect_inputs(output, data, model)
     if deviations is not None:
@@ -44,20 +54,27 @@ def run(
         if deviations.resolve() == output.resolve():
             raise click.UsageError("--deviations and --output name the same file.")
     if model is not None:
-        refuse_options(("n_components", "scale"), "with --model")
+        refuse_options(("n_components", "scale", "neighbours"), "with --model")
     saved = None if model is None else load(model)
     vectors = read(data, names_of(saved))
     check_fillable(output, vectors)
 
     if saved is None:
-        imputer = choose_imputer(vectors, n_components, scale)
+        fills = Fills.fit(vectors, n_components, scale, neighbours=neighbours, clip=clip)
     else:
-        imputer = saved_imputer(saved, vectors)
-    write_filled(output, vectors, imputer.fill)
+        fills = Fills.by_model(vectors, saved, clip=clip)
+    write_filled(output, vectors, fills.values)
     if deviations is not None:
-        parts = map(imputer.deviations, vectors.batches())
-        write_vectors(deviations, len(vectors), parts, Labels.of(vectors))
+        write_deviations(deviations, output, vectors, fills.deviations)
 
-    filled = sum(int(np.isnan(batch).sum()) for batch in vectors.batches())
-    facts = {"output": str(output), "cells_filled": filled, "method": imputer.method}
-    return Answer(facts | {"components": imputer.components, "mixtures": imputer.mixtures})
+    return Answer(
+        {
+            "output": str(output),
+            "cells_filled": fills.filled,
+            "cells_clipped": fills.clipped,
+            "method": fills.imputer.method,
+            "components": fills.imputer.components,
+            "mixtures": fills.imputer.mixtures,
+            "neighbours": fills.series is not None,
+        }
+    )

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import Array
 from quadpca._format.atomic import atomic_write
 from quadpca.files.formats import DELIMITED, JSON_LINES
@@ -26,7 +28,7 @@ from quadpca.files.tables.text import open_text
 from quadpca.files.vectors import Vectors
 from quadpca.files.writing import Labels, check_writable, write_table, write_vectors
 
-Fill = Callable[[Array], Array]
+Fill = Callable[[slice], Array]  # gives these rows of the table, with no gaps
 # A block of the table, its values with the gaps filled, and where the gaps were.
 Filled = tuple[Table, Block, Array, Array]
 
@@ -37,13 +39,44 @@ def check_fillable(path: Path, vectors: Vectors) -> None:
 
 
 def write_filled(path: Path, vectors: Vectors, fill: Fill) -> None:
-    """`fill` takes rows with NaN, and gives them back without."""
     if vectors._origin is None or path.suffix.lower() == ".npy":
-        write_vectors(path, len(vectors), map(fill, vectors.batches()), Labels.of(vectors))
+        write_vectors(path, len(vectors), map(fill, _spans(vectors)), Labels.of(vectors))
     elif _keeps_lines(path, vectors):
         _write_lines(path, vectors._origin, _filled_blocks(vectors, fill))
     else:
         _write_columns(path, vectors, _filled_blocks(vectors, fill))
+
+
+def write_deviations(path: Path, output: Path, vectors: Vectors, deviations: Fill) -> None:
+    """Row for row with `output`: where that keeps a line which is no row, this has only gaps."""
+    before = _rows_before_other_lines(output, vectors)
+    labels = Labels.of(vectors)
+    if labels.ids is not None and len(before):
+        labels = replace(labels, ids=np.insert(labels.ids.astype(object), before, np.array(None)))
+    # Each of those lines goes with the row above it, or with the first row.
+    above = np.maximum(before - 1, 0)
+
+    def padded(span: slice) -> Array:
+        here = before[(span.start <= above) & (above < span.stop)]
+        return np.insert(deviations(span), here - span.start, np.nan, axis=0)
+
+    write_vectors(path, len(vectors) + len(before), map(padded, _spans(vectors)), labels)
+
+
+def _rows_before_other_lines(output: Path, vectors: Vectors) -> Array:
+    """For each empty line, remark or total that `output` keeps, how many rows stand above it."""
+    origin: Origin = vectors._origin
+    if not _keeps_lines(output, vectors) or origin.options.transpose:
+        return np.empty(0, int)
+    lines = origin.plan.lines.get(origin.shards[0], {})
+    others = sorted(line for role in ("empty", "remark", "total") for line in lines.get(role, ()))
+    if not others:
+        return np.empty(0, int)
+    return np.searchsorted(np.concatenate([block.places for _, block in origin.blocks()]), others)
+
+
+def _spans(vectors: Vectors) -> list[slice]:
+    return spans(len(vectors), 16 * block_rows(vectors.shape[1]))
 
 
 def _keeps_lines(path: Path, vectors: Vectors) -> bool:
@@ -67,7 +100,7 @@ def _filled_blocks(vectors: Vectors, fill: Fill) -> Iterator[Filled]:
         else:
             values = vectors[span]
             gaps = np.isnan(values)
-            yield table, block, np.where(gaps, fill(values), values) if gaps.any() else values, gaps
+            yield table, block, np.where(gaps, fill(span), values) if gaps.any() else values, gaps
 
 
 def _turned_back(vectors: Vectors, fill: Fill) -> tuple[Array, Array]:
@@ -80,7 +113,7 @@ def _turned_back(vectors: Vectors, fill: Fill) -> tuple[Array, Array]:
         order = np.argsort(Names(names, len(names)).match(vectors.columns))
         if len(order) < len(names):
             raise ValueError(f"{vectors.name} has rows that the model lacks. Remove them first.")
-    return fill(observed).T[order], np.isnan(observed).T[order]
+    return fill(slice(0, len(vectors))).T[order], np.isnan(observed).T[order]
 
 
 def _write_lines(path: Path, origin: Origin, blocks: Iterator[Filled]) -> None:

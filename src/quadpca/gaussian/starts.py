@@ -117,7 +117,7 @@ class Sample:
         deviations = np.sqrt(leading.var(axis=0) + self.noise_floor)
         spaces = [self.sketch, leading / deviations] * _DRAWS
         rng = np.random.RandomState(self.seed)
-        return [_k_means(space, self.distinct, count, rng) for space in spaces]
+        return [k_means(space, self.distinct, count, rng) for space in spaces]
 
     def _one_more(self, mixture: Mixture) -> Array:
         """The mixture's labels, with a new one for the rows that it explains worst."""
@@ -126,7 +126,7 @@ class Sample:
         return np.where(worst, len(mixture), self.labels(mixture))
 
 
-def _k_means(X: Array, distinct: Array, count: int, rng: np.random.RandomState) -> Array:
+def k_means(X: Array, distinct: Array, count: int, rng: np.random.RandomState) -> Array:
     """Labels by Lloyd's method. The farthest 1% of rows get no centre, which they would waste."""
     radii = squared_norms(X[distinct])
     usual = X[distinct[radii <= np.quantile(radii, 0.99)]]

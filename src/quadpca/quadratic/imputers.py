@@ -1,8 +1,7 @@
 """Pick the model that fills a table's gaps best, and measure how far off its fills are."""
 
-import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,63 +11,83 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca.gaussian.base import GaussianModel
+from quadpca.gaussian.clustered import clustered_mixtures
 from quadpca.gaussian.counts import most_with_gaps
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.fitting import sample_every_column
 from quadpca.gaussian.mixture import Mixture
 from quadpca.gaussian.mixture_pca import MixturePCA
 from quadpca.gaussian.probabilistic import ProbabilisticPCA
+from quadpca.gaussian.starts import SPARE_ROWS, Sample
 from quadpca.quadratic.estimator import QuadraticPCA
 
 Filler: TypeAlias = ProbabilisticPCA | MixturePCA | QuadraticPCA
 
 _SAMPLE_VALUES = 2**22  # that the chosen model is fitted on
 _TRIAL_ROWS = 4000  # rank the models as more would
-_MIXED_ROWS = 20_000  # give each Gaussian well over a thousand
+_MIXED_ROWS = 20_000  # give each Gaussian several hundred
 _HIDDEN_SHARE = 0.1
-# Of EM. Fills settle long before the likelihood does, and a mixture's likelihood creeps on.
-_TOLERANCE = 1e-3
-_MIXTURE_TOLERANCE = 1e-2
+_TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
 # Past these, one model would take many times as long as the rest of the command.
 _MOST_DOUBLED_Q = 48
-_MOST_CURVED_Q = 24
+_MOST_CURVED_Q = 12  # or twice that, if the user chose it
 _MOST_MIXED_Q = 12
-_MOST_MIXTURES = 12
+_MIXTURE_SIZES = (2, 4, 8, 16, 32)
+# From two to eight mixtures are averaged: as many as this many pairs of a row and a Gaussian allow.
+_TRIAL_PAIRS = 2**13
+_FINAL_PAIRS = 2**21
 _LIKE_SPREADS = 2  # columns within this factor of each other gain too little from scaling to try
-_STARTS = 4  # on digits, the mean of four mixtures' fills has 8% less error than one's
 _LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
 
 
 @dataclass(frozen=True)
 class Imputer:
-    """Fitted models of one kind, whose fills are averaged. Observed cells never change."""
+    """Fills each gap from the rest of its row. Observed cells never change."""
 
-    models: list[Filler]
+    models: Sequence[Filler | Mixture]  # of one kind; their fills are averaged
     units: Array | float = 1.0  # the models see X / units
     corrections: Array | float = 1.0  # for each column, true errors over those the models expect
 
     @property
     def method(self) -> str:
-        return type(self.models[0]).__name__
+        model = self.models[0]
+        return (MixturePCA if isinstance(model, Mixture) else type(model)).__name__
 
     @property
     def components(self) -> int:
-        return self.models[0].n_components_
+        model = self.models[0]
+        return model.q if isinstance(model, Mixture) else model.n_components_
 
     @property
     def mixtures(self) -> int:
-        return getattr(self.models[0], "n_mixtures_", 1)
+        model = self.models[0]
+        return len(model) if isinstance(model, Mixture) else getattr(model, "n_mixtures_", 1)
 
     def fill(self, batch: Array) -> Array:
         X = Rows(batch, allow_nan=True).read()
-        filled = np.mean([model.impute(X / self.units) for model in self.models], axis=0)
-        return np.where(np.isnan(X), filled * self.units, X).astype(X.dtype)
+        return np.where(np.isnan(X), self._mean(_fills, self.models, X), X).astype(X.dtype)
 
     def deviations(self, batch: Array) -> Array:
         """The standard deviation of each fill's error, and 0 for an observed cell."""
         X = Rows(batch, allow_nan=True).read()
-        expected = [_expected_deviations(model, X / self.units) for model in self.models]
-        return (np.mean(expected, axis=0) * self.units * self.corrections).astype(X.dtype)
+        expected = self._mean(_expected_deviations, self.models[:2], X)  # more would say the same
+        return (expected * self.corrections).astype(X.dtype)
+
+    def _mean(
+        self, answer: Callable[[Any, Array], Array], models: Sequence[Any], X: Array
+    ) -> Array:
+        """The models' mean answer in X's units, and 0 for a row without gaps."""
+        mean, has_gaps = np.zeros(X.shape), np.isnan(X).any(axis=1)
+        if has_gaps.any():
+            gappy = X[has_gaps] / self.units
+            mean[has_gaps] = sum(answer(model, gappy) for model in models) / len(models)
+        return mean * self.units
+
+
+@dataclass(frozen=True)
+class Attempt:
+    imputer: Imputer
+    errors: Array  # of its fills in a trial; 0 or NaN in a cell that was not hidden
 
 
 @dataclass(frozen=True)
@@ -91,51 +110,68 @@ class Trial:
         spreads = np.where(varies, columns.std(axis=0).filled(1), 1)
         return cls(sample, np.where(hidden, np.nan, sample), spreads)
 
-    def fitted(self, model: Filler, units: Array | float) -> Imputer:
-        return Imputer([model.fit(self.gappy / units)], units)
+    def fitted(self, model: Filler, units: Array | float) -> Attempt:
+        return self.attempt(Imputer([model.fit(self.gappy / units)], units))
 
-    def best(self, imputers: list[Imputer]) -> Imputer:
+    def attempt(self, imputer: Imputer) -> Attempt:
+        return Attempt(imputer, imputer.fill(self.gappy) - self.sample)
+
+    def best(self, attempts: list[Attempt]) -> Attempt:
         """The first that no other clearly beats.
 
         Errors are in each column's own spread, so that all columns count, and are not squared, so
         that a few wild cells do not decide.
         """
-        errors = (np.abs(each.fill(self.gappy) - self.sample) / self.spreads for each in imputers)
-        return imputers[first_near_best([np.nansum(each, axis=1) for each in errors])]
+        losses = [np.nansum(np.abs(each.errors) / self.spreads, axis=1) for each in attempts]
+        return attempts[first_near_best(losses)]
 
-    def corrected(self, imputer: Imputer) -> Imputer:
-        """With deviations that match its errors here. A column with few cells follows the rest."""
-        expected = imputer.deviations(self.gappy)
-        tested = (expected > 0) & ~np.isnan(self.sample)
-        if tested.sum() < _LEAST_CELLS:
-            return imputer
-        errors = imputer.fill(self.gappy) - self.sample
-        squares = np.divide(errors, expected, out=np.zeros(errors.shape), where=tested) ** 2
-        counts = tested.sum(axis=0)
-        usual = squares.sum() / counts.sum()
-        ratios = (squares.sum(axis=0) + _LEAST_CELLS * usual) / (counts + _LEAST_CELLS)
-        return replace(imputer, corrections=np.sqrt(ratios))
+    def corrected(self, attempt: Attempt) -> Imputer:
+        """Its imputer, with deviations that match its errors here."""
+        expected = attempt.imputer.deviations(self.gappy)
+        return replace(attempt.imputer, corrections=deviation_corrections(attempt.errors, expected))
+
+
+def deviation_corrections(errors: Array, expected: Array) -> Array:
+    """Each column's errors over its expected deviations. One with few errors follows the rest."""
+    tested = (expected > 0) & ~np.isnan(errors)
+    if tested.sum() < _LEAST_CELLS:
+        return np.ones(errors.shape[1])
+    squares = np.divide(errors, expected, out=np.zeros(errors.shape), where=tested) ** 2
+    counts = tested.sum(axis=0)
+    usual = squares.sum() / counts.sum()
+    return np.sqrt((squares.sum(axis=0) + _LEAST_CELLS * usual) / (counts + _LEAST_CELLS))
 
 
 def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Imputer:
-    """Probabilistic PCA, a mixture or a curve: whichever best fills cells hidden from all fits.
+    """Probabilistic PCA, a curve or mixtures: whichever best fills cells hidden from all fits.
 
     With `scale` None, the same test decides whether to give each column unit variance.
     """
     rows = replace(as_rows(X), allow_nan=True)
     sample = _sampled(rows, max(_SAMPLE_VALUES // rows.d, 2000))
     trial = Trial.of(_sampled(sample, _TRIAL_ROWS).read())
+
+    if rows.d == 1:
+        n_components = n_components or 1  # there is nothing to choose
     scalings = _scalings(scale, trial.spreads)
     plane = trial.best(
         [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
     )
-    mixtures = [trial.fitted(model, plane.units) for model in _mixtures(n_components, plane)]
-    models = _rivals(n_components, plane.components, trial.gappy)
-    rivals = [trial.fitted(model, plane.units) for model in models]
-    # A mixture goes first, since held-out likelihood has already preferred it to one Gaussian.
-    candidates = [each for each in [*mixtures, plane, *rivals] if not _is_disguised_plane(each)]
-    best = trial.corrected(trial.best(candidates))
-    return replace(best, models=_refitted(best, sample))
+    units, q = plane.imputer.units, plane.imputer.components
+    rivals = [trial.fitted(model, units) for model in _rivals(n_components, q, trial.gappy)]
+    best = trial.best([plane, *(each for each in rivals if not _is_disguised_plane(each.imputer))])
+
+    gaussian = plane.imputer.models[0]._mixture.gaussians[0]  # type: ignore[union-attr]
+    mixed, size = _best_mixtures(trial, gaussian, units, n_components)
+    if mixed is None or trial.best([best, mixed]) is best:
+        model: Any = best.imputer.models[0]
+        imputer = trial.corrected(best)
+        model.set_params(n_components=imputer.components).fit(sample.read() / units)
+        return imputer
+    clustered = Sample.of(_sampled(sample, _MIXED_ROWS).read() / units, gaussian, seed=0)
+    count = _affordable(_FINAL_PAIRS, rows.n, size)
+    mixtures = clustered_mixtures(clustered, size, mixed.imputer.components, count)
+    return replace(trial.corrected(mixed), models=mixtures)
 
 
 def saved_imputer(model: Any, X: Any) -> Imputer:
@@ -149,7 +185,8 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
         )
     rows = replace(as_rows(X, model.n_features_in_), allow_nan=True)
     model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
-    return Trial.of(rows.sample(_TRIAL_ROWS)).corrected(Imputer([model]))
+    trial = Trial.of(rows.sample(_TRIAL_ROWS))
+    return trial.corrected(trial.attempt(Imputer([model])))
 
 
 def _sampled(rows: Rows, count: int) -> Rows:
@@ -162,12 +199,28 @@ def _scalings(scale: bool | None, spreads: Array) -> list[Array | float]:
     return [spreads if scale else 1.0]
 
 
-def _mixtures(given: int | None, plane: Imputer) -> list[Filler]:
-    """One, unless it would be too slow. Left to choose, it starts from the plane's q."""
-    if given and given > _MOST_MIXED_Q:
-        return []
-    q = given if plane.components <= _MOST_MIXED_Q else _MOST_MIXED_Q
-    return [MixturePCA(q, max_mixtures=_MOST_MIXTURES, tol=_MIXTURE_TOLERANCE)]
+def _best_mixtures(
+    trial: Trial, plane: Gaussian, units: Array | float, given: int | None
+) -> tuple[Attempt | None, int]:
+    """Double the number of Gaussians while the fills gain. Gives the best, and its number."""
+    if plane.d < 2 or (given or 0) > _MOST_MIXED_Q:
+        return None, 1
+    sample = Sample.of(trial.gappy / units, plane, seed=0)
+    q = min(plane.q, _MOST_MIXED_Q, plane.d - 1)
+    best, best_size = None, 1
+    for size in _MIXTURE_SIZES:
+        if sample.rows.n < 2 * size * (q + SPARE_ROWS) or size > 4 * best_size:
+            break
+        count = _affordable(_TRIAL_PAIRS, sample.rows.n, size)
+        latest = trial.attempt(Imputer(clustered_mixtures(sample, size, q, count), units))
+        if best is None or trial.best([best, latest]) is latest:
+            best, best_size = latest, size
+    return best, best_size
+
+
+def _affordable(pairs: int, n: int, size: int) -> int:
+    """How many mixtures of this size to average."""
+    return min(max(pairs // (n * size), 2), 8)
 
 
 def _rivals(given: int | None, q: int, X: Array) -> list[Filler]:
@@ -175,7 +228,8 @@ def _rivals(given: int | None, q: int, X: Array) -> list[Filler]:
     fewer = {given or max(q // part, 1) for part in (1, 2, 4)}
     more = set() if given else {min(2 * q, most_with_gaps(X), len(X) // 2, _MOST_DOUBLED_Q)}
     planes = [count for count in sorted(fewer | more) if count not in (0, q)]
-    curves = [count for count in sorted(fewer) if count <= _MOST_CURVED_Q and count < X.shape[1]]
+    most_curved = min(2 * _MOST_CURVED_Q if given else _MOST_CURVED_Q, X.shape[1] - 1)
+    curves = [count for count in sorted(fewer) if count <= most_curved]
     return [
         *(ProbabilisticPCA(count, tol=_TOLERANCE) for count in planes),
         *map(QuadraticPCA, curves),
@@ -183,27 +237,22 @@ def _rivals(given: int | None, q: int, X: Array) -> list[Filler]:
 
 
 def _is_disguised_plane(imputer: Imputer) -> bool:
-    if isinstance(model := imputer.models[0], QuadraticPCA):
-        return not model.curve_fills_gaps_
-    return isinstance(model, MixturePCA) and model.n_mixtures_ == 1
+    model = imputer.models[0]
+    return isinstance(model, QuadraticPCA) and not model.curve_fills_gaps_
 
 
-def _refitted(chosen: Imputer, sample: Rows) -> list[Filler]:
-    """The same sizes, with no cell hidden. Mixtures differ by start, so several are fitted."""
-    if chosen.mixtures == 1:
-        model = chosen.models[0].set_params(n_components=chosen.components)
-        return [model.fit(sample.read() / chosen.units)]
-    X = _sampled(sample, _MIXED_ROWS).read() / chosen.units
-    mixture = partial(MixturePCA, chosen.components, chosen.mixtures, tol=_MIXTURE_TOLERANCE)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Only .* of n_mixtures")  # the user asked for no count
-        return [mixture(random_state=seed).fit(X) for seed in range(_STARTS)]
+def _fills(model: Filler | Mixture, X: Array) -> Any:
+    if isinstance(model, Mixture):
+        return model.over(Rows(X, allow_nan=True), Mixture.impute)
+    return model.impute(X)
 
 
-def _expected_deviations(model: Filler, X: Array) -> Array:
+def _expected_deviations(model: Filler | Mixture, X: Array) -> Array:
     """A curve has no density, so it borrows that of its plane, with its own error as the noise."""
     if isinstance(model, GaussianModel):
-        return model._mixture.over(Rows(X, allow_nan=True), Mixture.deviations)
+        model = model._mixture
+    if isinstance(model, Mixture):
+        return model.over(Rows(X, allow_nan=True), Mixture.deviations)
     manifold = model._as_manifold()
     subspace = manifold.subspace
     gaussian = Gaussian.around(subspace)

@@ -7,7 +7,6 @@ vector; a vector without a document is passed over by searches and removed at th
 
 import json
 import math
-import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +25,13 @@ from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
+from quadpca.integrations._arguments import (
+    as_entries,
+    as_list,
+    refuse_other_settings,
+    refuse_unknown,
+    with_own_ids,
+)
 from quadpca.integrations._documents import Database, Documents, Entry
 
 require("langchain_core", "langchain")
@@ -101,7 +107,7 @@ class QuadpcaVectorStore(VectorStore):
             """The index, and whether it has as many rows as there are documents."""
             if index_path and _is_index(index_path):
                 index = Index.open(index_path, timeout)
-                _refuse_other_settings(index, codec, keep_originals)
+                refuse_other_settings(index, codec, keep_originals)
             elif len(documents):
                 raise ValueError(f"{folder} has documents, but has lost its index. Restore it.")
             else:
@@ -139,17 +145,19 @@ class QuadpcaVectorStore(VectorStore):
     def from_documents(
         cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
     ) -> Self:
-        return super().from_documents(documents, embedding, **_with_ids(documents, kwargs))
+        return super().from_documents(documents, embedding, **with_own_ids(documents, kwargs))
 
     @classmethod
     async def afrom_documents(
         cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
     ) -> Self:
-        return await super().afrom_documents(documents, embedding, **_with_ids(documents, kwargs))
+        return await super().afrom_documents(
+            documents, embedding, **with_own_ids(documents, kwargs)
+        )
 
     def add_documents(self, documents: Iterable[Document], **kwargs: Any) -> list[str]:
         documents = list(documents)
-        return super().add_documents(documents, **_with_ids(documents, kwargs))
+        return super().add_documents(documents, **with_own_ids(documents, kwargs))
 
     def add_texts(
         self,
@@ -164,8 +172,8 @@ class QuadpcaVectorStore(VectorStore):
 
         LangChain's `index` passes `batch_size`, which changes nothing: it has made the batches.
         """
-        _refuse_unknown(kwargs, "metadatas and ids")
-        entries = _entries(_several("texts", texts), metadatas, ids)
+        refuse_unknown(kwargs, "metadatas and ids")
+        entries = as_entries(as_list("texts", texts), metadatas, ids)
         self._refuse_inside_a_batch()
         if latest := list({entry.id: entry for entry in entries}.values()):
             self._add(latest, self._embedding.embed_documents([entry.text for entry in latest]))
@@ -178,10 +186,10 @@ class QuadpcaVectorStore(VectorStore):
         ids: Sequence[str | None] | None = None,
     ) -> list[str]:
         """As `add_texts`, for pairs of a text and the vector that the store's model gave it."""
-        pairs = _several("text_embeddings", text_embeddings)
+        pairs = as_list("text_embeddings", text_embeddings)
         if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
             raise ValueError("text_embeddings does not hold pairs. Give zip(texts, vectors).")
-        entries = _entries([text for text, _ in pairs], metadatas, ids)
+        entries = as_entries([text for text, _ in pairs], metadatas, ids)
         self._refuse_inside_a_batch()
         if places := {entry.id: place for place, entry in enumerate(entries)}.values():
             self._add([entries[i] for i in places], [pairs[i][1] for i in places])
@@ -191,7 +199,7 @@ class QuadpcaVectorStore(VectorStore):
         self, ids: list[str] | None = None, filter: dict[str, Any] | None = None, **kwargs: Any
     ) -> bool:
         """Remove the documents that have these ids, or those that meet a filter."""
-        _refuse_unknown(kwargs, "either ids or filter")
+        refuse_unknown(kwargs, "either ids or filter")
         if (ids is None) == (filter is None):
             raise ValueError("Give either a list of ids or a filter. filter={} deletes everything.")
         self._refuse_inside_a_batch()
@@ -281,7 +289,7 @@ class QuadpcaVectorStore(VectorStore):
         **kwargs: Any,
     ) -> _Hits:
         """A retriever passes `fetch_k` and `lambda_mult` to any search, but only MMR has a use."""
-        _refuse_unknown(kwargs, "k, filter, score_threshold, effort, fetch_k and lambda_mult")
+        refuse_unknown(kwargs, "k, filter, score_threshold, effort, fetch_k and lambda_mult")
         least = 0 if score_threshold is None else score_threshold
         if not (isinstance(least, Real) and 0 <= least <= 1):
             raise ValueError(f"score_threshold={least!r} is not valid. Give a relevance, 0 to 1.")
@@ -363,61 +371,8 @@ def _is_index(path: Path | None) -> bool:
     return path is not None and (path / MANIFEST).exists()
 
 
-def _refuse_other_settings(
-    index: Index, codec: Codec | None, keep_originals: KeepOriginals | None
-) -> None:
-    """Those that decide what a score means. The size of a code decides only speed and space."""
-    snapshot = index._store.snapshot()
-    if codec is not None and codec.metric != snapshot.metric:
-        raise ValueError(
-            f"This store compares by {snapshot.metric!r}, and `codec` by {codec.metric!r}. Leave "
-            "`codec` out, or change the store with store.index.rebuild(codec=codec)."
-        )
-    if keep_originals not in (None, snapshot.keep_originals):
-        raise ValueError(
-            f"This store was made with `keep_originals={snapshot.keep_originals!r}`, not "
-            f"{keep_originals!r}. Leave `keep_originals` out, or name a new folder."
-        )
-
-
-def _refuse_unknown(keywords: dict[str, Any], known: str) -> None:
-    """Another store's keyword, if it were passed over, could read or delete the wrong documents."""
-    if keywords:
-        raise TypeError(f"This store does not take {', '.join(keywords)} here. Give {known}.")
-
-
-def _with_ids(documents: list[Document], keywords: dict[str, Any]) -> dict[str, Any]:
-    """LangChain's own methods forget the documents' ids when they are given `ids=None`."""
-    has_ids = keywords.get("ids") is not None
-    return keywords if has_ids else keywords | {"ids": [document.id for document in documents]}
-
-
-def _entries(texts: list[str], metadatas: Any, ids: Iterable[Any] | None) -> list[Entry]:
-    """As in LangChain's own store, a document whose id is None or empty gets a new one."""
-    metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
-    given = ([] if ids is None else _several("ids", ids)) or [None] * len(texts)
-    if not len(texts) == len(metadatas) == len(given):
-        raise ValueError(
-            f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(given)} ids. "
-            "Give one of each to a document."
-        )
-    names = [str(uuid.uuid4() if _is_blank(one) else one) for one in given]
-    return list(map(Entry.of, names, texts, metadatas))
-
-
-def _is_blank(id: Any) -> bool:
-    """NaN is how a data frame writes an empty cell."""
-    return id is None or str(id) == "" or (isinstance(id, Real) and math.isnan(id))
-
-
 def _rows_of(documents: Documents, ids: Iterable[Any]) -> list[int]:
-    return documents.rows_of(map(str, _several("ids", ids)))
-
-
-def _several(name: str, values: Iterable[Any]) -> list[Any]:
-    if isinstance(values, str):  # each of its letters would count as one
-        raise ValueError(f"{name} is one string. Give a list of them.")
-    return list(values)
+    return documents.rows_of(map(str, as_list("ids", ids)))
 
 
 def _document(entry: Entry) -> Document:

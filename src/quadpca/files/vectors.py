@@ -221,9 +221,8 @@ class Vectors:
             self._pieces[i].load()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
             for i, start in enumerate(self._starts[first:last].tolist(), first)
         ]
-        if len(found) == 1:
-            return np.asarray(found[0], self.dtype)
-        return np.concatenate(found, dtype=self.dtype)
+        arrays = [np.asarray(part, self.dtype) for part in found]  # a Dask array is computed here
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 class Spool:

@@ -100,6 +100,12 @@ def sift_million() -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def wordnet_definitions(together: int = 1) -> list[str]:
+    """As texts, each of so many definitions."""
+    documents, _ = _synsets()
+    return [" ".join(documents[i : i + together]) for i in range(0, len(documents), together)]
+
+
 def banking77_minilm(data: Path) -> np.ndarray:
     """Customer questions (PolyAI, CC BY 4.0): unfamiliar to a model fitted on WordNet."""
     with open(data / "banking77/train.csv", newline="", encoding="utf-8") as file:

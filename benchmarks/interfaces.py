@@ -14,9 +14,10 @@ from benchmarks.measure import Table, best_time, cell, scratch_index, timed
 from benchmarks.speed import fit_pipeline
 from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA
 from quadpca._data.rows import Rows
+from quadpca._linalg.decomposition import decompose
 from quadpca._linalg.lift import Products
 from quadpca._linalg.ridge import build_system
-from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca._linalg.spectrum import CENTRED
 from quadpca.quadratic.residuals import Residuals
 
 # Columns, components, bytes, training rows, and the row counts of the calls.

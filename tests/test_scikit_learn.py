@@ -1,14 +1,34 @@
+from contextlib import nullcontext
+
 import pytest
 from sklearn.utils import estimator_checks as checks
 
 from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA
 
-ESTIMATORS = [QuadraticPCA(), QuadraticPCA(scale=True, alpha=1.0), ProbabilisticPCA(), MixturePCA()]
+ESTIMATORS = [
+    QuadraticPCA(),
+    QuadraticPCA(scale=True, alpha=1.0),
+    ProbabilisticPCA(),
+    ProbabilisticPCA(2, noise="diagonal"),
+    MixturePCA(),
+]
+
+
+def up_to_partial_fit(estimator, check):
+    """Two checks end by starting a model with `partial_fit`, which `QuadraticPCA` refuses."""
+    starters = (
+        checks.check_n_features_in_after_fitting,
+        checks.check_dataframe_column_names_consistency,
+    )
+    if isinstance(estimator, QuadraticPCA) and getattr(check, "func", check) in starters:
+        return pytest.raises(AttributeError, match="cannot start one")
+    return nullcontext()
 
 
 @checks.parametrize_with_checks([*ESTIMATORS, Monitor()])
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    with up_to_partial_fit(estimator, check):
+        check(estimator)
 
 
 @pytest.mark.filterwarnings("ignore:X (does not have valid|has) feature names")
@@ -26,4 +46,5 @@ def test_estimator_checks(estimator, check):
     ],
 )
 def test_names_and_output_checks(estimator, check):
-    check(type(estimator).__name__, estimator)
+    with up_to_partial_fit(estimator, check):
+        check(type(estimator).__name__, estimator)

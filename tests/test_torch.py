@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca import QuadraticPCA, load
+from quadpca import Monitor, ProbabilisticPCA, QuadraticPCA, load
 from tests.data import codec, curved, embeddings
 
 torch = pytest.importorskip("torch")
@@ -52,8 +52,8 @@ def test_an_absent_device_is_refused():
 
 
 def test_tensors_are_input():
-    tensor = torch.tensor(embeddings(300), requires_grad=True).bfloat16()
-    X = tensor.detach().float().numpy()
+    tensor = torch.tensor(embeddings(300)).bfloat16()
+    X = tensor.float().numpy()
     assert_array_equal(QuadraticPCA(3).fit_transform(tensor), QuadraticPCA(3).fit_transform(X))
     assert_array_equal(codec().encode(tensor), codec().encode(X))
 
@@ -72,3 +72,91 @@ def test_the_weights_move_once_and_are_not_pickled(monkeypatch):
     assert b"torch" not in pickle.dumps(model)
     monkeypatch.delattr("quadpca.quadratic.manifold.placed")
     assert_array_equal(model.reconstruct(X), expected)
+
+
+def test_gradients_are_never_cut_off_silently():
+    tensor = torch.tensor(embeddings(300), requires_grad=True)
+    model = QuadraticPCA(3).fit(tensor.detach())
+    calls = model.transform, QuadraticPCA(3).fit, ProbabilisticPCA(3).fit, Monitor().fit
+    for call in (*calls, codec().encode):
+        with pytest.raises(ValueError, match=r"requires gradients.*detach.*to_torch"):
+            call(tensor)
+    T = torch.tensor(model.transform(tensor.detach()))
+    with pytest.raises(ValueError, match="g is a tensor that requires gradients"):
+        model.decode(T, torch.ones(300, requires_grad=True))
+    with torch.no_grad():
+        assert_array_equal(model.transform(tensor), T)
+
+
+MODULES = {
+    "dense": {},
+    "factored": {"decoder": "factored", "n_squares": 8},
+    "linear": {"alpha": np.inf},
+    "scaled and whitened": {"scale": True, "whiten": True},
+    "an unused column": {"column_weights": np.arange(12) ** 0.1},
+}
+
+
+@pytest.fixture(scope="module", params=MODULES.values(), ids=MODULES)
+def model(request):
+    return QuadraticPCA(4, **request.param).fit(curved(1500, q=4))
+
+
+def familiar_and_strange(model):
+    X = curved(12, q=4, seed=1)
+    return np.stack([X, 2 * model.mean_ - X, 30 * X, np.tile(model.mean_, (12, 1))])
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_the_module_gives_the_models_answers(model, device):
+    module, X = model.to_torch().to(device), familiar_and_strange(model)
+    tensor, rows = torch.tensor(X, device=device), X.reshape(-1, 12)
+    T, g = module.encode(tensor)
+    assert (T.shape, g.shape) == ((4, 12, 4), (4, 12))
+    scores = model.transform(rows)
+    for found, right in [
+        (module.transform(tensor), scores),
+        (T, scores),
+        (module.decode(T, g), model.reconstruct(rows)),
+        (module.decode(T, 0.3), model.decode(scores, 0.3)),
+        (module.inverse_transform(T), model.inverse_transform(scores)),
+        (module(tensor), model.inverse_transform(scores)),
+    ]:
+        assert_allclose(found.cpu().reshape(right.shape), right, atol=1e-8)
+
+
+def test_the_modules_gradients(model):
+    module, X = model.to_torch(), torch.tensor(familiar_and_strange(model), requires_grad=True)
+    assert torch.autograd.gradcheck(module, X[:3, :2])
+    T = module.transform(X[0, 0])
+    slopes = torch.func.jacrev(lambda t: module.decode(t, 1))(T).detach()
+    assert_allclose(slopes, model.jacobian(T.detach()[None])[0], atol=1e-9)
+    rebuilt = module.decode(*module.encode(X)) + module(X) + module(X * 1e150)
+    assert torch.autograd.grad(rebuilt.sum(), X)[0].isfinite().all()
+
+
+def test_the_module_exports_with_any_batch_size(model):
+    class RoundTrips(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = model.to_torch()
+
+        def forward(self, X):
+            return self.layer(X), self.layer.decode(*self.layer.encode(X))
+
+    module, X = RoundTrips(), torch.tensor(familiar_and_strange(model).reshape(-1, 12))
+    program = torch.export.export(module, (X[:5],), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    torch.testing.assert_close(program.module()(X), module(X))
+
+
+def test_the_module_follows_to_and_keeps_its_precision(model):
+    module, X = model.to_torch(), torch.tensor(curved(20, q=4, seed=1))
+    right = module(X)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(module.float()(X.float()), right.float(), atol=1e-3, rtol=0)
+    assert module(X.bfloat16()).dtype == torch.bfloat16
+    other = pickle.loads(pickle.dumps(module))
+    other.load_state_dict(module.state_dict())
+    assert other.to("meta")(X.to("meta")).device.type == "meta"
+    with pytest.raises(ValueError, match=r"last dimension is 12.*\(20, 5\)"):
+        module(X[:, :5])

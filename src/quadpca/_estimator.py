@@ -10,13 +10,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from quadpca._data.checks import check_weights
 from quadpca._data.containers import unwrapped
 from quadpca._data.inputs import as_rows, check_labels, column_names, is_lazy
 from quadpca._data.rows import Rows
+from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
 from quadpca._format.schema import Record, array_bytes, to_record
 from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.folds import check_groups
 
 # Values are converted and checked for NaN later, a block at a time.
 _SHAPE_ONLY: dict[str, Any] = {"dtype": "numeric", "ensure_all_finite": False}
@@ -26,9 +29,11 @@ class Model(BaseEstimator, ABC):
     """A scikit-learn estimator whose fitted state is arrays and plain values."""
 
     _KIND: ClassVar[str]  # in the model file, also for a subclass
+    _TAKES_SPARSE: ClassVar[bool] = False
     _fingerprint: str | None = None  # that of its file, until it is fitted again
     # Those of the training table, as text. `feature_names_in_` has them only if they were text.
     _labels: list[str] | None = None
+    _published: tuple[str, ...] = ()
 
     _fitted_parameters: dict[str, Any]  # as they were for the fit, whatever has been set since
     calibration_: Calibration
@@ -50,6 +55,25 @@ class Model(BaseEstimator, ABC):
 
     @abstractmethod
     def _restore(self, state: Record) -> None: ...
+
+    def _publish(self, **attributes: Any) -> None:
+        """Show parts of the fit as attributes. Methods never read them, so none may be changed."""
+        self.__dict__.update({name: _read_only(value) for name, value in attributes.items()})
+        self._published = tuple(attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._published:
+            raise AttributeError(
+                f"`{name}` cannot be set: the rest of the fit depends on it. Change a copy, or the "
+                "scores that `transform` gives, or fit again."
+            )
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # in which copies and pickles are writeable again
+        self.__dict__.update(
+            {name: _read_only(state[name]) for name in self._published if name in state}
+        )
 
     def _state(self) -> Record:
         check_is_fitted(self)
@@ -95,17 +119,39 @@ class Model(BaseEstimator, ABC):
         self._fingerprint = None
         self._labels = column_names(X)
         if is_lazy(X):
-            rows = replace(as_rows(X), allow_nan=True)
+            rows = _with_gaps(X)
             self.n_features_in_ = rows.d
             self.__dict__.pop("feature_names_in_", None)
             if self._labels:
                 self.feature_names_in_ = np.array(self._labels, object)
         else:
-            rows = Rows(validate_data(self, unwrapped(X), **_SHAPE_ONLY), allow_nan=True)
+            rows = _with_gaps(self._validated(X, reset=True))
         if rows.n < 2:
             raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
         self.n_samples_ = rows.n
         return rows
+
+    def _weighted(
+        self, rows: Rows, groups: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> tuple[Rows, Array | None]:
+        """The rows that count, with their weights, and the labels of their groups.
+
+        Whole numbers say how often each row occurs. Other weights only compare rows, so they are
+        scaled to a mean of 1.
+        """
+        labels = check_groups(groups, rows.n)
+        if sample_weight is None:
+            return rows, labels
+        weights = check_weights("sample_weight", sample_weight, rows.n, "row")
+        counted = np.flatnonzero(weights)
+        if len(counted) < 2:
+            raise ValueError("`sample_weight` leaves 1 sample, and a fit needs at least 2.")
+        if np.any(weights % 1):
+            weights /= weights[counted].mean()
+        rows = replace(rows, weights=weights)
+        if len(counted) == rows.n:
+            return rows, labels
+        return rows.picked(counted), None if labels is None else labels[counted]
 
     def _rows(self, X: Any) -> Rows:
         self._require_fit()
@@ -117,13 +163,17 @@ class Model(BaseEstimator, ABC):
             rows = as_rows(X, self.n_features_in_, columns=labels)
             return replace(rows, allow_nan=True)
         try:
-            values = validate_data(self, unwrapped(X), reset=False, **_SHAPE_ONLY)
+            values = self._validated(X, reset=False)
         except ValueError as error:
             if "features as input" not in str(error):
                 raise
             raise ValueError(f"{error} Give the columns that it was fitted on.") from None
         check_labels(X, labels)
-        return Rows(values, allow_nan=True)
+        return _with_gaps(values)
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        sparse = self._TAKES_SPARSE and "csr"
+        return validate_data(self, unwrapped(X), reset=reset, accept_sparse=sparse, **_SHAPE_ONLY)
 
     @property
     def _names(self) -> list[str] | None:
@@ -155,9 +205,21 @@ class Model(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._TAKES_SPARSE
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _with_gaps(X: Any) -> Rows:
+    return replace(as_rows(X), allow_nan=True)
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
 
 
 def _storable(value: Any) -> Any:

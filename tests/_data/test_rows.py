@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca._data.rows import Rows
+from quadpca._linalg.decomposition import decompose
 from quadpca._linalg.folds import choose_held_out, hold_out
-from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca._linalg.spectrum import CENTRED
 from quadpca._linalg.sums import Scatter
 from tests.data import curved
 

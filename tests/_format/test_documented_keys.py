@@ -14,7 +14,7 @@ from quadpca.codec.scheme import Scheme
 from quadpca.gaussian.fitting import Density
 from quadpca.gaussian.mixture_fitting import MixtureFit
 from quadpca.monitor.detector import Detector
-from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.autoencoder import Autoencoder
 from tests.data import curved
 
 PAGES = Path(__file__).parents[2] / "docs" / "formats"
@@ -47,7 +47,7 @@ def declared_keys(hint):
 @pytest.mark.parametrize(
     ("model", "stored"),
     [
-        (QuadraticPCA(2), Manifold),
+        (QuadraticPCA(2), Autoencoder),
         (ProbabilisticPCA(2), Density),
         (MixturePCA(2, n_mixtures=2), MixtureFit),
         (Monitor(2, n_modes=1), Detector),

@@ -167,8 +167,3 @@ def test_scores_stay_finite_without_noise(q, noise):
     model = ProbabilisticPCA(q).fit(rows)
     assert np.isfinite([model.score(rows), model.score(with_gaps(rows, 0.8))]).all()
     assert model.n_components_ == (q or 3)
-
-
-def test_an_empty_column_is_named():
-    with pytest.raises(ValueError, match=r"Column 2 .* NaN in all 300 rows"):
-        ProbabilisticPCA(2).fit(np.insert(X, 2, np.nan, axis=1))

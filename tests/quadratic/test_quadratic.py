@@ -139,7 +139,7 @@ def test_float32_stays_float32():
     T, g = model.encode(X)
     assert {a.dtype for a in (T, g, model.decode(T, g), model.inverse_transform(T))} == {X.dtype}
     assert_array_equal(model.decode(T, g), model.reconstruct(X))
-    assert model.score(X) == pytest.approx(-errors(X, model.reconstruct(X)).mean())
+    assert model.reconstruction_error(X) == pytest.approx(errors(X, model.reconstruct(X)).mean())
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,8 @@ def test_float32_stays_float32():
         ({"alpha": -1}, np.copy, "alpha=-1"),
         ({"decoder": "cubic"}, np.copy, "decoder='cubic'"),
         ({}, lambda X: X[:1], "1 sample.*at least 2"),
-        ({}, lambda X: np.insert(X, 7, np.nan, axis=1), "Column 7 .* NaN in all 50 rows"),
+        ({}, lambda X: X * np.nan, "Every column of X is all NaN"),
+        ({"column_weights": [1] * 11 + [-4e-8]}, np.copy, "is -4e-08 at column 11.*clip"),
         ({}, lambda X: np.insert(X, 2, np.inf, axis=1), "infinity at row 0, column 2"),
         ({}, lambda X: X * 1e200, "overflow"),
     ],

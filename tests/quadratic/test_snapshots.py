@@ -28,7 +28,7 @@ def burgers_run(amplitude):
 @pytest.mark.parametrize(("q", "dtype"), [(10, np.float64), (10, np.float32), (14, np.float64)])
 def test_a_nearly_exact_decoder_is_trusted_only_on_its_own_runs(q, dtype, tmp_path):
     snapshots = np.vstack([burgers_run(amplitude) for amplitude in (0.4, 0.6, 0.8)], dtype=dtype)
-    QuadraticPCA(q).fit(snapshots).save(tmp_path / "model")
+    QuadraticPCA(q, hold_out="rows").fit(snapshots).save(tmp_path / "model")
     model = load(tmp_path / "model")
 
     def ratios(X):
@@ -61,7 +61,9 @@ def test_greedy_picks_what_solving_every_candidate_picks():
 @pytest.mark.parametrize("d", [128, 512])
 def test_a_greedy_basis_wins_on_a_travelling_pulse(d):
     train, test = pulse(d=d)[::2], pulse(d=d)[1:-1:2]
-    leading, greedy = (QuadraticPCA(8, basis=basis).fit(train) for basis in ("leading", "greedy"))
+    leading, greedy = (
+        QuadraticPCA(8, basis=basis, hold_out="rows").fit(train) for basis in ("leading", "greedy")
+    )
     lost = [errors(test, model.reconstruct(test)).sum() for model in (leading, greedy)]
     assert lost[1] < min(0.2 * lost[0], 1e-8 * np.sum(test**2))
     from_scores = greedy.inverse_transform(greedy.transform(test))
@@ -122,24 +124,28 @@ def test_new_rows_improve_a_loaded_model_and_keep_its_scores(tmp_path):
     X, fresh = embeddings(12_000), embeddings(3000, seed=1)
     QuadraticPCA(16).fit(X[:600]).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    T, before = model.transform(fresh), model.score(fresh)
+    T, before = model.transform(fresh), model.reconstruction_error(fresh)
     for batch in np.array_split(X[600:], 6):
         model.partial_fit(batch)
     assert_array_equal(model.transform(fresh), T)
     assert model.n_samples_ == 12_000
-    assert before < 1.08 * QuadraticPCA(16).fit(X).score(fresh) < model.score(fresh)
+    assert (
+        before
+        > 1.08 * QuadraticPCA(16).fit(X).reconstruction_error(fresh)
+        > model.reconstruction_error(fresh)
+    )
 
 
 def test_new_rows_can_give_pca_its_first_decoder():
     model = QuadraticPCA(3, alpha=np.inf).fit(curved(300)).set_params(alpha="auto")
     fresh = curved(500, seed=2)
-    before = model.score(fresh)
-    assert model.partial_fit(curved(1000, seed=1)).score(fresh) > 0.2 * before
+    before = model.reconstruction_error(fresh)
+    assert model.partial_fit(curved(1000, seed=1)).reconstruction_error(fresh) < 0.2 * before
 
 
 def test_the_decoder_draws_from_all_over_a_sorted_corpus():
     X, fresh = curved(30_000), curved(2000, seed=1)
     X = X[np.argsort(X[:, 0])]
-    assert QuadraticPCA(3, max_rows=1000).fit(X).score(fresh) == pytest.approx(
-        QuadraticPCA(3).fit(X).score(fresh), 0.03
+    assert QuadraticPCA(3, max_rows=1000).fit(X).reconstruction_error(fresh) == pytest.approx(
+        QuadraticPCA(3).fit(X).reconstruction_error(fresh), 0.03
     )

@@ -11,13 +11,14 @@ from quadpca._data.types import Array
 MOST_CHOSEN = 64  # components, unless more are asked for: a decoder of so many fits in seconds
 
 
-def check_n_components(n_components: object, rows: Rows) -> None:
-    if n_components is None or _is_share(n_components):
+def check_n_components(n_components: object, rows: Rows, names: tuple[str, ...] = ()) -> None:
+    """`names` are the words that the estimator takes beside numbers and None."""
+    if n_components is None or _is_share(n_components) or n_components in names:
         return
     if not is_count(n_components):
         raise ValueError(
             f"`n_components={n_components!r}` is not valid. Give a whole number from 1 or "
-            "a share of the variance between 0 and 1, or leave it out to have it chosen."
+            f"a share of the variance between 0 and 1{''.join(f', or {x!r}' for x in names)}."
         )
     if n_components > min(rows.n, rows.d):  # type: ignore[operator]
         raise ValueError(
@@ -60,16 +61,31 @@ def check_seed(random_state: object) -> int:
     )
 
 
-def check_vector(name: str, value: Any, d: int, positive: bool) -> Array | None:
-    if value is None:
-        return None
+def check_vector(name: str, value: Any, size: int, each: str, used: Array | None = None) -> Array:
+    """One number for `each` of so many rows or columns. All, or those `used`, must be finite."""
     vector = np.array(value, float)
-    if vector.shape != (d,) or not np.isfinite(vector).all() or (positive and vector.min() <= 0):
+    if vector.shape != (size,):
         raise ValueError(
-            f"`{name}` is not valid: it has shape {vector.shape}. "
-            f"Give one finite{', positive' * positive} number for each of the {d} columns."
+            f"`{name}` has shape {vector.shape}. Give one number for each of the {size} {each}s."
         )
+    counts = True if used is None else np.isin(np.arange(size), used)
+    _refuse_first(name, vector, ~np.isfinite(vector) & counts, each, "Give finite numbers.")
     return vector
+
+
+def check_weights(name: str, value: Any, size: int, each: str) -> Array:
+    weights = check_vector(name, value, size, each)
+    remedy = "No weight may be negative: if that is only rounding, clip the weights at 0."
+    _refuse_first(name, weights, weights < 0, each, remedy)
+    if not weights.any():
+        raise ValueError(f"Every weight in `{name}` is zero. Give at least one that is positive.")
+    return weights
+
+
+def _refuse_first(name: str, vector: Array, bad: Array, each: str, remedy: str) -> None:
+    if bad.any():
+        place = np.argmax(bad)
+        raise ValueError(f"`{name}` is {vector[place]:g} at {each} {place}. {remedy}")
 
 
 def is_count(value: object) -> bool:

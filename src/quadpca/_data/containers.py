@@ -1,5 +1,6 @@
 """Containers that NumPy and scikit-learn would misread, as ones that they read rightly."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def unwrapped(X: Any, name: str = "X") -> Any:
             "Leave those out, or convert them to numbers."
         )
     if library_of(X) == "torch" or hasattr(X, "requires_grad"):
+        if X.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise ValueError(
+                f"{name} is a tensor that requires gradients, which this call would cut off. "
+                f"Give {name}.detach(), or keep the gradients with QuadraticPCA's to_torch()."
+            )
         return (X.float() if "bfloat16" in str(X.dtype) else X).numpy(force=True)
     if library_of(X) == "pandas":
         return _plain_columns(X)

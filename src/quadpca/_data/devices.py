@@ -5,6 +5,7 @@ NumPy itself, and costs nothing.
 """
 
 import dataclasses
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -55,15 +56,40 @@ def beside(array: Array, other: Any, dtype: DType | None = None) -> Any:
     return to_device(array, None if isinstance(other, np.ndarray) else other.device, dtype)
 
 
+def cast(array: Any, dtype: DType) -> Any:
+    """An array, a sparse matrix or a tensor in another type; itself if it has that type."""
+    if hasattr(array, "astype"):
+        return array.astype(dtype, copy=False)
+    xp = namespace(array)
+    return xp.astype(array, getattr(xp, dtype.name), copy=False)
+
+
+def float_of(array: Any) -> DType:
+    """NumPy's name for the type of an array or tensor of float32 or float64."""
+    return np.dtype(f"f{array.itemsize}")
+
+
 def to_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+    return array.numpy(force=True) if hasattr(array, "requires_grad") else array
 
 
 def placed(record: Record, device: Any, dtype: DType) -> Record:
     """A dataclass with its arrays on `device`, and at least as wide as `dtype`."""
-    if device is None or not dataclasses.is_dataclass(record) or isinstance(record, type):
+    if device is None:
         return record
-    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    moved = {k: to_device(v, device, np.result_type(v, dtype)) for k, v in arrays.items()}
-    return dataclasses.replace(record, **moved)
+    return with_arrays(
+        record, lambda _, array: to_device(array, device, np.result_type(array, dtype))
+    )
+
+
+def with_arrays(record: Record, change: Callable[[str, Array], Any], path: str = "") -> Record:
+    """A tree of dataclasses with `change(its path, the array)` in place of each array."""
+    if isinstance(record, np.ndarray):
+        return change(path, record)
+    if not dataclasses.is_dataclass(record) or isinstance(record, type):
+        return record
+    values = {
+        field.name: with_arrays(getattr(record, field.name), change, f"{path}/{field.name}")
+        for field in dataclasses.fields(record)
+    }
+    return dataclasses.replace(record, **values)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from quadpca._data.containers import holds_lists, library_of, unwrapped
 from quadpca._data.dask_arrays import is_dask
-from quadpca._data.rows import Rows
+from quadpca._data.rows import Rows, float_type
+from quadpca._data.sources import Sparse, dense, is_sparse
 from quadpca._data.types import Array, Matrix
 
 Input: TypeAlias = ArrayLike | Matrix | Rows
@@ -25,11 +26,13 @@ def as_rows(
     if type(X) is not np.ndarray or X.dtype == object:
         if width is not None:
             check_labels(X, columns, name)
-        if is_lazy(X):
+        if is_sparse(X) and X.ndim == 2 and X.dtype.kind in "fiub":
+            source = Sparse(X, float_type(X.dtype))
+        elif is_lazy(X):
             source = _lazy_source(X)
             name = X.name if isinstance(getattr(X, "name", None), str) and not is_dask(X) else name
         else:
-            source = np.asarray(unwrapped(X, name))
+            source = np.asarray(dense(unwrapped(X, name)))
     if len(source.shape) == 1:
         source = source[None]
     if len(source.shape) != 2 or source.dtype.kind not in "fiub":
@@ -57,7 +60,7 @@ def is_lazy(X: Any) -> bool:
         not isinstance(X, np.ndarray)
         and isinstance(getattr(X, "dtype", None), np.dtype)
         and len(getattr(X, "shape", ())) == 2
-        and not hasattr(X, "toarray")  # sparse
+        and not is_sparse(X)
     )
 
 

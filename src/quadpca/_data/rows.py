@@ -12,7 +12,7 @@ import numpy as np
 from quadpca._data.dask_arrays import Job, is_dask, over_chunks, sum_chunks
 from quadpca._data.parallel import imap
 from quadpca._data.progress import track
-from quadpca._data.sources import Computed, Picked
+from quadpca._data.sources import Computed, Picked, Sparse
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType, Matrix
 
 Result = TypeVar("Result")
@@ -66,6 +66,8 @@ class Rows:
     name: str = "X"
     first: int = 0  # the number that errors give to the first row
     excluded: Array = field(default_factory=lambda: _NONE)  # sorted
+    weights: Array | None = None  # how many rows each row of the source counts as; all positive
+    keeps_sparse: bool = False  # see `as_stored`
 
     @property
     def n(self) -> int:
@@ -79,21 +81,62 @@ class Rows:
     def dtype(self) -> DType:
         return float_type(self.source.dtype)
 
+    @property
+    def total_weight(self) -> float:
+        """How many rows these count as."""
+        if self.weights is None:
+            return self.n
+        return float(np.delete(self.weights, self.excluded).sum())
+
+    @property
+    def sparse_matrix(self) -> Any:
+        """The source as a SciPy matrix, if it is one that has no gaps; else None."""
+        source = self.source
+        return source.matrix if isinstance(source, Sparse) and source.is_finite else None
+
+    @property
+    def stored_width(self) -> int:
+        """The values that a row of a block takes."""
+        return self.sparse_matrix.nnz // self.source.shape[0] + 1 if self.keeps_sparse else self.d
+
+    def as_stored(self) -> Self:
+        """These rows, for code that takes sparse blocks too: those of a sparse source stay so."""
+        return self if self.sparse_matrix is None else replace(self, keeps_sparse=True)
+
     def without(self, indices: Array) -> Self:
         """Also leave out the rows of `source` at `indices`."""
         return replace(self, excluded=np.union1d(self.excluded, indices))
 
     def window(self, span: slice) -> Self:
         """A run of the source's rows, which keep their numbers in error messages."""
-        is_view = isinstance(self.source, np.ndarray) or is_dask(self.source)
-        rows = range(self.source.shape[0])[span]
-        source = self.source[span] if is_view else Picked(self.source, rows)
+        source: Matrix
+        if isinstance(self.source, np.ndarray) or is_dask(self.source):
+            source = self.source[span]
+        else:
+            source = Picked(self.source, range(self.source.shape[0])[span])
         return replace(self, source=source, first=self.first + span.start)
+
+    def of_columns(self, numbers: Array) -> Self:
+        """Only the columns with these sorted numbers."""
+        source: Any = self.source
+        narrow: Matrix
+        if isinstance(source, Sparse):
+            narrow = source.part((slice(None), numbers))
+        elif type(source) is np.ndarray:
+            narrow = source.take(numbers, axis=1)
+        elif is_dask(source):
+            narrow = source[:, numbers]
+        else:
+            shape = source.shape[0], len(numbers)
+            read = lambda key: source[key][:, numbers]  # noqa: E731
+            narrow = Computed(read, shape, source.dtype, block_rows(self.d))
+        return replace(self, source=narrow)
 
     def through(self, function: Callable[[Array], Array]) -> "Rows":
         """These rows as `function` turns them into others of the same shape."""
         if self.n * self.d <= _SMALL_VALUES:
-            return Rows(np.vstack(list(self.map(function))), name=self.name)
+            values = np.vstack(list(self.map(function)))
+            return Rows(values, name=self.name, weights=self.weights_in())
         if is_dask(self.source):
             array: Any = self.source
             convert = lambda X: function(Rows(X, allow_nan=True).read())  # noqa: E731
@@ -105,20 +148,23 @@ class Rows:
                 return function(whole.read(key) if isinstance(key, slice) else whole.take(key))
 
             source = Computed(read, (whole.n, self.d), self.dtype, block_rows(self.d))
-        return Rows(source, name=self.name, excluded=self.excluded)
+        return Rows(source, name=self.name, excluded=self.excluded, weights=self.weights)
 
     def read(self, span: slice = slice(0, None)) -> Array:
-        block = self._checked(self.source[span], range(self.source.shape[0])[span])
-        if len(self.excluded):
-            first, last = np.searchsorted(self.excluded, (span.start, span.start + len(block)))
-            kept = np.ones(len(block), bool)
-            kept[self.excluded[first:last] - span.start] = False
-            block = block.compress(kept, axis=0)  # for narrow rows, much quicker than `delete`
-        return block
+        block = self._block(span, range(self.source.shape[0])[span])
+        if not len(self.excluded):
+            return block
+        kept = self._kept_in(span)
+        # For narrow rows, `compress` is much quicker than indexing.
+        return block[kept] if self.keeps_sparse else block.compress(kept, axis=0)
+
+    def weights_in(self, span: slice = slice(0, None)) -> Array | None:
+        """Those of the rows that `read` gives."""
+        return None if self.weights is None else self.weights[span][self._kept_in(span)]
 
     def take(self, indices: Array) -> Array:
         """The rows of `source` at the sorted `indices`."""
-        return self._checked(self.source[indices], indices)
+        return self._block(indices, indices)
 
     def sample_numbers(self, count: int, seed: int = 0) -> Array:
         """The sorted numbers of at most `count` rows, for `take`.
@@ -131,18 +177,44 @@ class Rows:
         kept_before = self.excluded - np.arange(len(self.excluded))
         return ranks + np.searchsorted(kept_before, ranks, side="right")
 
+    def by_weight(self, numbers: Array) -> Array:
+        """As many sorted numbers, drawn from these in proportion to their rows' weights.
+
+        Code that knows nothing of weights can then take plain averages over those rows.
+        """
+        if self.weights is None:
+            return numbers
+        bounds = np.cumsum(self.weights[numbers])
+        evenly = (np.arange(len(numbers)) + 0.5) * bounds[-1] / len(numbers)
+        return numbers[np.searchsorted(bounds, evenly)]
+
     def sample(self, count: int, seed: int = 0) -> Array:
-        """The rows at `sample_numbers`."""
+        """The rows at `sample_numbers`, drawn `by_weight`."""
+        if self.weights is not None:
+            return self.gathered(self.by_weight(self.sample_numbers(count, seed))).read()
         return self.read() if self.n <= count else self.take(self.sample_numbers(count, seed))
 
     def drawn(self, count: int, seed: int = 0) -> Self:
-        """The same as `sample`, but read only when needed."""
+        """The rows at `sample_numbers`, with their weights, to be read only when needed."""
         return self if self.n <= count else self.picked(self.sample_numbers(count, seed))
 
     def picked(self, indices: Array) -> Self:
         """The same as `take`, but read only when needed."""
-        source = self.source[indices] if is_dask(self.source) else Picked(self.source, indices)
-        return replace(self, source=source, excluded=_NONE)
+        source: Matrix
+        if isinstance(self.source, Sparse):
+            source = self.source.part(indices)
+        else:
+            source = self.source[indices] if is_dask(self.source) else Picked(self.source, indices)
+        weights = None if self.weights is None else self.weights[indices]
+        return replace(self, source=source, excluded=_NONE, weights=weights)
+
+    def gathered(self, indices: Array) -> "Rows":
+        """The rows at sorted `indices`, which may repeat: in memory, and without weights."""
+        if isinstance(self.source, Sparse):
+            return Rows(self.source.part(indices), self.allow_nan, self.name)
+        distinct, places = np.unique(indices, return_inverse=True)
+        values = self.take(distinct)
+        return Rows(values if len(values) == len(indices) else values[places], self.allow_nan)
 
     def columns(self, span: slice) -> Array:
         block = self._checked(self.source[:, span], range(self.source.shape[0]), span.start)
@@ -156,16 +228,28 @@ class Rows:
         block_bytes: int = 1,
     ) -> Iterator[Result]:
         """Yield `function(block)` for each block of at most `size` rows, in order."""
+        return self.weighted_map(lambda block, _: function(block), size, label, block_bytes)
+
+    def weighted_map(
+        self,
+        function: Callable[[Array, Array | None], Result],
+        size: int | None = None,
+        label: str | None = None,
+        block_bytes: int = 1,
+    ) -> Iterator[Result]:
+        """The same, for a `function` that also takes the block's weights, or None."""
         if is_dask(self.source):
-            job = self._job(lambda rows, _: list(rows.map(function, size, None, block_bytes)))
+            job = self._job(
+                lambda rows, _: list(rows.weighted_map(function, size, None, block_bytes))
+            )
             yield from chain.from_iterable(over_chunks(self.source, self.excluded, job, label))
             return
 
         def apply(span: slice) -> list[Result]:
             block = self.read(span)
-            return [function(block)] if len(block) else []
+            return [function(block, self.weights_in(span))] if block.shape[0] else []
 
-        parts = spans(self.source.shape[0], size or block_rows(self.d))
+        parts = spans(self.source.shape[0], size or block_rows(self.stored_width))
         for results in track(imap(apply, parts, block_bytes), label, len(parts)):
             yield from results
 
@@ -177,10 +261,20 @@ class Rows:
         block_bytes: int = 1,
     ) -> Any:
         """The total of what `map` would yield. The first result is added to in place."""
+        return self.weighted_sum(lambda block, _: function(block), size, label, block_bytes)
+
+    def weighted_sum(
+        self,
+        function: Callable[[Array, Array | None], Any],
+        size: int | None = None,
+        label: str | None = None,
+        block_bytes: int = 1,
+    ) -> Any:
+        """The total of what `weighted_map` would yield."""
         if is_dask(self.source):
-            job = self._job(lambda rows, _: rows.sum(function, size, None, block_bytes))
+            job = self._job(lambda rows, _: rows.weighted_sum(function, size, None, block_bytes))
             return sum_chunks(self.source, self.excluded, job)
-        return reduce(iadd, self.map(function, size, label, block_bytes))
+        return reduce(iadd, self.weighted_map(function, size, label, block_bytes))
 
     def fill(
         self,
@@ -190,7 +284,7 @@ class Rows:
         label: str | None = None,
     ) -> None:
         """Write what `function(block, span)` returns for each block into `outputs[i][span]`."""
-        size = size or block_rows(self.d)
+        size = size or block_rows(self.stored_width)
 
         def store(span: slice, results: tuple[Array, ...]) -> None:
             for output, values in zip(outputs, results, strict=True):
@@ -214,10 +308,26 @@ class Rows:
 
     def _job(self, function: Callable[["Rows", int], Any]) -> Job:
         """`function(a chunk's rows, its first row)`, to send to workers without the source."""
-        allow_nan, name, first = self.allow_nan, self.name, self.first
-        return lambda chunk, start, excluded: function(
-            Rows(chunk, allow_nan, name, first + start, excluded), start
-        )
+        allow_nan, name, first, weights = self.allow_nan, self.name, self.first, self.weights
+
+        def job(chunk: Array, start: int, excluded: Array) -> Any:
+            own = None if weights is None else weights[start : start + len(chunk)]
+            return function(Rows(chunk, allow_nan, name, first + start, excluded, own), start)
+
+        return job
+
+    def _kept_in(self, span: slice) -> Array:
+        """A mask of the source's rows in `span` that are not excluded."""
+        start, stop, _ = span.indices(self.source.shape[0])
+        first, last = np.searchsorted(self.excluded, (start, stop))
+        kept = np.ones(stop - start, bool)
+        kept[self.excluded[first:last] - start] = False
+        return kept
+
+    def _block(self, key: slice | Array, numbers: range | Array) -> Array:
+        if self.keeps_sparse:
+            return self.sparse_matrix[key]
+        return self._checked(self.source[key], numbers)
 
     def _checked(self, values: Array, numbers: range | Array, first_column: int = 0) -> Array:
         block = np.asarray(unmasked(values), self.dtype)

@@ -1,6 +1,7 @@
 """Sources that stand for a change to another source, and do the work only when sliced."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,37 @@ class Computed:
         return np.vstack([self._read(slice(i, i + self._block))[key].copy() for i in starts])
 
 
+class Sparse:
+    """A SciPy sparse matrix, of which only the slices that are read become dense."""
+
+    def __init__(self, matrix: Any, dtype: DType) -> None:
+        self.matrix = matrix.tocsr()
+        if matrix.dtype != dtype:  # SciPy's `astype` would also sort every row
+            self.matrix = self.matrix.copy()
+            self.matrix.data = self.matrix.data.astype(dtype)
+        self.shape: tuple[int, int] = matrix.shape
+        self.dtype = dtype
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.matrix.data).all())
+
+    def part(self, key: Any) -> "Sparse":
+        return Sparse(self.matrix[key], self.dtype)
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.matrix[key].toarray()
+
+
+def is_sparse(X: object) -> bool:
+    """Whether X is a SciPy sparse matrix, without importing SciPy."""
+    return hasattr(X, "tocsr")
+
+
+def dense(block: Any) -> Array:
+    return block.toarray() if is_sparse(block) else block
+
+
 class Picked:
     """Some rows of a source, which would be read from disk if they were picked now."""
 
@@ -38,6 +70,8 @@ class Picked:
     def __getitem__(self, key: Any) -> Array:
         which, columns = key if isinstance(key, tuple) else (key, slice(None))
         rows = self._rows
+        if isinstance(self._source, np.ndarray) and isinstance(rows, np.ndarray):
+            return self._source[rows[which], columns]
         if isinstance(rows, np.ndarray):
             return self._source[rows[which]][:, columns]
         if isinstance(which, slice):

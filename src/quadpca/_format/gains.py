@@ -9,8 +9,9 @@ from quadpca._data.types import Array
 _STEPS_PER_OCTAVE = 16
 _LEVEL_OF_ONE = 207
 GAINS = np.append(0, np.exp2((np.arange(1, 256) - _LEVEL_OF_ONE) / _STEPS_PER_OCTAVE))
+MIDPOINTS = (GAINS[1:] + GAINS[:-1]) / 2
 
 
 def gain_levels(gains: Array) -> Array:
     """The index of the nearest of `GAINS`, as uint8."""
-    return np.searchsorted((GAINS[1:] + GAINS[:-1]) / 2, gains).astype(np.uint8)
+    return np.searchsorted(MIDPOINTS, gains).astype(np.uint8)

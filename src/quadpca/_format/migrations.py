@@ -1,4 +1,4 @@
-"""Records of earlier format versions, as the present one would hold them."""
+"""Records of earlier format versions, each as the next version would hold it."""
 
 from typing import Any
 
@@ -31,6 +31,15 @@ def from_format_1(state: Record) -> tuple[str, Record]:
         kind = "Monitor" if "textbook" in state else "QuadraticPCA"
     parameters = state["parameters"] | (_MONITOR_OF_FORMAT_1 if kind == "Monitor" else {})
     return kind, _renamed(state) | {"parameters": parameters}
+
+
+def from_format_2(kind: str, state: Record) -> Record:
+    if kind != "QuadraticPCA":
+        return state
+    parameters = state["parameters"] | {"hold_out": "rows"}  # so that a refit is of the same kind
+    if parameters.get("n_components") is None:
+        parameters["n_components"] = "auto"
+    return state | {"parameters": parameters, "rows_of_axes": state["n_samples"]}
 
 
 def _renamed(node: Any) -> Any:

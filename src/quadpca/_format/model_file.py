@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_write
-from quadpca._format.migrations import from_format_1
+from quadpca._format.migrations import from_format_1, from_format_2
 from quadpca._format.schema import Record, to_record
 
 FORMAT_VERSION = 3
@@ -73,9 +73,10 @@ def read_model(path: PathLike) -> ModelFile:
             f"{path} is damaged: its contents do not match its checksum. Copy it again, or refit."
         )
     state = _attach(description["state"], arrays)
-    if version == 1:
-        return ModelFile(*from_format_1(state), fingerprint=stored)
-    return ModelFile(description["kind"], state, description["fingerprint"])
+    kind, state = from_format_1(state) if version == 1 else (description["kind"], state)
+    if version <= 2:
+        state = from_format_2(kind, state)
+    return ModelFile(kind, state, description.get("fingerprint", stored))
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, Array]) -> str:

@@ -40,10 +40,13 @@ def leading_eigenpairs(matrix: Array, count: int | None, dtype: DType) -> tuple[
     found = None if count is None else _iterate(matrix, count, float(np.finfo(dtype).eps))
     if count is None or found is None:
         return eigenpairs(matrix, dtype)
-    values, vectors = found[0][: count + 1], found[1][:count]
-    others = len(matrix) - len(values)
-    left = max(np.trace(matrix) - values.sum(), 0)
-    return np.append(values, np.full(others, left / others)), vectors
+    return padded(found[0][: count + 1], len(matrix), np.trace(matrix)), found[1][:count]
+
+
+def padded(values: Array, size: int, trace: float) -> Array:
+    """The leading `values` of a matrix, and equal shares of what they leave of its trace."""
+    others = size - len(values)
+    return np.append(values, np.full(others, max(trace - values.sum(), 0) / others))
 
 
 def _iterate(matrix: Array, count: int, eps: float) -> tuple[Array, Array] | None:

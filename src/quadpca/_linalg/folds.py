@@ -3,20 +3,25 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._data.rows import Rows
+from quadpca._data.rows import Rows, block_rows
+from quadpca._data.sources import is_sparse
 from quadpca._data.types import Array
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectrum, decompose
-from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca._linalg.decomposition import decompose
+from quadpca._linalg.krylov import KrylovSpectrum
+from quadpca._linalg.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectrum
+from quadpca._linalg.subspace import Subspace
 
 _FOLDS = 5
 LEAST_HELD_OUT = 1000  # rows, of which ten lie past a 1% limit
 _MOST_HELD_OUT = 4000
 _HELD_OUT_SHARE = 1 / 28  # between those two: few enough to leave out of the final decoder
+_MOST_FLATTERY = 0.01  # of T² and SPE, where training rows stand in for held-out ones
 _MOST_TESTED = 16_000  # of a fold that large groups have made larger
 
 
@@ -25,9 +30,14 @@ class Fold:
     """Held-out rows, and the spectrum of the rest."""
 
     indices: Array  # of every row left out of `spectrum`
-    tested: Array  # the same, or an even sample if they are very many
-    test: Array  # the rows at `tested`
+    tested: Array  # the same, or an even sample if they are very many; drawn by weight
+    test: Rows  # the rows at `tested`
     spectrum: Spectrum
+
+    @classmethod
+    def of(cls, rows: Rows, indices: Array, spectrum: Spectrum) -> Self:
+        tested = rows.by_weight(indices[:: -(-len(indices) // _MOST_TESTED)])
+        return cls(indices, tested, rows.gathered(tested).as_stored(), spectrum)
 
     def subspace(self, q: int) -> Subspace:
         return self.spectrum.subspace(min(q, len(self.spectrum.variances)))
@@ -115,12 +125,28 @@ def make_folds(
         if not refit:
             rest = copy(spectrum)
             rest.rows = rows.without(indices)
-        elif isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d:
+        elif isinstance(spectrum, KrylovSpectrum) or (
+            isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d
+        ):
             rest = spectrum.without(indices, q)
         else:
             rest = decompose(rows.without(indices), standard, q)
-        step = -(-len(indices) // _MOST_TESTED)
-        yield Fold(indices, indices[::step], rows.take(indices[::step]), rest)
+        yield Fold.of(rows, indices, rest)
+
+
+def training_fold(spectrum: Spectrum, q: int, least: int, seed: int) -> Fold | None:
+    """Training rows to stand in for held-out ones, if the first q axes hardly flatter them.
+
+    A row pulls the weakest axis towards itself by about its squared residual over that axis's sum
+    of squares, and takes about q / n off its own residual.
+    """
+    rows, variances = spectrum.rows, spectrum.variances
+    if not least or q > _MOST_FLATTERY * rows.n:
+        return None
+    if variances[q:].sum() >= (_MOST_FLATTERY * rows.n - q) * variances[q - 1]:
+        return None
+    count = max(least, min(_MOST_HELD_OUT, 4 * block_rows(rows.as_stored().stored_width)))
+    return Fold.of(rows, rows.sample_numbers(count, seed), spectrum)
 
 
 def calibrate(
@@ -134,10 +160,10 @@ def calibrate(
         return Calibration(np.empty(0), np.empty(0), np.empty(0))
     t2, spe = [], []
     for fold, subspace in zip(folds, subspaces, strict=True):
-        T, E = subspace.split(fold.test)
-        t2.append(subspace.t2(T))
-        spe.append(squared_norms(E))
-    order = np.argsort(np.concatenate([fold.tested for fold in folds]))
+        for T, errors in fold.test.map(subspace.measure):
+            t2.append(subspace.t2(T))
+            spe.append(errors)
+    order = np.argsort(np.concatenate([fold.tested for fold in folds]), kind="stable")
     errors = np.concatenate(spe)
     return Calibration(np.concatenate(t2)[order], errors[order], (errors * ratios)[order])
 
@@ -147,9 +173,19 @@ def time_blocks(n: int, count: int) -> Array:
     return np.arange(n) * count // n
 
 
+def fingerprints(rows: Rows, rng: np.random.Generator) -> Array:
+    """A number for each row, which only equal rows share."""
+    direction = rng.standard_normal(rows.d)
+
+    def along(X: Array) -> Array:
+        return _along(np.nan_to_num(X) if rows.allow_nan and not is_sparse(X) else X, direction)
+
+    return np.concatenate(list(rows.as_stored().map(along)))
+
+
 def _where(rows: Rows, test: Callable[[Array], Array]) -> Array:
     found, start = [], 0
-    for count, places in rows.map(lambda X: (len(X), np.flatnonzero(test(X)))):
+    for count, places in rows.as_stored().map(lambda X: (X.shape[0], np.flatnonzero(test(X)))):
         found.append(start + places)
         start += count
     return np.concatenate(found)
@@ -163,9 +199,9 @@ def _keys(rows: Rows, subspace: Subspace | None, groups: Array | None, seed: int
     rng = np.random.default_rng(seed)
     if groups is None:
         if subspace is not None:
-            return _share_before(np.concatenate(list(rows.map(_position_hash(subspace, seed)))))
-        direction = rng.standard_normal(rows.d)
-        groups = np.concatenate(list(rows.map(lambda X: _along(np.nan_to_num(X), direction))))
+            positions = rows.as_stored().map(_position_hash(subspace, seed))
+            return _share_before(np.concatenate(list(positions)))
+        groups = fingerprints(rows, rng)
     names, labels = np.unique(groups, return_inverse=True)
     return _share_before(rng.permutation(len(names))[labels])
 
@@ -178,9 +214,14 @@ def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
     direction = np.random.default_rng(seed).standard_normal(subspace.d)
     direction *= 100 / np.sqrt(subspace.total_variance or 1)
     direction = direction.astype(subspace.components.dtype)
+    in_own_units = direction / subspace.units
 
     def position(X: Array) -> Array:
-        along = _along(subspace.standardise(X), direction) + np.pi  # so that no edge is at the mean
+        if is_sparse(X):
+            along = X @ in_own_units - subspace.mean @ in_own_units
+        else:
+            along = _along(subspace.standardise(X), direction)
+        along += np.pi  # so that no edge is at the mean
         return along - np.floor(along)
 
     return position
@@ -188,7 +229,7 @@ def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
 
 def _along(X: Array, direction: Array) -> Array:
     """X @ direction. Unlike BLAS, einsum rounds equal rows equally wherever they stand."""
-    return np.einsum("ij,j->i", X, direction)
+    return X @ direction if is_sparse(X) else np.einsum("ij,j->i", X, direction)
 
 
 def _share_before(keys: Array) -> Array:

@@ -34,8 +34,11 @@ class Lift(ABC):
     def moment_count(self) -> int:
         return self.size**2
 
-    def with_moments(self, Z: Array) -> tuple[Array, Array]:
+    def with_moments(self, Z: Array, roots: Array | None = None) -> tuple[Array, Array]:
+        """Both for rows that are multiplied by `roots`, the square roots of their weights."""
         features = self(Z)
+        if roots is not None:
+            features *= roots
         return features, gram(features.T).ravel()
 
     def gram(self, moments: Array) -> Array:
@@ -70,15 +73,12 @@ class Squares(Lift):
         return sum(self.directions.shape)
 
     def __call__(self, Z: Array) -> Array:
-        p = self.directions.shape[1]
-        xp, features = namespace(Z), _empty(Z, self.size, len(Z))
+        xp, Y = namespace(Z), _with_ones(Z)
         A = self.directions if xp is namespace(self.directions) else beside(self.directions, Z)
         A = xp.astype(A, Z.dtype, copy=False)
-        features[0], features[1:p] = 1, Z.T
-        squares = xp.matmul(A, features[:p], out=features[p:])
-        squares *= squares
+        squares = (A @ Y) ** 2
         squares -= xp.sum(A * A, axis=1, keepdims=True)
-        return features
+        return xp.concat([Y, squares])
 
     def slopes(self, Z: Array, weights: Array) -> Array:
         p, offsets, A = self.directions.shape[1], self.directions[:, 0], self.directions[:, 1:]
@@ -111,15 +111,15 @@ class Products(Lift):
         return (self.q + 1) * (self.q + 2) // 2
 
     def __call__(self, Z: Array) -> Array:
-        return self._normalise(self._monomials(Z))
+        return self._normalise(self._monomials(_with_ones(Z)))
 
     @property
     def moment_count(self) -> int:
         return sum(height * (self.size - self._starts[js[0]]) for js, height in self._steps)
 
-    def with_moments(self, Z: Array) -> tuple[Array, Array]:
-        xp, monomials = namespace(Z), self._monomials(Z)
-        Y = monomials[: self.q + 1]
+    def with_moments(self, Z: Array, roots: Array | None = None) -> tuple[Array, Array]:
+        Y = _with_ones(Z) if roots is None else _with_ones(Z) * roots**0.5
+        xp, monomials = namespace(Z), self._monomials(Y)
         moments = _empty(Z, self.moment_count)
         ending = _empty(Z, max(height for _, height in self._steps), len(Z))
         for js, block in self._blocks(moments):
@@ -178,16 +178,14 @@ class Products(Lift):
         plain[0] -= plain[squares].sum(axis=0)
         return plain
 
-    def _monomials(self, Z: Array) -> Array:
-        p, starts = self.q + 1, self._starts
-        xp, out = namespace(Z), _empty(Z, self.size, len(Z))
-        out[0] = 1
-        out[1:p] = Z.T
-        if len(Z) <= _FEW_ROWS and xp is np:
+    def _monomials(self, Y: Array) -> Array:
+        # The loop writes in place, which torch can neither differentiate nor run quickly on a GPU.
+        if not isinstance(Y, np.ndarray) or Y.shape[1] <= _FEW_ROWS:
             first, second = self._factors
-            return out.take(first, axis=0) * out.take(second, axis=0)
-        for i in range(1, p):
-            xp.multiply(out[i:p], out[i], out=out[starts[i] : starts[i + 1]])
+            return Y[first] * Y[second]
+        out, starts = np.empty((self.size, Y.shape[1]), Y.dtype), self._starts
+        for i in range(self.q + 1):
+            np.multiply(Y[i:], Y[i], out=out[starts[i] : starts[i + 1]])
         return out
 
     def _normalise(self, monomials: Array) -> Array:
@@ -250,6 +248,14 @@ class Products(Lift):
         low, high = np.minimum(index, first), np.maximum(index, second)
         middle = index + first + second - low - high
         return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts
+
+
+def _with_ones(Z: Array) -> Array:
+    """y = (1, z), with a value to a row."""
+    xp = namespace(Z)
+    Y = xp.empty((Z.shape[1] + 1, Z.shape[0]), dtype=Z.dtype, device=Z.device)
+    Y[0], Y[1:] = 1, Z.T
+    return Y
 
 
 def _empty(like: Array, *shape: int) -> Array:

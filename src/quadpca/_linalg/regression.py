@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from quadpca._data.parallel import serial_blas
+from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.lift import Lift
@@ -32,6 +33,13 @@ def is_tame(t2: Array) -> Array:
     return t2 <= 4 * np.quantile(t2, 0.99, method="lower")
 
 
+def is_clear_gain(before: Array, after: Array, cost: float = 1.0) -> bool:
+    """Whether held-out rows' errors fell by more than chance, and by enough to be worth it."""
+    return (
+        first_near_best([before, after], 2, slack=_WORTHWHILE * max(cost, 1) * before.mean()) == 1
+    )
+
+
 @dataclass(frozen=True)
 class Trial:
     """Rows to fit on, and held-out inputs Z and targets E."""
@@ -41,8 +49,8 @@ class Trial:
     E: Array
 
     @classmethod
-    def of(cls, train: Pairs, test: Array) -> Self:
-        return cls(train, *train.on_host().prepare(test))
+    def of(cls, train: Pairs, test: Rows) -> Self:
+        return cls(train, *train.of(test))
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,6 @@ class Regression:
         dtype: DType,
         alpha: float | None = None,
     ) -> None:
-        self._make_lift = make_lift
         tame = is_tame(np.concatenate([squared_norms(trial.Z) for trial in trials]))
         masks = np.split(tame, np.cumsum([len(trial.Z) for trial in trials])[:-1])
         tests = [(t.Z[mask], t.E[mask]) for t, mask in zip(trials, masks, strict=True)]
@@ -95,7 +102,12 @@ class Regression:
         after = attempt.errors
         self.ratios = np.ones(len(tame))
         self.ratios[tame] = np.divide(after, before, out=np.ones_like(after), where=before > 0)
-        self.helps = first_near_best([before, after], 2, slack=_WORTHWHILE * before.mean()) == 1
+        self.helps = is_clear_gain(before, after)
+        self._errors = before, after
+
+    def pays_for(self, cost: float) -> bool:
+        """Whether it `helps` by enough for a decoder that costs so many times the usual."""
+        return is_clear_gain(*self._errors, cost)
 
     def first_fit(self) -> tuple[Lift, Array]:
         """The lift and weights of the first trial, as they were judged."""
@@ -108,12 +120,11 @@ class Regression:
         system.absorb(pairs)
         return system.lift, system.weights_at(self.alpha)
 
-    def refit(self, pairs: Pairs) -> tuple[Lift, Array]:
-        """Those of other rows, at the chosen strength."""
+    def refit(self, lift: Lift, pairs: Pairs) -> Array:
+        """The weights for other rows, at the chosen strength."""
         precision = self._systems[0].precision
         self._systems.clear()
-        system = build_system(self._make_lift(pairs), pairs, precision)
-        return system.lift, system.weights_at(self.alpha)
+        return build_system(lift, pairs, precision).weights_at(self.alpha)
 
 
 def try_strength(

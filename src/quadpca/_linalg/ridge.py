@@ -4,28 +4,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar, cast
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, get_lapack_funcs, solve_triangular
 
-from quadpca._data.devices import namespace, to_host
+from quadpca._data.devices import beside, cast, to_host
 from quadpca._data.extras import require
 from quadpca._data.memory import require_memory
 from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.sources import dense
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.spectrum import Precision
-from quadpca._linalg.sums import TILE, triangular_factor
+from quadpca._linalg.sums import LEAST_BLOCK, TILE
 
-Result = TypeVar("Result")
 # The coefficients, and a call that gives their derivative with respect to ln α.
 Solution: TypeAlias = tuple[Array, Callable[[], Array]]
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Training data: `prepare` turns a block of `rows` into q inputs Z and `width` targets E."""
+    """Training data: `prepare` turns a block of `rows` into q inputs Z and `width` targets E.
+
+    E may be sparse.
+    """
 
     rows: Rows
     prepare: Callable[[Array], tuple[Array, Array]]
@@ -42,9 +45,27 @@ class Pairs:
 
         return replace(self, prepare=prepare_and_fetch, device=None)
 
-    def map(self, function: Callable[[Array, Array], Result], size: int) -> Iterator[Result]:
+    def blocks(self, size: int | None = None) -> Iterator[tuple[Array, Array, Array]]:
+        """Z, E and the square roots of the rows' weights, on the host."""
         prepare = self.on_host().prepare
-        return self.rows.map(lambda X: function(*prepare(X)), size, "decoder")
+
+        def block(X: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+            Z, E = prepare(X)
+            return Z, E, np.ones(len(Z)) if weights is None else np.sqrt(weights)
+
+        return self.rows.weighted_map(block, size, "decoder")
+
+    def sample(self, count: int, seed: int) -> tuple[Array, Array]:
+        """Z and E of at most `count` rows, drawn by weight."""
+        numbers = self.rows.by_weight(self.rows.sample_numbers(count, seed))
+        return self.of(self.rows.gathered(numbers))
+
+    def of(self, rows: Rows) -> tuple[Array, Array]:
+        """Z and E of other rows, on the host."""
+        rows = rows.as_stored() if self.rows.keeps_sparse else replace(rows, keeps_sparse=False)
+        size = block_rows(rows.stored_width + self.width, least=16)
+        Z, E = zip(*rows.map(self.on_host().prepare, size), strict=True)
+        return np.vstack(Z), np.vstack(E)
 
 
 @dataclass
@@ -55,9 +76,7 @@ class _Sums:
     cross: Array
 
     def __iadd__(self, other: Self) -> Self:
-        xp = namespace(self.cross)
-        self.moments = xp.astype(self.moments, xp.float64, copy=False)
-        self.cross = xp.astype(self.cross, xp.float64, copy=False)
+        self.moments, self.cross = cast(self.moments, FLOAT64), cast(self.cross, FLOAT64)
         self.moments += other.moments
         self.cross += other.cross
         return self
@@ -112,21 +131,22 @@ class Primal(System):
     def absorb(self, pairs: Pairs) -> None:
         lift, prepare, dtype = self.lift, pairs.prepare, self.precision.dtype
 
-        def narrowed(array: Array) -> Array:
-            xp = namespace(array)
-            return xp.astype(array, getattr(xp, dtype.name), copy=False)
-
-        def sums(X: Array) -> _Sums:
-            Z, E = map(narrowed, prepare(X))
-            features, moments = lift.with_moments(Z)
+        def sums(X: Array, weights: Array | None) -> _Sums:
+            Z, E = (cast(part, dtype) for part in prepare(X))
+            roots = None if weights is None else beside(np.sqrt(weights), Z, dtype)
+            features, moments = lift.with_moments(Z, roots)
+            if roots is not None:
+                features *= roots
             return _Sums(moments, features @ E)
 
-        size = block_rows(self.size + pairs.rows.d, least=2000)
+        # A block must be large enough to pay for adding its sums to the total.
+        least = pairs.width if pairs.rows.keeps_sparse else min(4 * self.size, LEAST_BLOCK // 2)
+        size = block_rows(self.size + pairs.rows.stored_width, least)
         block_bytes = dtype.itemsize * (2 * lift.moment_count + size * self.size)
-        total = pairs.rows.sum(sums, size, "decoder", block_bytes)
+        total = pairs.rows.weighted_sum(sums, size, "decoder", block_bytes)
         if self._sums is not None:
             total += self._sums
-        self._sums = _Sums(narrowed(total.moments), narrowed(total.cross))
+        self._sums = _Sums(cast(total.moments, dtype), cast(total.cross, dtype))
         self.trace = lift.trace(total.moments)
 
     def solve(self, alpha: float) -> Solution:
@@ -139,47 +159,54 @@ class Dual(System):
 
     def __init__(self, lift: Lift, precision: Precision) -> None:
         super().__init__(lift, precision)
-        self._blocks: list[tuple[Array, Array]] = []
+        self._blocks: list[tuple[Array, Array, Array]] = []
 
     def absorb(self, pairs: Pairs) -> None:
-        self._blocks += pairs.map(lambda Z, E: (Z, E), block_rows(pairs.rows.d, least=256))
-        self._Z, self._E = (
-            np.vstack(part, dtype=self.precision.dtype) for part in zip(*self._blocks, strict=True)
+        size, dtype = block_rows(pairs.rows.d, least=256), self.precision.dtype
+        self._blocks += [
+            (Z, dense(E) * roots[:, None].astype(dtype), roots)
+            for Z, E, roots in pairs.blocks(size)
+        ]
+        self._Z, self._E, self._roots = (
+            np.concatenate(part, dtype=dtype) for part in zip(*self._blocks, strict=True)
         )
         self._kernel = self.design(self._Z)
+        self._kernel *= self._roots[:, None]
         self.size, self.trace = len(self._Z), float(np.trace(self._kernel, dtype=FLOAT64))
 
     def solve(self, alpha: float) -> Solution:
         return _solve_shifted(self._kernel.copy(), self._E, alpha)
 
     def design(self, Z: Array) -> Array:
-        return self.lift.kernel(Z.astype(self.precision.dtype), self._Z)
+        return self.lift.kernel(Z.astype(self.precision.dtype), self._Z) * self._roots
 
     def weights(self, coefficients: Array) -> Array:
         weights = np.zeros((self.lift.size, coefficients.shape[1]), coefficients.dtype)
         for span in spans(self.size, block_rows(self.lift.size, least=500)):
-            weights += self.lift(self._Z[span]) @ coefficients[span]
+            weights += self.lift(self._Z[span]) * self._roots[span] @ coefficients[span]
         return weights
 
 
 class Orthogonal(System):
-    """Through the QR factor of [Φ E] and an SVD, for collinear features and a ridge near zero."""
+    """Through Φ = QR and an SVD of R, for collinear features and a ridge near zero."""
 
     size = 0  # once the SVD is known, a solve factors nothing
 
     def __init__(self, lift: Lift) -> None:
         super().__init__(lift, Precision.ORTHOGONAL)
-        self._factor: list[Array] = []
+        self._factor = np.zeros((0, lift.size))  # R
+        self._rotated = np.zeros(0)  # QᵀE
 
     def absorb(self, pairs: Pairs) -> None:
-        lift, m = self.lift, self.lift.size
-        blocks = pairs.map(lambda Z, E: np.hstack([lift(Z.astype(FLOAT64)).T, E]), max(2 * m, 2000))
-        for block in blocks:
-            # Rows past the m-th hold only what no weights can fit.
-            self._factor = [triangular_factor([np.vstack([*self._factor, block])])[:m]]
-        features, targets = np.hsplit(self._factor[0], [m])
-        left, self._singular, self._right = np.linalg.svd(features, full_matrices=False)
-        self._targets = left.T @ targets
+        lift = self.lift
+        for Z, E, roots in pairs.blocks(max(2 * lift.size, LEAST_BLOCK // 2)):
+            earlier = len(self._factor)
+            features = (lift(Z.astype(FLOAT64)) * roots).T
+            Q, self._factor = np.linalg.qr(np.vstack([self._factor, features]))
+            rotated = (Q[earlier:].T * roots) @ E
+            self._rotated = rotated + Q[:earlier].T @ self._rotated if earlier else rotated
+        left, self._singular, self._right = np.linalg.svd(self._factor, full_matrices=False)
+        self._targets = left.T @ self._rotated
         self.trace = float(self._singular @ self._singular)
 
     def solve(self, alpha: float) -> Solution:
@@ -231,10 +258,11 @@ def _factor(A: Any, width: int) -> Callable[[Array], Array]:
         inverse, _ = get_lapack_funcs("trtri", [lower])(lower, lower=True)
         return lambda targets: inverse.T @ (inverse @ targets)
     # The array API has no triangular solve.
-    lower, failed_at = require("torch", "gpu").linalg.cholesky_ex(A)
+    torch = require("torch", "gpu")
+    lower, failed_at = torch.linalg.cholesky_ex(A)
     if failed_at:
         raise np.linalg.LinAlgError
-    return lambda targets: cast(Any, targets).cholesky_solve(lower)
+    return lambda targets: torch.cholesky_solve(targets, lower)
 
 
 def _cholesky(A: Array) -> Array:

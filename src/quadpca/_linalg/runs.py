@@ -1,10 +1,18 @@
 """Hold out runs of rows, where rows come in time order and are like their neighbours."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._linalg.folds import time_blocks
+from quadpca._linalg.folds import fingerprints, time_blocks
+from quadpca._linalg.subspace import squared_norms
+
+_ANCHORS = 32  # rows, each of which is compared with rows ever further on
+_NEAR_COPY = 0.5  # of the squared distance to a far row
+_MOST_ANCHORS = 0.75  # in shuffled rows, so many are near their neighbours once in a million
+_GRADUAL = 1.25  # the least factor by which a squared distance counts as larger than another
 
 
 def memory_span(X: Array) -> float:
@@ -23,3 +31,28 @@ def runs_to_hold_out(rows: Rows, always: bool) -> Array | None:
     if span == 1 and not always:
         return None
     return time_blocks(rows.n, int(np.clip(rows.n / (30 * span), 5, max(20, rows.n / 200))))
+
+
+def is_series(rows: Rows, describe: Callable[[Rows], Array]) -> bool:
+    """Whether neighbouring rows are near copies that part gradually, as `describe` sees them.
+
+    Rows that are sorted by class can be near their neighbours too. But there the distance to a
+    later row stays level as the lag grows, and then jumps at the end of the class.
+    """
+    lags = 2 ** np.arange(max(rows.n // 2, 1).bit_length())
+    anchors = np.unique(np.linspace(0, rows.n - 1 - lags[-1], _ANCHORS).astype(int))
+    numbers, places = np.unique(anchors[:, None] + np.append(0, lags), return_inverse=True)
+    values = describe(rows.gathered(numbers))
+    distances = np.array([squared_norms(values[row[1:]] - values[row[0]]) for row in places])
+    to_far_rows = np.median(distances[:, len(lags) // 2 :], axis=1)
+    are_near = np.mean(distances[:, 0] < _NEAR_COPY * to_far_rows) >= _MOST_ANCHORS
+    by_lag = np.median(distances, axis=0)
+    on_the_way = (by_lag > _GRADUAL * by_lag[0]) & (by_lag < by_lag.max() / _GRADUAL)
+    return bool(are_near and on_the_way.sum() >= 2)
+
+
+def with_duplicates_together(runs: Array, rows: Rows, seed: int) -> Array:
+    """The same labels, but with each repeated row in the run where it first stands."""
+    marks = fingerprints(rows, np.random.default_rng(seed))
+    _, first, same = np.unique(marks, return_index=True, return_inverse=True)
+    return runs[first[same]]

@@ -5,24 +5,19 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
-from quadpca._data.memory import require_memory
 from quadpca._data.parallel import imap, serial_blas
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
 from quadpca._linalg.eigen import leading_eigenpairs, singular_pairs, square_root
-from quadpca._linalg.subspace import Subspace, orient
-from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, triangular_factor
+from quadpca._linalg.subspace import Subspace, orient, squared_norms
+from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, triangular_factor, weighed
 
 _EPS = float(np.finfo(FLOAT64).eps)
-_MOST_SUBTRACTED = 2**26  # values, which are read at once
-
-# How many axes are wanted: a number, or a rule that looks at the variances of all.
-Count: TypeAlias = int | Callable[[Array], int]
 
 
 class Precision(Enum):
@@ -93,7 +88,8 @@ class Spectrum(ABC):
     def subspace(self, q: int) -> Subspace:
         """The leading q axes."""
         axes = orient(self._leading(q))
-        variances = self.variances[:q]
+        # Weighted rows may count as more than they are, and so be asked for more axes.
+        variances = np.pad(self.variances[:q], (0, max(q - len(self.variances), 0)))
         whitening = np.zeros(q)
         np.divide(1, np.sqrt(variances), out=whitening, where=variances > self.noise_floor)
         dtype = self.precision.dtype
@@ -104,6 +100,7 @@ class Spectrum(ABC):
             variances,
             whitening.astype(dtype),
             float(self.variances.sum()),
+            float(self.variances[q:].sum()),
         )
 
     @property
@@ -145,7 +142,7 @@ class TallSpectrum(Spectrum):
         squares = np.diagonal(matrix)
         least = squares.max()
         if standard.unit_variance:
-            self.scale = _deviations(squares, scatter.mean, rows.n)
+            self.scale = deviations(squares, scatter.mean, scatter.n)
             # Scaling makes every column matter, and a sum of 0 may be an underflow, not a constant.
             unseen = np.where(scatter.mean, np.minimum(abs(scatter.mean), 1) ** 2 * _EPS, np.inf)
             least = np.where(squares > 0, squares, unseen).min()
@@ -154,17 +151,21 @@ class TallSpectrum(Spectrum):
         if precision is Precision.ORTHOGONAL:
             unit = 1 if self.scale is None else self.scale
             size = block_rows(rows.d, least=LEAST_BLOCK)
-            blocks = rows.map(lambda block: (block - mean) / unit, size, "covariance (QR)")
+            blocks = rows.weighted_map(
+                lambda block, weights: weighed((block - mean) / unit, weights),
+                size,
+                "covariance (QR)",
+            )
             values, self._axes = singular_pairs(triangular_factor(blocks))
         else:
             if standard.reference is not None:
                 offset = scatter.mean - standard.reference
-                matrix = matrix + np.outer(rows.n * offset, offset)
+                matrix = matrix + np.outer(scatter.n * offset, offset)
             if self.scale is not None:
                 matrix = matrix / np.outer(self.scale, self.scale)
             values, self._axes = leading_eigenpairs(matrix, leading, precision.dtype)
             self.is_complete = len(self._axes) == rows.d
-        self.variances = values / max(rows.n - 1, 1)
+        self.variances = values / max(rows.total_weight - 1, 1)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
         return weights @ self.axes(start, start + weights.shape[1])
@@ -176,8 +177,8 @@ class TallSpectrum(Spectrum):
         """The spectrum of the other rows."""
         rest = self.rows.without(indices)
         scatter = None
-        if 4 * len(indices) <= self.rows.n and len(indices) * rest.d <= _MOST_SUBTRACTED:
-            scatter = self.scatter - Scatter.of(self.rows.take(indices), self.precision.dtype)
+        if 4 * len(indices) <= self.rows.n:
+            scatter = self.scatter - Scatter.over(self.rows.picked(indices), self.precision.dtype)
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
                 scatter = None  # those rows held the variance, so too much has cancelled
@@ -195,6 +196,7 @@ class WideSpectrum(Spectrum):
         self, rows: Rows, standard: Standard, precision: Precision, leading: int | None
     ) -> None:
         super().__init__(rows, standard, precision)
+        self._weights = rows.weights_in()
         self._spans = spans(rows.d, block_rows(rows.n, least=LEAST_BLOCK))
         self.mean = np.empty(rows.d) if standard.reference is None else standard.reference
         self.scale = np.empty(rows.d) if standard.unit_variance else standard.scale
@@ -210,7 +212,7 @@ class WideSpectrum(Spectrum):
             self.is_complete = len(self._left) == rows.n
             self._matrix = None if self.is_complete else matrix
         self._singular = np.sqrt(values)
-        self.variances = values / max(rows.n - 1, 1)
+        self.variances = values / max(rows.total_weight - 1, 1)
 
     def coordinates(self) -> Array:
         """The rows on n axes, the known ones first: the data's geometry in an n × n matrix."""
@@ -219,10 +221,15 @@ class WideSpectrum(Spectrum):
             rest = self._matrix - known @ known.T
             with serial_blas():  # SciPy's threads would wait for NumPy's to go idle
                 known = np.hstack([known, square_root(rest)[:, : -len(self._left)]])
+        if self._weights is not None:
+            known = weighed(known, 1 / self._weights)
         return np.ascontiguousarray(known, self.precision.dtype)
 
     def sample_coordinates(self, count: int, seed: int) -> Array:
-        return Rows(self.coordinates()).sample(count, seed)
+        return self.own_rows().sample(count, seed)
+
+    def own_rows(self) -> Rows:
+        return Rows(self.coordinates(), weights=self._weights)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
         which = slice(start, start + weights.shape[1])
@@ -235,8 +242,7 @@ class WideSpectrum(Spectrum):
         return out
 
     def _leading(self, q: int) -> Array:
-        # QR restores orthogonality to the weak axes, and completes the set past the data's rank.
-        return np.linalg.qr(self.axes(0, q).T.astype(FLOAT64))[0].T
+        return orthonormal_completion(self.axes(0, min(q, self.rows.n)), q)
 
     def _over_columns(self, function: Callable[[slice], Array]) -> Iterator[Array]:
         results = imap(function, self._spans, 16 * self.rows.n**2)
@@ -249,12 +255,17 @@ class WideSpectrum(Spectrum):
     def _measure(self, span: slice) -> Array:
         """Record these columns' mean and scale, and return them standardised."""
         block = self.rows.columns(span)
-        mean = block.mean(axis=0, dtype=FLOAT64)
+        weights = self._weights
+        mean = (
+            block.mean(axis=0, dtype=FLOAT64)
+            if weights is None
+            else weights @ block / weights.sum()
+        )
         if self.standard.reference is None:
             self.mean[span] = mean
         if self.standard.unit_variance and self.scale is not None:
-            squares = block.var(axis=0, dtype=FLOAT64) * len(block)
-            self.scale[span] = _deviations(squares, mean, len(block))
+            squares = squared_norms(weighed(block - mean, weights).T)
+            self.scale[span] = deviations(squares, mean, self.rows.total_weight)
         return self._standardised(block, span)
 
     def _standardised(self, block: Array, span: slice) -> Array:
@@ -262,7 +273,7 @@ class WideSpectrum(Spectrum):
         np.subtract(block, self.mean[span], out=centred, casting="same_kind")
         if self.scale is not None:
             centred /= self.scale[span].astype(centred.dtype)
-        return centred
+        return weighed(centred, self._weights)
 
 
 class OwnAxes(Spectrum):
@@ -273,53 +284,18 @@ class OwnAxes(Spectrum):
         self.scale = None
         self.variances = wide.variances
         standard = Standard(reference=None if wide.standard.reference is None else self.mean)
-        super().__init__(Rows(wide.coordinates()), standard, wide.precision)
+        super().__init__(wide.own_rows(), standard, wide.precision)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
         return weights @ np.eye(weights.shape[1], self.rows.d, start)
 
 
-def counted(count: Count, variances: Array) -> int:
-    return count(variances) if callable(count) else count
+def orthonormal_completion(axes: Array, q: int) -> Array:
+    """QR restores orthogonality to the weak axes, and completes the set past the data's rank."""
+    return np.linalg.qr(np.pad(axes.astype(FLOAT64), ((0, q - len(axes)), (0, 0))).T)[0].T
 
 
-def decompose(rows: Rows, standard: Standard, count: Count, device: str | None = None) -> Spectrum:
-    """The spectrum, precise enough to tell `count` axes from the next one.
-
-    Given a number, it may find only that many axes, which is much quicker for a large matrix.
-    """
-    leading = None if callable(count) else count
-    size = min(rows.n, rows.d)
-    require_memory(
-        48 * size**2,  # six matrices, with LAPACK's working space
-        f"The eigenproblem of {rows.n:,} rows and {rows.d:,} columns",
-        "Fit on fewer rows or fewer columns.",
-    )
-    spectrum: Spectrum
-    for precision in Precision.ladder(rows.dtype):
-        try:
-            if rows.n < rows.d:
-                spectrum = WideSpectrum(rows, standard, precision, leading)
-            else:
-                scatter = Scatter.over(rows, precision.dtype, device)
-                spectrum = TallSpectrum(rows, standard, precision, scatter, leading)
-        except OverflowError:
-            if precision is Precision.SINGLE:
-                continue
-            raise ValueError(
-                f"{rows.name} spreads over more than 1e120, so its squares overflow float64. "
-                "Divide it by a constant."
-            ) from None
-        variances = spectrum.variances
-        weakest = variances[min(counted(count, variances), max(rows.n - 2, 0), rows.d - 1)]
-        # The weakest variance must keep 40% of its digits.
-        resolved = weakest >= precision.value**0.6 * variances[0]
-        if resolved or (rows.dtype, precision) == (FLOAT32, Precision.DOUBLE):
-            break
-    return spectrum
-
-
-def _deviations(squares: Array, mean: Array, n: int) -> Array:
+def deviations(squares: Array, mean: Array, n: float) -> Array:
     """Each column's standard deviation, or 1 where it is constant."""
-    deviations = np.sqrt(np.maximum(squares, 0) / max(n - 1, 1))
-    return np.where(deviations > 16 * _EPS * np.abs(mean), deviations, 1.0)
+    spreads = np.sqrt(np.maximum(squares, 0) / max(n - 1, 1))
+    return np.where(spreads > 16 * _EPS * np.abs(mean), spreads, 1.0)

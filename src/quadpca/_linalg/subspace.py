@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from quadpca._data.devices import namespace
-from quadpca._data.rows import Rows
-from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._data.rows import Rows, block_rows
+from quadpca._data.sources import is_sparse
+from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 
 _MOST_OFFSET = 8  # of the mean, in deviations: leaving it in costs at most three bits
@@ -29,6 +30,8 @@ class Subspace:
     # (q,) one over each score's deviation, or 0 where that is rounding noise
     whitening: Annotated[Array, Key("whitening")]
     total_variance: Annotated[float, Key("total_variance")]
+    # That of all other axes, with the digits that subtracting from the total would lose.
+    discarded_variance: Annotated[float | None, Key("discarded_variance")] = None
 
     @property
     def q(self) -> int:
@@ -38,8 +41,15 @@ class Subspace:
     def d(self) -> int:
         return len(self.mean)
 
+    @property
+    def discarded(self) -> float:
+        """The total variance of the other d − q axes."""
+        if self.discarded_variance is None:
+            return max(float(self.total_variance - self.variances.sum()), 0)
+        return self.discarded_variance
+
     def standardise(self, X: Array) -> Array:
-        if X.itemsize == self.components.itemsize == FLOAT32.itemsize:
+        if X.itemsize == self.components.itemsize < self.mean.itemsize:
             high, low = self._split_mean
             centred = X - high
             if low is not None:
@@ -54,22 +64,32 @@ class Subspace:
         """Undo `standardise`, in place."""
         if self.scale is not None:
             centred *= self.scale
-        centred += self._split_mean[0] if centred.itemsize == FLOAT32.itemsize else self.mean
+        centred += self._split_mean[0] if centred.itemsize < self.mean.itemsize else self.mean
         return centred
 
     def scores(self, X: Array) -> Array:
-        if self._projection is None or X.dtype != self.components.dtype:
+        """X may be sparse."""
+        if not is_sparse(X) and not (self._is_near_origin and X.dtype == self.components.dtype):
             return self.standardise(X) @ self.components.T
         weights, offset = self._projection
         T = X @ weights
         T -= offset
         return T
 
+    def all_scores(self, rows: Rows) -> Array:
+        """Those of rows without gaps."""
+        if (T := self.scores_at_once(rows)) is not None:
+            return T
+        rows = rows.as_stored()
+        return np.vstack(list(rows.map(self.scores, block_rows(rows.stored_width, least=16))))
+
     def scores_at_once(self, rows: Rows) -> Array | None:
         """The scores in one product; None where rows must be converted, centred or mended first."""
+        if rows.sparse_matrix is not None:
+            return self.scores(rows.as_stored().read()).astype(rows.dtype, copy=False)
         X = rows.source
         is_ready = type(X) is np.ndarray and X.dtype == self.components.dtype and X.flags.forc
-        if not is_ready or self._projection is None or len(rows.excluded) or self.d < _WIDE:
+        if not is_ready or not self._is_near_origin or len(rows.excluded) or self.d < _WIDE:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             T = self.scores(np.asarray(X))
@@ -82,19 +102,37 @@ class Subspace:
         E -= T @ self.components
         return T, E
 
+    def measure(self, X: Array) -> tuple[Array, Array]:
+        """The scores, and the squared length of each residual. X may be sparse."""
+        if not is_sparse(X):
+            T, E = self.split(X)
+            return T, squared_norms(E)
+        matrix: Any = X.astype(FLOAT64)  # a copy, since `power` sorts its matrix in place
+        T, weights = self.scores(X), self.units**-2.0
+        lengths = matrix.power(2) @ weights - 2 * (matrix @ (weights * self.mean))
+        return T, np.maximum(lengths + weights @ self.mean**2 - squared_norms(T), 0)
+
     def t2(self, T: Array) -> Array:
         """Hotelling's T²: the squared length of the whitened scores."""
         return squared_norms(T * self.whitening)
 
+    @property
+    def units(self) -> Array:
+        """`scale`, or ones."""
+        return np.ones(self.d) if self.scale is None else self.scale.astype(FLOAT64)
+
     @cached_property
-    def _projection(self) -> tuple[Array, Array] | None:
-        """W and b with t = xW − b, which saves centring each row; None if that costs digits."""
+    def _is_near_origin(self) -> bool:
+        """Whether `_projection` keeps the digits that centring each row first would keep."""
         if not isinstance(self.mean, np.ndarray):
-            return None
-        unit = np.ones(self.d) if self.scale is None else self.scale
-        if np.hypot.reduce(self.mean / unit, initial=0) > _MOST_OFFSET * self.total_variance**0.5:
-            return None
-        weights = (self.components / unit).astype(self.components.dtype)
+            return False
+        offset = np.hypot.reduce(self.mean / self.units, initial=0)
+        return bool(offset <= _MOST_OFFSET * self.total_variance**0.5)
+
+    @cached_property
+    def _projection(self) -> tuple[Array, Array]:
+        """W and b with t = xW − b."""
+        weights = (self.components / self.units).astype(self.components.dtype)
         return weights.T, (weights @ self.mean).astype(weights.dtype)
 
     @cached_property
@@ -109,7 +147,9 @@ class Subspace:
 
 
 def squared_norms(A: Array) -> Array:
-    """Each row's squared length, in float64."""
+    """Each row's squared length, in float64 unless A is a tensor."""
+    if not isinstance(A, np.ndarray):
+        return namespace(A).vecdot(A, A)
     return np.einsum("ij,ij->i", A, A, dtype=FLOAT64)
 
 

@@ -34,32 +34,49 @@ def triangular_factor(blocks: Iterable[Array]) -> Array:
     return stack[0]
 
 
+def pivot_of(block: Array, dtype: DType) -> Array:
+    """A point near the mean that is exact in `dtype`. From it, a large offset costs no digits."""
+    return block[:: len(block) // 64 + 1].mean(axis=0, dtype=FLOAT64).astype(dtype)
+
+
+def weighed(block: Array, weights: Array | None) -> Array:
+    """Each row times the root of its weight, so that plain sums of products are weighted."""
+    return block if weights is None else block * np.sqrt(weights).astype(block.dtype)[:, None]
+
+
 @dataclass(frozen=True)
 class Scatter:
     """The count, the mean and Σ (x − mean)(x − mean)ᵀ of some rows, in float64."""
 
-    n: int
+    n: float  # with weights, their sum
     mean: Array
     matrix: Array
 
     @classmethod
-    def of(cls, block: Array, dtype: DType, device: str | None = None) -> Self:
+    def of(
+        cls, block: Array, dtype: DType, device: str | None = None, weights: Array | None = None
+    ) -> Self:
         """Summarise a block, with the product in `dtype`."""
-        # The pivot is near the mean and exact in `dtype`, so a large offset costs no digits.
-        pivot = block[:: len(block) // 64 + 1].mean(axis=0, dtype=FLOAT64).astype(dtype)
+        n = len(block) if weights is None else weights.sum()
+        pivot = pivot_of(block, dtype)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller retries in float64
             centred = to_device(block, device) - to_device(pivot, device)
-            ones = to_device(np.ones(len(block), dtype), device)
-            rest = to_host(ones @ centred).astype(FLOAT64) / len(block)
-            matrix = np.outer(-len(block) * rest, rest)
+            roots = to_device(
+                np.ones(len(block)) if weights is None else weights**0.5, device, dtype
+            )
+            if weights is not None:
+                centred *= roots[:, None]
+            rest = to_host(roots @ centred).astype(FLOAT64) / n
+            matrix = np.outer(-n * rest, rest)
             matrix += to_host(gram(centred))
-            return cls(len(block), pivot + rest, matrix)
+            return cls(n, pivot + rest, matrix)
 
     @classmethod
     def over(cls, rows: Rows, dtype: DType, device: str | None = None) -> Self:
-        size = block_rows(rows.d, least=LEAST_BLOCK)
-        block_bytes = 32 * rows.d**2
-        return rows.sum(lambda X: cls.of(X, dtype, device), size, "covariance", block_bytes)
+        size, block_bytes = block_rows(rows.d, least=LEAST_BLOCK), 32 * rows.d**2
+        return rows.weighted_sum(
+            lambda X, weights: cls.of(X, dtype, device, weights), size, "covariance", block_bytes
+        )
 
     def __add__(self, other: Self) -> Self:
         """Chan's update."""

@@ -56,14 +56,14 @@ def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], A
 
 
 def _scores(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
-    from quadpca.quadratic.manifold import Manifold
+    from quadpca.quadratic.autoencoder import Autoencoder
 
-    manifold = from_record(Manifold, file.state["surface"])
+    model = from_record(Autoencoder, file.state)
 
     def decode(codes: Rows) -> Array:
         values = codes.read()
-        if codes.d != manifold.subspace.q + 1:
+        if codes.d != model.manifold.subspace.q + 1:
             raise ValueError("The codes have gained or lost a column. Encode again.")
-        return manifold.decode(Rows(values[:, :-1]), values[:, -1])
+        return model.decode(Rows(values[:, :-1]), values[:, -1])
 
-    return lambda rows: np.column_stack(manifold.encode(replace(rows, allow_nan=True))), decode
+    return lambda rows: np.column_stack(model.encode(replace(rows, allow_nan=True))), decode

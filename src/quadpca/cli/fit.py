@@ -17,7 +17,7 @@ from quadpca.cli.info import describe
 
 _PREPROCESSING = ("scale", "snv", "savgol")
 _OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "predict")
-_OF_SCORES = ("alpha", "decoder", "basis", "device")
+_OF_SCORES = ("alpha", "hold_out", "decoder", "basis", "device")
 _OF_MONITORS = ("false_alarm_rate", "limits", "residual", "lags", "smoothing", "n_modes", "robust")
 _LISTED_ROWS = 10
 
@@ -32,6 +32,12 @@ _LISTED_ROWS = 10
     help='A count, a share of the variance, "cv", or for a monitor "all".',
 )
 @click.option("--alpha", type=float, help="The ridge strength.  [default: from held-out rows]")
+@click.option(
+    "--hold-out",
+    type=click.Choice(["auto", "rows", "runs"]),
+    default="auto",
+    help="Single rows, or runs of them as for a time series.",
+)
 @click.option("--decoder", type=click.Choice(["auto", "dense", "factored"]), default="auto")
 @click.option("--basis", type=click.Choice(["leading", "greedy"]), default="leading")
 @click.option("--device", help="A torch device, such as cuda.")
@@ -103,6 +109,8 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
             vectors, groups=groups, **_given(options, *_PREPROCESSING, "random_state")
         )
         count = found.best_quadratic
+    elif count is None and not monitor:
+        count = "auto"
     elif count is not None and not (monitor and count == "all"):
         count = click.FLOAT(count)
         count = int(count) if count.is_integer() else count

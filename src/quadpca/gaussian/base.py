@@ -16,7 +16,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.folds import check_groups
+from quadpca._linalg.columns import ALL_COLUMNS, Columns
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.mixture import Mixture
@@ -29,6 +29,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     max_iter: int
     tol: float
     _mixture: Mixture
+    _columns: Columns = ALL_COLUMNS
 
     def posterior_covariance(self, X: ArrayLike) -> Array:
         """How unsure each row's scores are: the covariance of z, which gaps enlarge.
@@ -54,7 +55,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         -------
         log_likelihoods : array of shape (n,)
         """
-        rows = self._rows(X)
+        rows = self._used_rows(X)
         return self._mixture.over(rows, Mixture.log_likelihoods)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
@@ -87,8 +88,11 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         deviations : array or data frame, as X is
             Only with `return_std`: each fill's standard deviation, and 0 for an observed cell.
         """
-        filled = like(X, self._in_own_type(X, Mixture.impute))
-        return (filled, like(X, self._in_own_type(X, Mixture.deviations))) if return_std else filled
+        columns = self._columns
+        filled = like(X, columns.merge(self._in_own_type(X, Mixture.impute), self._rows(X)))
+        if not return_std:
+            return filled
+        return filled, like(X, columns.widen(self._in_own_type(X, Mixture.deviations), np.nan))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw new rows from the model.
@@ -104,30 +108,38 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         """
         self._require_fit()
         check_count("n_samples", n_samples)
-        return self._mixture.sample(n_samples, np.random.default_rng(random_state))
+        rows = self._mixture.sample(n_samples, np.random.default_rng(random_state))
+        return self._columns.restore(rows)
 
     @abstractmethod
     def _planes(self) -> list[tuple[Subspace, Calibration]]:
         """For a monitor: each Gaussian's axes and its held-out rows, the commonest first."""
 
-    def _checked(self, X: ArrayLike, groups: ArrayLike | None) -> tuple[Rows, Array | None]:
+    def _checked(
+        self, X: ArrayLike, groups: ArrayLike | None, sample_weight: ArrayLike | None = None
+    ) -> tuple[Rows, Array | None]:
         """The training rows and their groups, once they and the settings are known to be good."""
         check_count("max_iter", self.max_iter)
         if not (isinstance(self.tol, Real) and self.tol >= 0):
             raise ValueError(f"`tol={self.tol!r}` is not valid. Give a number from 0.")
-        rows = self._training_rows(X)
+        rows, labels = self._weighted(self._training_rows(X), groups, sample_weight)
+        self._columns = Columns.of(rows)
+        rows = self._columns.rows(rows)
         check_n_components(self.n_components, rows)
-        return rows, check_groups(groups, rows.n)
+        return rows, labels
+
+    def _used_rows(self, X: ArrayLike) -> Rows:
+        return self._columns.rows(self._rows(X))
 
     def _rebuilt(self, scores: ArrayLike, Z: Array, labels: Array) -> Array:
         """μ + W(WᵀW)⁻¹M z, under each row's Gaussian, as a frame if `scores` is one."""
 
         def rebuild(gaussian: Gaussian, Z: Array) -> Array:
-            lengths = np.sum(gaussian.W**2, axis=0)
-            stretch = (lengths + gaussian.noise_variance) / np.where(lengths > 0, lengths, np.inf)
+            ratios = gaussian.signal_to_noise
+            stretch = (ratios + 1) / np.where(ratios > 0, ratios, np.inf)
             return (Z * stretch) @ gaussian.W.T + gaussian.mean
 
-        rows = self._mixture.by_label(rebuild, Z, labels)
+        rows = self._columns.restore(self._mixture.by_label(rebuild, Z, labels))
         return like(scores, rows.astype(Z.dtype), self._names or ())
 
     def _square_matrices(self, matrix: Callable[[Gaussian], Array]) -> Array:
@@ -135,7 +147,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         d, count = self.n_features_in_, len(self._mixture)
         need = 8 * (2 * count + 1) * d**2
         require_memory(need, f"A {d:,} × {d:,} matrix", "Use weights_ and noise_variance_.")
-        return np.array([matrix(gaussian) for gaussian in self._mixture.gaussians])
+        return self._columns.widen_square(np.array(list(map(matrix, self._mixture.gaussians))))
 
     def _under_likeliest(self, X: ArrayLike, answer: Callable[[Gaussian, Array], Array]) -> Array:
         return self._in_own_type(
@@ -143,7 +155,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         )
 
     def _in_own_type(self, X: ArrayLike, method: Callable[[Mixture, Array], Array]) -> Array:
-        rows = self._rows(X)
+        rows = self._used_rows(X)
         return self._mixture.over(
             rows, lambda mixture, block: method(mixture, block).astype(rows.dtype, copy=False)
         )

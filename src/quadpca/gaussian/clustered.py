@@ -9,7 +9,8 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca._linalg.decomposition import decompose
+from quadpca._linalg.spectrum import CENTRED
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.em import Stopping, converge, starting_point
 from quadpca.gaussian.mixture import Mixture

@@ -3,20 +3,21 @@
 import numpy as np
 
 from quadpca._data.rows import Rows
+from quadpca._data.sources import dense
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.folds import LEAST_HELD_OUT, Fold, choose_held_out
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.distribution import least_noise
-from quadpca.gaussian.em import Stopping, converge, starting_point
+from quadpca.gaussian.distribution import Gaussian, least_noise
+from quadpca.gaussian.em import Stopping, condensed, converge, noise_floor, starting_point
 from quadpca.gaussian.mixture import Mixture
 
 ROUGHLY = Stopping(max_iter=30, tol=1e-3)  # enough to rank fits, whose gaps are far wider
-_FIRST_TRY = 8
-_ROOM = 0.8  # a best count past this share of those tried may have better ones beyond it
-_HIDDEN = 0.05  # of the cells: so few that the rows stay like those to be filled
-_CLEARLY_LESS = 0.1  # of the squared error of fills; on digits, chance moves it by half of that
+_HELD_OUT = 300  # rows, at least, each of which has many cells to fill
+_PRICE = 0.03  # of the fills' squared error: what twice the components must gain
+_LEAST_TRIED = 8  # components: too few of them can fill as badly as one does
+_CLOSE = 1 / 8  # of the best count: the error is flat over such a step
 
 
 def likeliest_count(folds: list[Fold], d: int) -> int:
@@ -34,7 +35,7 @@ def _losses(fold: Fold, most: int, d: int) -> Array:
     n_discarded = d - np.arange(1, most + 1)
     noise = np.maximum(_sums_after(variances)[:most] / n_discarded, floor)
     kept = np.maximum(variances[:most], floor)
-    T, E = fold.subspace(most).split(fold.test.astype(FLOAT64))
+    T, E = fold.subspace(most).split(dense(fold.test.read()).astype(FLOAT64))
     residuals = _sums_after(np.column_stack([T**2, squared_norms(E)]))
     inside = np.cumsum(T**2 / kept + np.log(kept), axis=1)
     return inside + residuals / noise + n_discarded * np.log(noise)
@@ -45,34 +46,50 @@ def _sums_after(values: Array) -> Array:
     return np.cumsum(values[..., :0:-1], axis=-1)[..., ::-1]
 
 
-def likeliest_count_with_gaps(X: Array, start: Spectrum, groups: Array | None, seed: int) -> int:
-    """Fit generously, score each truncation on held-out rows, and widen until one is enough."""
-    held_out = choose_held_out(start.rows, start.subspace(1), groups, seed=seed)
-    if not held_out:
-        return 1
-    train = Rows(np.delete(X, held_out[0], axis=0), allow_nan=True)
-    test = X[held_out[0][:LEAST_HELD_OUT]]
-    limit = max(min(train.n - 2, most_with_gaps(X)), 1)
-    most = min(_FIRST_TRY, limit)
-    while True:
-        fitted, _ = converge(train, Mixture.of(starting_point(start, most)), ROUGHLY)
-        best, _ = likeliest_truncation([fitted], [test])
-        if best < _ROOM * most or most == limit:
-            break
-        most = min(2 * most, limit)
-    safe = _safe_with_gaps(X)
-    return best if best <= safe else _better_filler(fitted, (safe, best), test, seed)
+def best_filler(X: Array, start: Spectrum, groups: Array | None, seed: int) -> Gaussian:
+    """A rough fit with the fewest components that fill held-out cells about as well as any do.
 
-
-def _better_filler(fitted: Mixture, counts: tuple[int, int], test: Array, seed: int) -> int:
-    """The first count, unless the second fills hidden cells clearly better.
-
-    A law that EM has invented raises the likelihood even of held-out rows, but not their fills.
+    Each cell of a held-out row is filled from the others. Likelihood is no guide here: with gaps,
+    spurious correlations among many columns raise it without improving the fills. `start` is the
+    spectrum of X with its gaps at the columns' means.
     """
-    hidden = np.where(np.random.default_rng(seed).random(test.shape) < _HIDDEN, np.nan, test)
-    fills = [fitted.leading(q).impute(hidden) for q in counts]
-    errors = np.nansum((np.array(fills) - test) ** 2, axis=2)
-    return counts[first_near_best(errors, slack=_CLEARLY_LESS * errors[0].mean())]
+    held_out = choose_held_out(Rows(X, allow_nan=True), None, groups, _HELD_OUT, seed)
+    trains = [condensed(Rows(np.delete(X, fold, axis=0), allow_nan=True)) for fold in held_out]
+    most = min(len(X) - max(map(len, held_out), default=len(X)) - 2, X.shape[1] - 1)
+    if most < 2:
+        return starting_point(start, 1)
+    units = 1 if start.scale is None else start.scale
+    fits: dict[int, list[Gaussian]] = {}  # by their count, one for each fold
+    losses: dict[int, float] = {}
+
+    def best_after_fitting(starts: list[Gaussian]) -> int:
+        fitted, errors = [], []
+        for first, train, fold in zip(starts, trains, held_out, strict=True):
+            mixture, _ = converge(train, Mixture.of(first), ROUGHLY, noise_floor(start))
+            fitted.append(mixture.gaussians[0])
+            errors.append(fitted[-1].leave_one_out_errors(X[fold[:LEAST_HELD_OUT]]))
+        q, loss = fitted[0].q, float(np.sum((np.vstack(errors) / units) ** 2))
+        if loss < losses.get(q, np.inf):
+            fits[q], losses[q] = fitted, loss
+        return min(losses, key=lambda q: losses[q] * (1 + _PRICE) ** np.log2(q))
+
+    # Double the count until that stops helping.
+    q = best = 0
+    while q < min(max(2 * best, _LEAST_TRIED), most):
+        q = min(max(2 * q, 1), most)
+        best = best_after_fitting([starting_point(start, q)] * len(trains))
+
+    # Then halve the gaps on both sides of the best. Each count starts from a larger fit, since EM
+    # from `start` can miss a weak axis.
+    tried = {0, q}
+    while True:
+        below = max(q for q in tried if q < best)
+        above = min((q for q in losses if q > best), default=best)
+        if max(best - below, above - best) <= max(best * _CLOSE, 1):
+            return fits[best][0]
+        larger, smaller = (best, below) if best - below >= above - best else (above, best)
+        tried.add(q := (larger + smaller) // 2)
+        best = best_after_fitting([fit.leading(q) for fit in fits[larger]])
 
 
 def most_with_gaps(X: Array) -> int:

@@ -1,17 +1,18 @@
 """The distribution of probabilistic PCA, and inference in it. Nothing here is d × d."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from quadpca._data.rows import block_rows, has_gaps
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
-from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import Subspace, orient, squared_norms
 from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
+
+_LEAST_SHARE = 1e-12  # below this, 1 less a leverage is all rounding
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,25 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """x = Wz + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ²I). All in float64; NaN is a gap."""
+    """x = Wz + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ²I). All in float64; NaN is a gap.
+
+    In factor analysis each column has its own σ², and `noise_variance` is an array.
+    """
 
     mean: Annotated[Array, Key("mean")]
     W: Annotated[Array, Key("weights")]  # (d, q)
-    noise_variance: Annotated[float, Key("noise_variance")]
+    noise_variance: Annotated[Any, Key("noise_variance")]
 
     @classmethod
-    def most_likely(cls, spectrum: Spectrum, subspace: Subspace) -> Self:
-        """W = U (Λ − σ²I)^½, with σ² the mean of all d − q discarded eigenvalues."""
-        n, d, q = spectrum.rows.n, subspace.d, subspace.q
-        eigenvalues = subspace.variances * (n - 1) / n
-        discarded = spectrum.variances[q:].sum() * (n - 1) / n
-        noise = max(discarded / max(d - q, 1), least_noise(eigenvalues[0]))
-        lengths = np.sqrt(np.maximum(eigenvalues - noise, 0))
-        return cls(spectrum.mean, subspace.components.T * lengths, float(noise))
+    def most_likely(cls, subspace: Subspace, n: float) -> Self:
+        """For the n rows that gave this subspace."""
+        return cls.along(subspace, n, most_likely_noise(subspace, n))
+
+    @classmethod
+    def along(cls, subspace: Subspace, n: float, noise: float) -> Self:
+        """W = U (Λ − σ²I)^½, and then back from standardised units to the columns' own."""
+        lengths = np.sqrt(np.maximum(subspace.variances * (n - 1) / n - noise, 0))
+        return cls(subspace.mean, subspace.components.T * lengths, noise).scaled(subspace.scale)
 
     @classmethod
     def around(cls, subspace: Subspace) -> Self:
@@ -97,19 +102,42 @@ class Gaussian:
         return block_rows(self.d + self.q**2, least=64)
 
     @property
+    def is_diagonal(self) -> bool:
+        return np.ndim(self.noise_variance) == 1
+
+    @property
     def total_variance(self) -> float:
-        return float(np.vdot(self.W, self.W) + self.d * self.noise_variance)
+        return float(np.vdot(self.W, self.W) + self._noises.sum())
 
     @cached_property
     def subspace(self) -> Subspace:
-        """The principal axes, and the variance along each."""
+        """The principal axes, and the variance along each.
+
+        With diagonal noise, they are those of the columns divided by their noise's deviations.
+        """
+        if self.is_diagonal:
+            return replace(self._isotropic.subspace, scale=np.sqrt(self.noise_variance))
         axes, lengths, _ = np.linalg.svd(self.W, full_matrices=False)
         variances = lengths**2 + self.noise_variance
         whitening = variances**-0.5
         return Subspace(self.mean, None, orient(axes.T), variances, whitening, self.total_variance)
 
+    @cached_property
+    def signal_to_noise(self) -> Array:
+        """(q,): how many times the noise's variance each column of W adds."""
+        return np.vecdot(self.W.T, self._pulls.T)
+
+    def scaled(self, scale: Array | None) -> Self:
+        """The distribution with each column's departures from the mean multiplied by `scale`."""
+        if scale is None:
+            return self
+        scale = scale.astype(FLOAT64)
+        return type(self)(self.mean, self.W * scale[:, None], self.noise_variance * scale**2)
+
     def leading(self, q: int) -> Self:
         """W along its first q principal axes, as the closed form has it. The rest joins σ²."""
+        if self.is_diagonal:
+            return self._isotropic.leading(q).scaled(np.sqrt(self.noise_variance))
         excess = self.subspace.variances - self.noise_variance
         W = self.subspace.components[:q].T * np.sqrt(excess[:q])
         noise = self.noise_variance + excess[q:].sum() / max(self.d - q, 1)
@@ -120,19 +148,18 @@ class Gaussian:
         cells = X if isinstance(X, Cells) else Cells.of(X)
         errors = cells.minus(self.mean)
         if cells.observed is None:
-            count = self.d
+            normaliser = self._normalisers.sum()
             encoder, triangles, log_determinants = self._without_gaps
             means = errors @ encoder
             errors -= means @ self.W.T
         else:
-            count = cells.observed.sum(axis=1)
+            normaliser = cells.observed @ self._normalisers
             information = cells.observed @ self._information
             means, triangles, log_determinants = solve(information, errors @ self._pulls)
             errors -= (means @ self.W.T) * cells.observed
         # This form of the Mahalanobis distance is a sum of squares, so nothing cancels as σ² → 0.
-        distances = squared_norms(errors) / self.noise_variance + squared_norms(means)
-        normaliser = count * np.log(2 * np.pi * self.noise_variance) + log_determinants
-        return Posterior(means, triangles, -0.5 * (normaliser + distances))
+        distances = np.square(errors, out=errors) @ (1 / self._noises) + squared_norms(means)
+        return Posterior(means, triangles, -0.5 * (normaliser + log_determinants + distances))
 
     def impute(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.cell_means(self.posterior(X)), X)
@@ -146,6 +173,16 @@ class Gaussian:
         first, second = upper(self.q)
         both_halves = posterior.triangles * np.where(first == second, 1, 2)
         return (np.maximum(both_halves @ self._information.T, 0) + 1) * self.noise_variance
+
+    def leave_one_out_errors(self, X: Array) -> Array:
+        """Each observed cell less what the rest of its row would fill it with; 0 in a gap.
+
+        As in any regression, that is the cell's residual over 1 less its leverage.
+        """
+        cells = Cells.of(X)
+        posterior = self.posterior(cells)
+        leverages = self.cell_variances(posterior) / self.noise_variance - 1
+        return cells.minus(self.cell_means(posterior)) / np.maximum(1 - leverages, _LEAST_SHARE)
 
     def draw_gaps(self, X: Array, rng: np.random.Generator) -> Array:
         """Fill the gaps with one draw from their distribution, so that rows keep their spread.
@@ -161,25 +198,46 @@ class Gaussian:
         return signal + rng.standard_normal((n, self.d)) * np.sqrt(self.noise_variance)
 
     def covariance(self) -> Array:
-        return self.W @ self.W.T + self.noise_variance * np.eye(self.d)
+        return self.W @ self.W.T + np.diag(self._noises)
 
     def precision(self) -> Array:
-        return (np.eye(self.d) - self._without_gaps[0] @ self.W.T) / self.noise_variance
+        return (np.eye(self.d) - self._without_gaps[0] @ self.W.T) / self._noises
+
+    @cached_property
+    def _noises(self) -> Array:
+        return np.full(self.d, self.noise_variance)
+
+    @cached_property
+    def _normalisers(self) -> Array:
+        return np.log(2 * np.pi * self._noises)
+
+    @cached_property
+    def _isotropic(self) -> Self:
+        """The distribution with each column in units of its own noise."""
+        return type(self)(self.mean, self.W / np.sqrt(self._noises)[:, None], 1.0)
 
     @cached_property
     def _pulls(self) -> Array:
         """What each column's value adds to z's mean, before weighing by z's covariance."""
-        return self.W / self.noise_variance
+        return self.W / self._noises[:, None]
 
     @cached_property
     def _information(self) -> Array:
         """What observing each column adds to z's precision: the triangle of wwᵀ / σ²."""
-        return outer_products(self.W / np.sqrt(self.noise_variance))
+        return outer_products(self._isotropic.W)
 
     @cached_property
     def _without_gaps(self) -> tuple[Array, Array, Array]:
         """The encoder WM⁻¹, the triangle of z's covariance, and ln |M / σ²|."""
         return solve((self.W.T @ self._pulls)[upper(self.q)][None], self._pulls)
+
+
+def most_likely_noise(subspace: Subspace, n: float, mean_error: float | None = None) -> float:
+    """σ²: a row's mean squared residual, which defaults to PCA's, shared among d − q axes."""
+    shrinkage = (n - 1) / n
+    error = subspace.discarded * shrinkage if mean_error is None else mean_error
+    floor = least_noise(subspace.variances.max() * shrinkage)
+    return float(max(error / max(subspace.d - subspace.q, 1), floor))
 
 
 def least_noise(largest_eigenvalue: float) -> float:

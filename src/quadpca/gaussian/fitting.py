@@ -1,28 +1,33 @@
 """The fit of probabilistic PCA: the number of components, then the closed form or EM."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated
 
 import numpy as np
 
-from quadpca._data.checks import count_components
 from quadpca._data.rows import GapError, Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.folds import Fold, calibrate, choose_held_out, make_folds
-from quadpca._linalg.spectrum import CENTRED, Count, Spectrum, counted, decompose
+from quadpca._linalg.columns import column_means
+from quadpca._linalg.decomposition import Count, Share, counted, decompose
+from quadpca._linalg.folds import (
+    LEAST_HELD_OUT,
+    calibrate,
+    choose_held_out,
+    make_folds,
+    training_fold,
+)
+from quadpca._linalg.spectrum import CENTRED, Standard
 from quadpca._linalg.subspace import Subspace
-from quadpca.gaussian.counts import likeliest_count, likeliest_count_with_gaps
+from quadpca.gaussian.counts import best_filler, likeliest_count
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.gaussian.em import Stopping, converge, starting_point
+from quadpca.gaussian.em import Stopping, condensed, converge, noise_floor, starting_point
 from quadpca.gaussian.mixture import Mixture
 
 _SAMPLE_ROWS = 20_000  # settle a count or a start, which more rows would hardly change
 _SAMPLE_VALUES = 2**25  # 256 MB
-_PLENTY = 1000  # rows to a column, from which training rows flatter a fit by under 1%
-_TESTED_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,14 @@ def fit_density(
     max_iter: int,
     tol: float,
     seed: int = 0,
+    is_diagonal: bool = False,
 ) -> Density:
-    try:  # so that complete data pays for no search
-        return _closed_form(replace(rows, allow_nan=False), n_components, groups, seed)
-    except GapError:
-        pass
-    return _by_em(rows, n_components, groups, Stopping(max_iter, tol), seed)
+    """`is_diagonal` gives each column its own noise."""
+    if not is_diagonal:
+        with suppress(GapError):  # so that complete data pays for no search
+            return _closed_form(replace(rows, allow_nan=False), n_components, groups, seed)
+    standard = Standard(unit_variance=is_diagonal)
+    return _by_em(rows, n_components, groups, standard, Stopping(max_iter, tol), seed)
 
 
 def _closed_form(
@@ -55,50 +62,50 @@ def _closed_form(
     count = _count(n_components)
     spectrum = decompose(rows, CENTRED, count)
     q = counted(count, spectrum.variances)
-    folds = _folds(spectrum, q, groups, seed, n_components is None)
+    only_limits = groups is None and n_components is not None
+    if only_limits and (fold := training_fold(spectrum, q, LEAST_HELD_OUT, seed)):
+        folds = [fold]
+    else:
+        held_out = choose_held_out(rows, spectrum.subspace(1), groups, seed=seed)
+        folds = list(make_folds(spectrum, held_out, q))
     if n_components is None:
         q = likeliest_count(folds, rows.d)
     calibration = calibrate(folds, [fold.subspace(q) for fold in folds])
     subspace = spectrum.subspace(q)
-    return Density(Gaussian.most_likely(spectrum, subspace), subspace, calibration, np.empty(0))
+    gaussian = Gaussian.most_likely(subspace, rows.total_weight)
+    return Density(gaussian, subspace, calibration, np.empty(0))
 
 
 def _count(n_components: float | None) -> Count:
     """How many axes to find. To choose among them takes all."""
     if n_components is None:
         return len
-    return int(n_components) if n_components >= 1 else partial(count_components, n_components)
-
-
-def _folds(
-    spectrum: Spectrum, q: int, groups: Array | None, seed: int, choosing: bool
-) -> list[Fold]:
-    """Held-out rows, unless they would only set limits and the fit cannot have learnt them."""
-    rows = spectrum.rows
-    if groups is None and not choosing and rows.n >= _PLENTY * rows.d:
-        tested = rows.sample_numbers(_TESTED_ROWS, seed)
-        return [Fold(tested, tested, rows.take(tested), spectrum)]
-    held_out = choose_held_out(rows, spectrum.subspace(1), groups, seed=seed)
-    return list(make_folds(spectrum, held_out, q))
+    return int(n_components) if n_components >= 1 else Share(n_components)
 
 
 def _by_em(
-    rows: Rows, n_components: float | None, groups: Array | None, stopping: Stopping, seed: int
+    rows: Rows,
+    n_components: float | None,
+    groups: Array | None,
+    standard: Standard,
+    stopping: Stopping,
+    seed: int,
 ) -> Density:
     sample, groups = sample_with_groups(rows, groups, seed)
-    means = np.nanmean(sample, axis=0, dtype=FLOAT64)
-    count = _count(n_components)
-    start = decompose(Rows(np.where(np.isnan(sample), means, sample)), CENTRED, count)
+    some, means, count = rows.drawn(len(sample), seed), observed_means(rows), _count(n_components)
+    filled = some.through(lambda X: np.where(np.isnan(X), means, X))
+    start = decompose(filled, standard, count)
     if n_components is None:
-        q = likeliest_count_with_gaps(sample, start, groups, seed)
+        first = best_filler(sample, start, groups, seed)
     else:
-        q = counted(count, start.variances)
-    fitted, log_likelihoods = converge(rows, Mixture.of(starting_point(start, q)), stopping)
+        first = starting_point(start, counted(count, start.variances))
+    fitted, log_likelihoods = converge(
+        condensed(rows), Mixture.of(first), stopping, noise_floor(start)
+    )
     stopping.warn_if_cut_short(log_likelihoods)
-    subspace = fitted.gaussians[0].subspace
-    gaussian = fitted.gaussians[0].leading(q)
+    gaussian = fitted.gaussians[0].leading(first.q)
     calibration = calibrate_gaussian(gaussian, sample, groups, seed)
-    return Density(gaussian, subspace, calibration, log_likelihoods)
+    return Density(gaussian, gaussian.subspace, calibration, log_likelihoods)
 
 
 def calibrate_gaussian(
@@ -107,8 +114,9 @@ def calibrate_gaussian(
     """T² and SPE of the Gaussian's own rows when they are held out, with any gaps drawn from it."""
     rng = np.random.default_rng(seed)
     parts = np.array_split(X, len(X) // gaussian.block_rows + 1)
-    completed = Rows(np.vstack([gaussian.draw_gaps(part, rng) for part in parts]))
-    return _closed_form(completed, gaussian.q, groups, seed).calibration
+    completed = np.vstack([gaussian.draw_gaps(part, rng) for part in parts])
+    standardised = Rows(completed / gaussian.subspace.units)
+    return _closed_form(standardised, gaussian.q, groups, seed).calibration
 
 
 def sample_with_groups(rows: Rows, groups: Array | None, seed: int) -> tuple[Array, Array | None]:
@@ -120,25 +128,20 @@ def sample_with_groups(rows: Rows, groups: Array | None, seed: int) -> tuple[Arr
 
 def sample_every_column(rows: Rows, count: int, seed: int = 0) -> tuple[Array, Array]:
     """Row numbers, and those rows. A rare column that they all miss gets its mean, once."""
-    chosen = rows.sample_numbers(count, seed)
-    sample = np.array(rows.take(chosen))
+    chosen = rows.by_weight(rows.sample_numbers(count, seed))
+    sample = np.array(rows.gathered(chosen).read())
     missed = np.isnan(sample).all(axis=0)
     if missed.any():
-        sample[0, missed] = column_means(rows)[0][missed]
+        sample[0, missed] = observed_means(rows)[missed]
     return chosen, sample
 
 
-def column_means(rows: Rows) -> tuple[Array, bool]:
-    """The mean of each column's observed cells, and whether any cell is missing."""
-
-    def sums(X: Array) -> Array:
-        observed = ~np.isnan(X)
-        return np.stack([np.where(observed, X, 0).sum(axis=0, dtype=FLOAT64), observed.sum(axis=0)])
-
-    totals, counts = rows.sum(sums)
-    if not counts.all():
+def observed_means(rows: Rows) -> Array:
+    """The mean of each column's observed cells, of which each must have one."""
+    means = column_means(rows)
+    if np.isnan(means).any():
         raise ValueError(
-            f"Column {np.argmin(counts)} of X (counting from 0) is NaN in all {rows.n} rows, "
-            "and each column needs at least 1 value. Drop the column."
+            f"Column {np.argmax(np.isnan(means))} of X (counting from 0) is NaN in all {rows.n} "
+            "rows, and each column needs at least 1 value. Drop the column."
         )
-    return totals / counts, bool(counts.min() < rows.n)
+    return means

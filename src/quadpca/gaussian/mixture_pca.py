@@ -11,6 +11,7 @@ from quadpca._data.checks import check_count, check_seed
 from quadpca._data.types import Array
 from quadpca._format.schema import Record, from_record, to_record
 from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.columns import Columns
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
@@ -151,7 +152,7 @@ class MixturePCA(GaussianModel):
         -------
         labels : integer array of shape (n,)
         """
-        rows = self._rows(X)
+        rows = self._used_rows(X)
         return self._mixture.over(rows, Mixture.labels)
 
     def predict_proba(self, X: ArrayLike) -> Array:
@@ -165,7 +166,7 @@ class MixturePCA(GaussianModel):
         -------
         probabilities : array of shape (n, K)
         """
-        rows = self._rows(X)
+        rows = self._used_rows(X)
         return self._mixture.over(rows, Mixture.responsibilities)
 
     def inverse_transform(self, X: ArrayLike, labels: ArrayLike | None = None) -> Array:
@@ -218,20 +219,24 @@ class MixturePCA(GaussianModel):
         gaussians = fit.mixture.gaussians
         self._fit = fit
         self._mixture = fit.mixture
-        self.n_mixtures_ = len(gaussians)
-        self.n_components_ = fit.mixture.q
-        self.shares_ = fit.mixture.shares
-        self.mean_ = np.array([each.mean for each in gaussians])
-        self.weights_ = np.array([each.W for each in gaussians])
-        self.noise_variance_ = np.array([each.noise_variance for each in gaussians])
-        self.components_ = np.array([each.subspace.components for each in gaussians])
-        self.explained_variance_ = np.array([each.subspace.variances for each in gaussians])
-        self.log_likelihoods_ = fit.log_likelihoods
-        self.n_iter_ = len(fit.log_likelihoods)
-        self.calibration_ = fit.calibrations[0]
+        columns = self._columns
+        self._publish(
+            n_mixtures_=len(gaussians),
+            n_components_=fit.mixture.q,
+            shares_=fit.mixture.shares,
+            mean_=columns.restore(np.array([each.mean for each in gaussians])),
+            weights_=columns.widen(np.array([each.W.T for each in gaussians])).mT,
+            noise_variance_=np.array([each.noise_variance for each in gaussians]),
+            components_=columns.widen(np.array([each.subspace.components for each in gaussians])),
+            explained_variance_=np.array([each.subspace.variances for each in gaussians]),
+            log_likelihoods_=fit.log_likelihoods,
+            n_iter_=len(fit.log_likelihoods),
+            calibration_=fit.calibrations[0],
+        )
 
     def _fitted_state(self) -> Record:
-        return to_record(self._fit)
+        return to_record(self._fit) | {"columns": self._columns}
 
     def _restore(self, state: Record) -> None:
+        self._columns = from_record(Columns, state.get("columns", {}))
         self._adopt(from_record(MixtureFit, state))

@@ -1,15 +1,16 @@
 """Probabilistic PCA (Tipping and Bishop, 1999)."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._data.checks import check_seed
+from quadpca._data.checks import check_choice, check_seed
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Record, from_record, to_record
 from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.columns import Columns
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
@@ -22,13 +23,17 @@ class ProbabilisticPCA(GaussianModel):
 
     The model is x = Wz + μ + ε, with q scores z ~ N(0, I) and noise ε ~ N(0, σ²I), fitted by
     maximum likelihood. NaN is a missing value, in every method. Complete data has a closed form;
-    gaps take the EM algorithm.
+    gaps take the EM algorithm. A column that is all NaN is left out, and is rebuilt as NaN.
 
     Parameters
     ----------
     n_components : int, float or None
         q, or the share of the variance to keep. None takes the smallest q whose held-out
-        likelihood is within one standard error of the best.
+        likelihood is within one standard error of the best. With gaps or diagonal noise, the
+        measure is instead how well each cell of a held-out row is filled from the others.
+    noise : "isotropic" or "diagonal"
+        One σ² for all columns, or one for each. The latter is factor analysis, which does not
+        depend on the columns' units. It is always fitted by EM.
     max_iter : int
         The most EM iterations.
     tol : float
@@ -39,11 +44,13 @@ class ProbabilisticPCA(GaussianModel):
     Attributes
     ----------
     mean_, components_, n_components_
-        As in PCA: `components_` (q, d) is orthonormal.
+        As in PCA: `components_` (q, d) is orthonormal. With diagonal noise, these axes and
+        `explained_variance_` are those of the columns divided by their noise's deviations.
     weights_ : array of shape (d, q)
-        W, with orthogonal columns.
-    noise_variance_ : float
-        σ². Never below 1e-13 of the largest variance, so that densities stay finite.
+        W. Its columns are along `components_`.
+    noise_variance_ : float, or array of shape (d,) with diagonal noise
+        σ². So that densities stay finite, it is at least 1e-13 of the largest variance, or with
+        diagonal noise 1e-6 of its column's.
     explained_variance_ : array of shape (q,)
         The model's variance along each component (divisor n).
     log_likelihoods_, n_iter_
@@ -66,37 +73,52 @@ class ProbabilisticPCA(GaussianModel):
     """
 
     _KIND = "ProbabilisticPCA"
+    _TAKES_SPARSE = True
 
     def __init__(
         self,
         n_components: float | None = None,
         *,
+        noise: Literal["isotropic", "diagonal"] = "isotropic",
         max_iter: int = 1000,
         tol: float = 1e-5,
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
+        self.noise = noise
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Fit the model.
 
         Parameters
         ----------
-        X : array or data frame of shape (n, d)
+        X : array, sparse matrix or data frame of shape (n, d)
         y : ignored
         groups : array of shape (n,), optional
             Rows that share a label, such as repeats of one sample, are held out together.
+        sample_weight : array of shape (n,), optional
+            How much each row counts in the likelihood.
 
         Returns
         -------
         self
         """
         seed = check_seed(self.random_state)
-        rows, labels = self._checked(X, groups)
-        self._adopt(fit_density(rows, self.n_components, labels, self.max_iter, self.tol, seed))
+        check_choice("noise", self.noise, ("isotropic", "diagonal"))
+        rows, labels = self._checked(X, groups, sample_weight)
+        is_diagonal = self.noise == "diagonal"
+        self._adopt(
+            fit_density(rows, self.n_components, labels, self.max_iter, self.tol, seed, is_diagonal)
+        )
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -112,7 +134,7 @@ class ProbabilisticPCA(GaussianModel):
         -------
         scores : array of shape (n, q)
         """
-        rows = self._rows(X)
+        rows = self._used_rows(X)
         gaussian, subspace = self._density.gaussian, self._density.subspace
         shrinkage = self._shrinkage.astype(rows.dtype)
         if (T := subspace.scores_at_once(rows)) is not None:
@@ -167,20 +189,27 @@ class ProbabilisticPCA(GaussianModel):
         gaussian = density.gaussian
         self._density = density
         self._mixture = Mixture.of(gaussian)
-        self.mean_ = gaussian.mean
-        self.weights_ = gaussian.W
-        self.noise_variance_ = gaussian.noise_variance
-        self.components_ = density.subspace.components
-        self.n_components_ = gaussian.q
-        squared_lengths = np.sum(gaussian.W**2, axis=0)
-        self.explained_variance_ = squared_lengths + gaussian.noise_variance
-        self._shrinkage = np.sqrt(squared_lengths) / self.explained_variance_
-        self.log_likelihoods_ = density.log_likelihoods
-        self.n_iter_ = max(len(density.log_likelihoods), 1)
-        self.calibration_ = density.calibration
+        subspace, columns = density.subspace, self._columns
+        noise = 1.0 if gaussian.is_diagonal else gaussian.noise_variance  # in the subspace's units
+        variances = (gaussian.signal_to_noise + 1) * noise
+        self._shrinkage = np.sqrt(gaussian.signal_to_noise * noise) / variances
+        self._publish(
+            mean_=columns.restore(gaussian.mean),
+            weights_=columns.widen(gaussian.W.T).T,
+            noise_variance_=columns.widen(gaussian.noise_variance, np.nan)
+            if gaussian.is_diagonal
+            else noise,
+            components_=columns.widen(subspace.components),
+            n_components_=gaussian.q,
+            explained_variance_=variances,
+            log_likelihoods_=density.log_likelihoods,
+            n_iter_=max(len(density.log_likelihoods), 1),
+            calibration_=density.calibration,
+        )
 
     def _fitted_state(self) -> Record:
-        return to_record(self._density)
+        return to_record(self._density) | {"columns": self._columns}
 
     def _restore(self, state: Record) -> None:
+        self._columns = from_record(Columns, state.get("columns", {}))
         self._adopt(from_record(Density, state))

@@ -13,7 +13,8 @@ from sklearn.cluster import kmeans_plusplus
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.spectrum import CENTRED, decompose
+from quadpca._linalg.decomposition import decompose
+from quadpca._linalg.spectrum import CENTRED
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian, least_noise
 from quadpca.gaussian.em import Stopping, converge, starting_point

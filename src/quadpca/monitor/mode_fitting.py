@@ -7,8 +7,9 @@ import numpy as np
 from quadpca._data.checks import count_components, is_count
 from quadpca._data.rows import Rows, has_gaps
 from quadpca._data.types import Array
+from quadpca._linalg.decomposition import Count, decompose
 from quadpca._linalg.runs import runs_to_hold_out
-from quadpca._linalg.spectrum import Count, Standard, decompose
+from quadpca._linalg.spectrum import Standard
 from quadpca.monitor.columns import is_spectrum, repeats_by_chance, spreads
 from quadpca.monitor.invariants import Invariants, without_rounding_axes
 from quadpca.monitor.limits import Limits, Textbook

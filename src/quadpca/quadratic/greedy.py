@@ -11,8 +11,9 @@ from quadpca._data.parallel import imap
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.lift import Products
-from quadpca._linalg.spectrum import Count, Spectrum, Standard, counted, decompose
+from quadpca._linalg.spectrum import Spectrum, Standard
 
 _MOST_COMPONENTS = 48  # 1,225 features, which is as many as `_MOST_ROWS` can tell apart
 _MOST_ROWS = 4000

@@ -1,4 +1,7 @@
-"""How far to trust r(t): a row's own gain where the row is at hand, and a fade where it is not."""
+"""How far to trust r(t): a row's own gain where the row is at hand, and a fade where it is not.
+
+All of this runs on arrays and on torch tensors alike.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,17 +9,17 @@ from typing import Annotated
 
 import numpy as np
 
-from quadpca._data.devices import namespace, to_host
-from quadpca._data.types import FLOAT64, Array
-from quadpca._format.gains import GAINS, gain_levels
+from quadpca._data.devices import beside, float_of, namespace
+from quadpca._data.types import Array
+from quadpca._format.gains import GAINS, MIDPOINTS
 from quadpca._format.schema import Key
 from quadpca._linalg.lift import Lift, Products
+from quadpca._linalg.ramp import ramp
 from quadpca._linalg.subspace import squared_norms
 from quadpca.quadratic.leverage import Leverage
 
 PAST_THE_RANGE = 1.01  # of the training rows' T²: where the fade has reached 0 at the latest
-_RISE = np.array([0.0, 1.0])
-_RISE_AND_FALL = np.array([0.0, 1.0, 1.0, 0.0])
+_TINY = 1e-30  # keeps the cosine of a zero vector, and its gradient, finite
 
 
 def own_gains(E: Array, R: Array, scale: Array | None) -> Array:
@@ -26,27 +29,29 @@ def own_gains(E: Array, R: Array, scale: Array | None) -> Array:
     lies there because 0 is a level. Scaled columns give a second g*, in the user's units, and the
     level stays under twice that too.
     """
-    levels = gain_levels(_best_gains(E, R))
+    xp, best = namespace(R), _best_gains(E, R)
+    gains, midpoints = (beside(table, R, float_of(best)) for table in (GAINS, MIDPOINTS))
+    levels = xp.searchsorted(midpoints, best)
     if scale is not None:
-        weights = scale / scale.max()
+        weights = scale / xp.max(scale)
         with np.errstate(invalid="ignore"):
             most = 2 * _best_gains(E * weights, R * weights)
-        levels = np.minimum(levels, np.searchsorted(GAINS, most, side="right") - 1)
-    return GAINS[levels]
+        levels = xp.minimum(levels, xp.searchsorted(gains, most, side="right") - 1)
+    return gains[levels]
 
 
 def _best_gains(E: Array, R: Array) -> Array:
+    xp = namespace(R)
     with np.errstate(all="ignore"):
-        along, length = (to_host(namespace(R).vecdot(A, R)) for A in (E, R))
-        gains = along.astype(FLOAT64) / length
-    return np.where(np.isfinite(gains) & (gains > 0), gains, 0)
+        gains = xp.vecdot(E, R) / xp.vecdot(R, R)
+    return xp.where(xp.isfinite(gains) & (gains > 0), gains, 0.0)
 
 
 def agreement(Z: Array, lift: Products, weights: Array) -> Array:
     """The cosine between each row of whitened scores and its prediction."""
-    predicted = lift(Z[:, : lift.q]).T @ weights
-    lengths = np.sqrt(np.vecdot(Z, Z)) * np.sqrt(np.vecdot(predicted, predicted))
-    return np.vecdot(Z, predicted) / np.maximum(lengths, 1e-30)
+    xp, predicted = namespace(Z), lift(Z[:, : lift.q]).T @ weights
+    lengths = [xp.sqrt(xp.vecdot(A, A) + _TINY) for A in (Z, predicted)]
+    return xp.vecdot(Z, predicted) / (lengths[0] * lengths[1])
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class SelfCheck:
     ramp: Annotated[Array, Key("ramp")]  # the agreement where the gain leaves 0 and reaches 1
 
     def __call__(self, Z: Array) -> Array:
-        return np.interp(agreement(Z, self._lift, self.weights), self.ramp, _RISE)
+        return ramp(agreement(Z, self._lift, self.weights), self.ramp[0], self.ramp[1])
 
     @cached_property
     def _lift(self) -> Products:
@@ -80,13 +85,13 @@ class Fade:
 
     def __call__(self, Z: Array, lift: Lift) -> Array:
         """`lift` is the decoder's."""
-        gains = np.interp(squared_norms(Z), self.knots, _RISE_AND_FALL)
-        if not gains.all():  # the products of a row that is already turned away might overflow
-            Z = np.where(gains[:, None], Z, 0)
+        t2, knots = squared_norms(Z), self.knots
+        gains = ramp(t2, knots[0], knots[1]) * ramp(t2, knots[3], knots[2])
+        Z = namespace(Z).where(gains[:, None] > 0, Z, 0.0)  # whose products might overflow
         if self.self_check is not None:
-            gains *= self.self_check(Z)
+            gains = gains * self.self_check(Z)
         if self.leverage is not None:
-            gains *= self.leverage(Z, lift)
+            gains = gains * self.leverage(Z, lift)
         return gains
 
     @property

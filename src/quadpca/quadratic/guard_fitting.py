@@ -43,18 +43,21 @@ def fit_fade(
     """`folds` are the numbers of the rows that `calibration` measured."""
     inputs = min(subspace.q, _MOST_INPUTS, isqrt(rows.n // 4))  # about 8 rows for each feature
     count = min(_ROWS_PER_FEATURE * Products(inputs).size, _SAMPLE_ROWS)
-    numbers = np.union1d(rows.sample_numbers(count, seed), np.concatenate(folds))
+    tested = np.sort(np.concatenate(folds))  # in the order of `calibration`
+    numbers = np.union1d(rows.sample_numbers(count, seed), tested)
     labels = np.full(len(numbers), -1)
     for label, fold in enumerate(folds):
         labels[np.searchsorted(numbers, fold)] = label
-    scores = rows.picked(numbers).map(subspace.scores, _scoring_rows(rows))
-    Z = np.vstack(list(scores)) * subspace.whitening
+    Z = subspace.all_scores(rows.picked(numbers)) * subspace.whitening
 
     t2 = squared_norms(Z)
     lowest, highest = (t2.min(), t2.max()) if len(Z) == rows.n else t2_range(rows, subspace)
     knots = fade_knots(calibration, float(lowest), float(highest))
-    # With fewer than three scores, no two others are there to predict one.
-    self_check = _fit_self_check(Z, inputs, labels, calibration) if inputs >= 3 else None
+    self_check = None
+    if inputs >= 3:  # with fewer scores, no two others are there to predict one
+        self_check = _fit_self_check(
+            Z, inputs, labels, np.searchsorted(numbers, tested), calibration
+        )
     return Fade(knots, self_check, fit_leverage(rows, subspace, decoder, calibration, seed))
 
 
@@ -63,7 +66,8 @@ def t2_range(rows: Rows, subspace: Subspace) -> tuple[float, float]:
         t2 = subspace.t2(subspace.scores(X))
         return t2.min(), t2.max()
 
-    ranges = list(rows.map(extremes, _scoring_rows(rows)))
+    rows = rows.as_stored()
+    ranges = list(rows.map(extremes, block_rows(rows.stored_width, least=16)))
     return float(np.min(ranges)), float(np.max(ranges))
 
 
@@ -93,14 +97,10 @@ def fade_knots(calibration: Calibration, lowest: float, highest: float) -> Array
     return np.array([outer_low, low, high, outer_high])
 
 
-def _scoring_rows(rows: Rows) -> int:
-    return block_rows(rows.d, least=16)
-
-
 def _fit_self_check(
-    Z: Array, inputs: int, labels: Array, calibration: Calibration
+    Z: Array, inputs: int, labels: Array, tested: Array, calibration: Calibration
 ) -> SelfCheck | None:
-    """`labels` gives the fold of each row of Z, or −1."""
+    """`labels` gives the fold of each row of Z, or −1. `calibration` is of the rows at `tested`."""
     lift = Products(inputs)
     tame = is_tame(squared_norms(Z))
     parts = range(-1, labels.max() + 1)
@@ -111,7 +111,7 @@ def _fit_self_check(
     for label in parts[1:]:
         weights = _from_the_others(total - sums[label], inputs).astype(Z.dtype)
         agreements[labels == label] = agreement(Z[labels == label], lift, weights)
-    ramp = _affordable_ramp(agreements[labels >= 0], calibration)
+    ramp = _affordable_ramp(agreements[tested], calibration)
     if ramp is None:
         return None
     if len(parts) > 2:  # a single fold is a small one, and its weights can stay

@@ -10,9 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._linalg.spectrum import Count, Standard, counted, decompose
+from quadpca._linalg.decomposition import Count, counted, decompose
+from quadpca._linalg.spectrum import Standard
 from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.fitting import column_means, fit_density
+from quadpca.gaussian.fitting import fit_density, observed_means
 from quadpca.quadratic.manifold import Manifold
 
 PATTERNS = 5  # of hidden cells: each hides a fifth of a row
@@ -53,7 +54,8 @@ def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
     subspace = manifold.subspace
     if subspace.q * rows.d > _MOST_SLOPES:
         return False
-    X = rows.take(numbers[: _LEAST_TESTED_ROWS + _TESTED_VALUES // (rows.d + 8 * subspace.q)])
+    count = _LEAST_TESTED_ROWS + _TESTED_VALUES // (rows.d + 8 * subspace.q)
+    X = rows.take(np.unique(numbers)[:count])
     gappy = np.where(hidden_cells(X.shape), np.nan, X)
 
     def error(curved: bool) -> float:
@@ -67,11 +69,11 @@ def _first_filler(
     rows: Rows, standard: Standard, count: Count, groups: Array | None, seed: int
 ) -> Callable[[Array], Array]:
     """Imputation by probabilistic PCA, fitted by EM."""
-    means, _ = column_means(rows)
+    means = observed_means(rows)
     start = decompose(rows.through(lambda X: np.where(np.isnan(X), means, X)), standard, count)
     unit = 1.0 if start.scale is None else start.scale
     scaled = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
-    q = max(min(counted(count, start.variances), rows.d - 1), 1)
+    q = max(min(counted(count, start.variances), rows.d - 1, rows.n), 1)
     with warnings.catch_warnings():  # EM's own warning names settings that this model lacks
         warnings.simplefilter("ignore", ConvergenceWarning)
         density = fit_density(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)
@@ -101,4 +103,5 @@ def _with_gaps_counted(manifold: Manifold, rows: Rows) -> Manifold:
     stretched = replace(
         held_out, spe=held_out.spe * stretch, decoded_spe=held_out.decoded_spe * stretch
     )
-    return replace(manifold, calibration=stretched)
+    subspace = replace(manifold.subspace, discarded_variance=manifold.subspace.discarded * stretch)
+    return replace(manifold, subspace=subspace, calibration=stretched)

@@ -11,11 +11,12 @@ from typing import Annotated
 
 import numpy as np
 
-from quadpca._data.rows import Rows, block_rows
+from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Lift
+from quadpca._linalg.ramp import ramp
 from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import Subspace, squared_norms
@@ -47,7 +48,7 @@ class Leverage:
     ramp: Annotated[Array, Key("ramp")]  # the leverage where the gain leaves 1 and reaches 0
 
     def __call__(self, Z: Array, lift: Lift) -> Array:
-        return np.interp(squared_norms(lift(Z).T @ self.probes), self.ramp, (1, 0))
+        return ramp(squared_norms(lift(Z).T @ self.probes), self.ramp[1], self.ramp[0])
 
 
 def fit_leverage(
@@ -55,11 +56,11 @@ def fit_leverage(
 ) -> Leverage | None:
     """None for a decoder that does not need it."""
     pca_error, error = calibration.mean_errors()
-    if decoder.alpha >= _WEAK_RIDGE * rows.n or error >= _NEARLY_EXACT * pca_error:
+    if decoder.alpha >= _WEAK_RIDGE * rows.total_weight or error >= _NEARLY_EXACT * pca_error:
         return None
     sample = rows.drawn(_ROWS_PER_FEATURE * decoder.lift.size, seed)
-    Z = np.vstack(list(sample.map(subspace.scores, block_rows(rows.d)))) * subspace.whitening
-    probes = _fit_probes(Z, decoder.lift, decoder.alpha * sample.n / rows.n, seed)
+    Z = subspace.all_scores(sample) * subspace.whitening
+    probes = _fit_probes(Z, decoder.lift, decoder.alpha * sample.n / rows.total_weight, seed)
 
     error = max(error, np.finfo(FLOAT64).eps ** 2 * pca_error)
     limit = max(_TOLERATED * pca_error / error, _LEAST_LIMIT)

@@ -1,15 +1,24 @@
 """A fitted quadratic model at work on checked rows. Light to import: it needs only NumPy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Self, TypeAlias
 
 import numpy as np
 
-from quadpca._data.devices import beside, full_precision, placed, resolve_device, to_device, to_host
+from quadpca._data.devices import (
+    cast,
+    float_of,
+    full_precision,
+    namespace,
+    placed,
+    resolve_device,
+    to_device,
+    to_host,
+)
 from quadpca._data.rows import Rows, block_rows, has_gaps, spans
-from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
+from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.subspace import Subspace, squared_norms
@@ -91,7 +100,7 @@ class Manifold:
             return T
 
         def score(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (to_host(there.subspace.scores(enter(self.ready(X)))),)
+            return (there.subspace.scores(enter(self.ready(X))),)
 
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
         self._run(score, rows, (T,), device, block_rows(rows.d))
@@ -100,8 +109,8 @@ class Manifold:
     def encode(self, rows: Rows, device: str | None = None, refine: int = 0) -> tuple[Array, Array]:
         def encode(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array, Array]:
             X = self.ready(X)
-            T, gains, _R = there._encode(enter(X))
-            return self._refined(X, to_host(T), gains, refine) if refine else (to_host(T), gains)
+            T, gains, _R = there.encode_block(enter(X))
+            return self._refined(X, to_host(T), to_host(gains), refine) if refine else (T, gains)
 
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
         gains = np.empty(rows.n, rows.dtype)
@@ -112,9 +121,9 @@ class Manifold:
         """With `gains` None, each row's gain comes from the fade."""
 
         def decode(there: Self, T: Array, enter: Move, span: slice) -> tuple[Array]:
-            g = self.faded(T) if gains is None else gains[span]
             T = enter(T)
-            return (there._assemble(T, g, there.residuals(T) if g.any() else None),)
+            g = there.faded(T) if gains is None else enter(gains[span])
+            return (there.decode_block(T, g, there.residuals(T) if g.any() else None),)
 
         out = np.empty((scores.n, self.subspace.d), scores.dtype)
         self._run(decode, scores, (out,), device, self.block_rows)
@@ -122,7 +131,7 @@ class Manifold:
 
     def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
         def reconstruct(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (there._assemble(*there._encode(enter(self.ready(X)))),)
+            return (there.decode_block(*there.encode_block(enter(self.ready(X)))),)
 
         out = np.empty((rows.n, rows.d), rows.dtype)
         self._run(reconstruct, rows, (out,), device, self.block_rows)
@@ -151,13 +160,28 @@ class Manifold:
 
         return RowErrors(*np.hstack(list(rows.map(measure, self.block_rows))))
 
+    # The next four methods take one block without gaps, as an array or as a torch tensor.
+
+    def encode_block(self, X: Array) -> tuple[Array, Array, Array | None]:
+        """The scores, each row's own gain, and r(t)."""
+        T, E = self.subspace.split(X)
+        R = self.residuals(T)
+        if R is None:
+            return T, namespace(T).zeros_like(T[:, 0]), None
+        return T, own_gains(E, R, self.subspace.scale), R
+
+    def decode_block(self, T: Array, gains: Array, R: Array | None) -> Array:
+        """μ + P t + g·r, where R is `residuals(T)`. This may overwrite R."""
+        return self.subspace.restore(self._centred(T, gains, R))
+
     def faded(self, T: Array) -> Array:
         """Each row's gain from its scores alone."""
         if self.fade is None or self.decoder is None:
-            return np.zeros(len(T))
+            return namespace(T).zeros_like(T[:, 0])
         return self.fade(T * self.subspace.whitening, self.decoder.lift)
 
     def residuals(self, T: Array) -> Array | None:
+        """r(t), in standardised units."""
         with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0
             return None if self.decoder is None else self.decoder(T)
 
@@ -177,13 +201,11 @@ class Manifold:
             return
         dtype = np.result_type(rows.dtype, self.subspace.components)
         if (device, dtype) not in self._copies:
-            subspace = placed(self.subspace, device, dtype)
-            decoder = placed(self.decoder, device, dtype)
-            self._copies[device, dtype] = replace(self, subspace=subspace, decoder=decoder)
+            self._copies[device, dtype] = placed(self, device, dtype)
         there = self._copies[device, dtype]
         enter = partial(to_device, device=device, dtype=dtype)
         with full_precision(device):
-            rows.fill(outputs, lambda X, span: step(there, X, enter, span), size)
+            rows.fill(outputs, lambda X, span: (*map(to_host, step(there, X, enter, span)),), size)
 
     @cached_property
     def _copies(self) -> dict[tuple[str, DType], Self]:
@@ -212,18 +234,10 @@ class Manifold:
             closer &= squared_norms((C - after) * unit) < squared_norms((C - before) * unit)
         return np.where(closer[:, None], moved, T), np.where(closer, 1, gains)
 
-    def _encode(self, X: Array) -> tuple[Array, Array, Array | None]:
-        T, E = self.subspace.split(X)
-        R = self.residuals(T)
-        return T, np.zeros(len(X)) if R is None else own_gains(E, R, self.subspace.scale), R
-
-    def _assemble(self, T: Array, gains: Array, R: Array | None) -> Array:
-        return to_host(self.subspace.restore(self._centred(T, gains, R)))
-
     def _centred(self, T: Array, gains: Array, R: Array | None) -> Array:
         centred = T @ self.subspace.components
         if R is not None:
-            g = beside(gains, R, FLOAT32 if R.itemsize == FLOAT32.itemsize else FLOAT64)
+            g = cast(gains, float_of(R))
             R[g == 0] = 0
             R *= g[:, None]
             centred += R

@@ -8,21 +8,21 @@ import numpy as np
 from quadpca._data.memory import require_memory
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.lift import Products
-from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.autoencoder import Autoencoder
 
 
 @dataclass(frozen=True)
 class Polynomial:
     """x̂(t) = reference + basis·t + constant + linear·t + quadratic·(tᵢtⱼ for i ≤ j).
 
-    Everything is in the data's own units, with t unwhitened. The products run as
+    Everything is in the data's own units, with t as `transform` gives it. The products run as
     `numpy.triu_indices(q)` gives them: t₀t₀, t₀t₁, …, t₁t₁, …. The last three terms are r(t).
 
     Attributes
     ----------
     reference, constant : (d,)
     basis : (d, q)
-        Orthonormal under the column weights.
+        Orthonormal under the column weights, unless the scores are whitened.
     linear : (d, q)
     quadratic : (d, q(q + 1)/2)
     """
@@ -34,17 +34,21 @@ class Polynomial:
     quadratic: Array
 
     @classmethod
-    def of(cls, manifold: Manifold) -> Self:
-        subspace, decoder = manifold.subspace, manifold.decoder
+    def of(cls, model: Autoencoder) -> Self:
+        subspace, decoder, units = (
+            model.manifold.subspace,
+            model.manifold.decoder,
+            model.score_units,
+        )
         q, d, m = subspace.q, subspace.d, Products(subspace.q).size
         require_memory(24 * m * d, f"An operator of {d:,} × {m:,}", "Use decode and jacobian.")
         terms = np.zeros((m, d))
         if decoder is not None:
-            stretch = np.append(1, subspace.whitening)
+            stretch = np.append(1, subspace.whitening * units)
             terms = decoder.lift.on_monomials(decoder.weights.astype(FLOAT64))
             terms = terms * np.outer(stretch, stretch)[np.triu_indices(q + 1)][:, None]
             terms = terms if decoder.axes is None else terms @ decoder.axes
-        scale = np.ones(d) if subspace.scale is None else subspace.scale
-        terms *= scale
-        basis = (subspace.components * scale).T
-        return cls(subspace.mean, basis, terms[0], terms[1 : q + 1].T, terms[q + 1 :].T)
+        terms = model.columns.widen(terms * subspace.units)
+        basis = model.columns.widen(subspace.components * subspace.units).T * units
+        reference = model.columns.restore(subspace.mean)
+        return cls(reference, basis, terms[0], terms[1 : q + 1].T, terms[q + 1 :].T)

@@ -1,15 +1,22 @@
 """What the decoder is fitted to: whitened scores and residuals, in the cheapest coordinates."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from quadpca._data.devices import beside, placed, to_device
-from quadpca._data.rows import Rows
+from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.sources import dense
 from quadpca._data.types import Array
+from quadpca._linalg.krylov import KrylovSpectrum
 from quadpca._linalg.lift import Lift, Squares
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.spectrum import Spectrum, WideSpectrum
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
+
+_SKETCH_WIDTH = 1024  # keeps the squared length of any one residual to about 4%
 
 
 class Residuals:
@@ -32,6 +39,8 @@ class Residuals:
         spectrum: Spectrum, subspace: Subspace, features: int, device: str | None
     ) -> "Residuals":
         q, d = subspace.q, subspace.d
+        if isinstance(spectrum, KrylovSpectrum) and spectrum.rows.sparse_matrix is not None:
+            return SparseResiduals(subspace)
         if spectrum.is_complete and isinstance(spectrum, WideSpectrum):
             return WideResiduals(spectrum, subspace)
         # Other axes save q weights for each feature, and take d values each.
@@ -75,11 +84,11 @@ class WideResiduals(Residuals):
         self._spectrum = spectrum
         self.width = spectrum.rows.n - subspace.q
         self._coordinates = spectrum.coordinates()
-        self._coordinates[:, : subspace.q] = np.vstack(list(spectrum.rows.map(subspace.scores, 16)))
+        self._coordinates[:, : subspace.q] = subspace.all_scores(spectrum.rows)
 
     def pairs(self, rows: Rows) -> Pairs:
         q, whitening = self.subspace.q, self.subspace.whitening
-        coordinates = Rows(self._coordinates)
+        coordinates = Rows(self._coordinates, weights=self._spectrum.rows.weights_in())
         return Pairs(coordinates, lambda C: (C[:, :q] * whitening, C[:, q:]), q, self.width)
 
     def _place(self, weights: Array) -> tuple[Array, Array | None]:
@@ -89,3 +98,51 @@ class WideResiduals(Residuals):
         for vector, overlap in zip(vectors, vectors @ P.T, strict=True):
             vector -= overlap @ P
         return (vectors, None) if fold_in else (weights, vectors)
+
+
+class SparseResiduals(Residuals):
+    """For wide sparse rows, whose residuals would be dense.
+
+    A residual is a linear function of (x, 1), and a ridge's weights are linear in its targets. So
+    (x, 1) can be the target, and that function is then applied to the weights.
+    """
+
+    def pairs(self, rows: Rows) -> Pairs:
+        return Pairs(rows.as_stored(), self.prepare, self.subspace.q, self.width + 1)
+
+    def prepare(self, X: Any) -> tuple[Array, Array]:
+        ones = sparse.csr_array(np.ones((X.shape[0], 1), X.dtype))
+        return self.subspace.scores(X) * self.subspace.whitening, sparse.hstack([X, ones], "csr")
+
+    def _place(self, weights: Array) -> tuple[Array, Array | None]:
+        subspace = self.subspace
+        weights, of_ones = np.ascontiguousarray(weights[:, :-1]), weights[:, -1]
+        for span in spans(len(weights), block_rows(subspace.d, least=16)):
+            centred = (weights[span] - np.outer(of_ones[span], subspace.mean)) / subspace.units
+            weights[span] = centred - centred @ subspace.components.T @ subspace.components
+        return weights, None
+
+
+class SketchedResiduals(Residuals):
+    """For trials on very wide rows: their columns, with random signs, added up into a few.
+
+    That sketch keeps lengths and angles on average, so it ranks decoders as the whole rows would.
+    """
+
+    def __init__(self, subspace: Subspace, seed: int) -> None:
+        super().__init__(subspace)
+        rng, d, dtype = np.random.default_rng(seed), subspace.d, subspace.components.dtype
+        self.width = min(_SKETCH_WIDTH, d)
+        places = np.arange(d), rng.permutation(d) % self.width
+        sketch = sparse.csr_array((rng.choice([-1.0, 1.0], d), places), (d, self.width))
+        self._of_axes = (subspace.components @ sketch).astype(dtype)
+        self._of_rows = (sparse.diags_array(1 / subspace.units) @ sketch).astype(dtype)
+        self._of_mean = (subspace.mean @ self._of_rows).astype(dtype)
+
+    def pairs(self, rows: Rows) -> Pairs:
+        return super().pairs(rows.as_stored())
+
+    def prepare(self, X: Array) -> tuple[Array, Array]:
+        T = self.subspace.scores(X)
+        E = dense(X @ self._of_rows) - self._of_mean - T @ self._of_axes
+        return T * self.subspace.whitening, E

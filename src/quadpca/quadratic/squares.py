@@ -3,7 +3,6 @@
 import numpy as np
 
 from quadpca._data.progress import track
-from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.lift import Squares
 from quadpca._linalg.regression import is_tame
@@ -66,8 +65,7 @@ def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
 
 def _sample(pairs: Pairs, seed: int) -> tuple[Array, Array]:
     """Inputs (1, z) and targets of unit mean square, without wild rows."""
-    rows = Rows(pairs.rows.sample(_SAMPLE_VALUES // pairs.rows.d + 1, seed))
-    Z, E = map(np.vstack, zip(*rows.map(pairs.on_host().prepare, block_rows(rows.d)), strict=True))
+    Z, E = pairs.sample(_SAMPLE_VALUES // max(pairs.rows.stored_width, pairs.width) + 1, seed)
     tame = is_tame(squared_norms(Z))
     E = E[tame] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)
     return np.insert(Z[tame], 0, 1, axis=1).astype(FLOAT32), E.astype(FLOAT32, copy=False)

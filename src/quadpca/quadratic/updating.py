@@ -74,7 +74,7 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
         return None
     held_out = folds[0]
     residuals = Residuals(subspace)
-    trial = Trial.of(residuals.pairs(rows.without(held_out)), rows.take(held_out))
+    trial = Trial.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
     size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
     regression = Regression([trial], size.make_lift, subspace.components.dtype, settings.alpha)
     if not regression.helps:

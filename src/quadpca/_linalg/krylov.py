@@ -1,0 +1,158 @@
+"""The leading axes of a large matrix in memory, from products with it alone.
+
+The matrix is never centred or copied, so a sparse one stays sparse.
+"""
+
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from quadpca._data.parallel import serial_blas
+from quadpca._data.rows import Rows
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.eigen import padded
+from quadpca._linalg.lanczos import lanczos, may_have_missed
+from quadpca._linalg.products import Implicit, csr_arrays
+from quadpca._linalg.spectrum import (
+    Precision,
+    Spectrum,
+    Standard,
+    deviations,
+    orthonormal_completion,
+)
+from quadpca._linalg.sums import pivot_of
+
+# The time of a multiplication here, over its time in the Gram matrix that this route avoids.
+_DENSE_SLOWNESS, _SPARSE_SLOWNESS = 2, 8
+_FOLD_TOLERANCE = 0.01  # a fold's axes only measure errors, which are flat around them
+
+
+class NotConvergedError(Exception):
+    """The Gram matrix would have been quicker after all."""
+
+
+def is_quicker(rows: Rows, leading: int, precision: Precision) -> bool:
+    """Whether to expect this route to find so many axes sooner than the Gram matrix would."""
+    source = rows.source
+    is_ready = type(source) is np.ndarray and source.dtype == precision.dtype and source.flags.forc
+    if precision is Precision.ORTHOGONAL or not (is_ready or rows.sparse_matrix is not None):
+        return False
+    expected_products = 8 * leading + 128  # as images, text and simulations take
+    return expected_products <= min(_affordable_products(rows), rows.n, rows.d)
+
+
+class KrylovSpectrum(Spectrum):
+    """By Lanczos' method on the smaller of the scatter matrix and the Gram matrix."""
+
+    is_complete = False
+    _by_axis = ("variances", "_axes")
+
+    def __init__(self, rows: Rows, standard: Standard, precision: Precision, leading: int) -> None:
+        super().__init__(rows, standard, precision)
+        mean, squares = _column_moments(rows)
+        n = rows.total_weight
+        self.scale = deviations(squares, mean, n) if standard.unit_variance else standard.scale
+        self.mean = mean if standard.reference is None else standard.reference
+        units = np.ones(rows.d) if self.scale is None else self.scale
+        with np.errstate(over="ignore"):
+            self._trace = float(np.sum((squares + n * (mean - self.mean) ** 2) / units**2))
+        self._check_range(self._trace, self._trace)
+
+        matrix = rows.source if rows.sparse_matrix is None else rows.sparse_matrix
+        operator = Implicit(matrix, np.ones(matrix.shape[0]), self.mean, _roots(rows), 1 / units)
+        # The transposed operator's eigenvectors are the scores of the rows, and not the axes.
+        self._is_wide = rows.n < rows.d
+        self._operator = operator.transposed() if self._is_wide else operator
+        tolerance, width = 16 * precision.value, operator.width
+        self._solve(self._random_block(width), leading, tolerance)
+        if may_have_missed(self.variances[:leading], width, precision.dtype):
+            self._solve(self._random_block(leading), leading, tolerance)
+
+    def without(self, indices: Array, leading: int) -> Self:
+        """The spectrum of the other rows, from these axes as a start. It keeps their scale."""
+        rest = copy(self)
+        rest.rows = self.rows.without(indices)
+        total, kept = self.rows.total_weight, rest.rows.total_weight
+        rest._trace *= kept / total
+        if self.standard.reference is None:
+            removed = self.rows.picked(indices)
+            rest.mean = self.mean + (self.mean - _column_moments(removed)[0]) * (total / kept - 1)
+        roots = _roots(rest.rows)
+        if self._is_wide:
+            rest._operator = replace(self._operator, u=rest.mean, right=roots)
+            start = self._vectors * (roots > 0)
+        else:
+            rest._operator = replace(self._operator, v=rest.mean, left=roots)
+            start = self._vectors
+        spare = self._random_block(-leading % self._operator.width) / np.sqrt(start.shape[1])
+        rest._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
+        return rest
+
+    def combine(self, weights: Array, start: int = 0) -> Array:
+        return weights @ self._axes[start : start + weights.shape[1]]
+
+    def _leading(self, q: int) -> Array:
+        if self.variances[q - 1] <= self.noise_floor:
+            return orthonormal_completion(self._axes[:q], q)
+        # They are orthogonal but for rounding, so Cholesky's factor is as good as QR's.
+        axes = self._axes[:q].astype(FLOAT64, copy=False)
+        return np.linalg.inv(np.linalg.cholesky(axes @ axes.T)) @ axes
+
+    def _solve(self, start: Array, leading: int, tolerance: float) -> None:
+        """Set the axes and the variances."""
+        operator, budget = self._operator, 4 * _affordable_products(self.rows)
+        start = start.astype(self.precision.dtype)
+        # Between its products, BLAS's idle threads would take the cores from the sparse kernel's.
+        with nullcontext() if self.rows.sparse_matrix is None else serial_blas():
+            found = lanczos(operator.normal_times, start, leading, tolerance, budget)
+        if found is None:
+            raise NotConvergedError
+        values, self._vectors = found
+        self._axes = operator.times(self._vectors) if self._is_wide else self._vectors
+        values = padded(values[: leading + 1], min(self.rows.n, self.rows.d), self._trace)
+        self.variances = values / max(self.rows.total_weight - 1, 1)
+
+    def _random_block(self, width: int) -> Array:
+        return np.random.default_rng(0).standard_normal((width, len(self._operator.right)))
+
+
+def _roots(rows: Rows) -> Array:
+    """The square root of the weight of each row of the source, and 0 for an excluded one."""
+    roots = np.ones(rows.source.shape[0]) if rows.weights is None else np.sqrt(rows.weights)
+    roots[rows.excluded] = 0
+    return roots
+
+
+def _affordable_products(rows: Rows) -> float:
+    """How many vectors can pass through the matrix and back in the time of its Gram matrix."""
+    slowness = _DENSE_SLOWNESS if rows.sparse_matrix is None else _SPARSE_SLOWNESS
+    return rows.d * min(rows.n, rows.d) / (4 * slowness * rows.as_stored().stored_width)
+
+
+def _column_moments(rows: Rows) -> tuple[Array, Array]:
+    """Each column's mean, and its sum of squares about that mean."""
+    if rows.sparse_matrix is not None:
+        from quadpca._simd.sparse import column_sums
+
+        pivot = np.zeros(rows.d)
+        first, second = column_sums(*csr_arrays(rows.sparse_matrix), _roots(rows) ** 2, rows.d)
+    else:
+        pivot = pivot_of(rows.sample(64), rows.dtype)
+
+        def sums(X: Array, weights: Array | None) -> Array:
+            weights = np.ones(len(X), X.dtype) if weights is None else weights
+            with np.errstate(over="ignore", invalid="ignore"):  # the caller checks their range
+                centred = X - pivot
+                return np.array(
+                    [weights @ centred, weights @ np.square(centred, out=centred)], FLOAT64
+                )
+
+        first, second = rows.weighted_sum(sums)
+    shift = first / rows.total_weight
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = second - first * shift
+    is_constant = squares < rows.n * np.finfo(FLOAT64).eps * second  # all but rounding cancelled
+    return pivot + shift, np.where(is_constant, 0, squares)

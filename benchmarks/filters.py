@@ -6,7 +6,7 @@ from benchmarks import datasets
 from benchmarks.indexes import Quadpca
 from benchmarks.measure import Table, best_time
 from benchmarks.search import wait, wordnet
-from quadpca import Index
+from quadpca import Codec, Index
 from quadpca._linalg.neighbours import best_columns
 from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.trial import recall
@@ -14,29 +14,50 @@ from quadpca.report.trial import recall
 QUERIES = 500
 
 
-def defaults(index, X, Q, other):
-    table = Table(
-        "Recall@10 from codes alone", "rows", "queries", "default", "effort 1", "every decoded row"
-    )
-
-    def add(names, index, X, Q):
-        ids = index.ids
-        truth = ids[exact_neighbours(X[ids], Q, "cosine", 10)]
-        decoded = ids[exact_neighbours(index.get(ids), Q, "cosine", 10)]
-        found = index.search(Q)[1], index.search(Q, effort=1)[1], decoded
-        table.add(*names, *(recall(hits, truth) for hits in found))
-
-    add(("WordNet", "WordNet's"), index, X, Q)
+def corpora(codec, X, Q, other):
+    """Yield a name, a codec, the rows, the queries, and the number of first rows to delete."""
+    rng = np.random.default_rng(0)
+    yield "WordNet", codec, X, Q, 0
+    copies = rng.permutation(X[:3000].repeat(20, axis=0))
+    yield "3,000 of its rows, 20 times each", codec, copies, Q, 0
+    copies = rng.permutation(X[:500].repeat(20, axis=0))
+    yield "500 rows, 20 times each, under their own codec", own_codec(copies), copies, Q, 0
     if other is None:
         return
-    asked, rows = np.split(np.random.default_rng(0).permutation(other), [QUERIES])
-    add(("WordNet", "Banking77's"), index, X, asked)
-    later = Index.create(None, index.codec)
-    X = np.vstack([X[:20_000], rows])
-    later.add(X)
-    add(("20,000 of WordNet, and Banking77", "Banking77's"), later, X, asked)
-    later.delete(range(20_000))
-    add(("the same, with WordNet deleted", "WordNet's"), later, X, Q)
+    asked, rows = np.split(rng.permutation(other), [QUERIES])
+    yield "WordNet, asked Banking77's questions", codec, X, asked, 0
+    mixed = np.vstack([X[:20_000], rows])
+    yield "20,000 of WordNet and Banking77, asked the latter's", codec, mixed, asked, 0
+    yield "the same with WordNet deleted, asked WordNet's", codec, mixed, Q, 20_000
+    later = np.vstack([other, other[:3400], X[:1700]])
+    yield "Banking77 under its own codec, and 1,700 of WordNet", own_codec(other), later, Q, 0
+    later = np.vstack([other, X[:6000]])
+    yield "the same at 96 bytes, and 6,000 of WordNet", Codec(96).fit(other), later, Q, 0
+
+
+def own_codec(X):
+    """What an index would fit for itself."""
+    return Codec(48).fit(X, corpus_size=len(X))
+
+
+def defaults(codec, X, Q, other):
+    header = "reranked, k = 1", "4", "10", "100", "codes alone, k = 10", "every decoded row"
+    table = Table("Default recall", "rows", *header)
+    for name, fitted, rows, asked, deleted in corpora(codec, X, Q, other):
+        index = Index.create(None, fitted)
+        index.add(rows)
+        index.delete(range(deleted))
+        ids = index.ids
+        hits = [index.search(asked, k, originals=rows)[1] for k in (1, 4, 10, 100)]
+        hits += index.search(asked)[1], ids[exact_neighbours(index.get(ids), asked, "cosine", 10)]
+        nearest = ids[exact_neighbours(rows[ids], asked, "cosine", 100)]
+        table.add(name, *(tied_recall(found, nearest, rows, asked) for found in hits))
+
+
+def tied_recall(found, nearest, X, Q):
+    """A hit counts if it ties with the true k-th."""
+    least = np.vecdot(X[nearest[:, found.shape[1] - 1]], Q) - 1e-6
+    return np.mean(np.vecdot(X[found], Q[:, None]) >= least[:, None])
 
 
 def scores(index, X, Q):
@@ -81,6 +102,6 @@ def run(data):
     corpus = wordnet()[0]
     index = Quadpca(48, reranked=False).open(corpus).index
     X, Q = corpus.rows, corpus.queries[:QUERIES]
-    defaults(index, X, Q, datasets.banking77_minilm(data) if data else None)
+    defaults(index.codec, X, corpus.queries, datasets.banking77_minilm(data) if data else None)
     scores(index, X, Q)
     filters(index, X, Q)

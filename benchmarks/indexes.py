@@ -1,7 +1,7 @@
 """Search indexes behind one interface: quadpca's, and its peers'.
 
-Each has a dial, a whole number that buys recall with time, and may have depths of reranking. They
-take long to build, so they are kept in the cache, by data, recipe and version.
+Each has a dial, a whole number that buys recall with time, and may have depths of reranking, in
+multiples of k. They take long to build, so they are cached by data, recipe and version.
 """
 
 import re
@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import faiss
+import lorann
 import numpy as np
 import rabitqlib
 import scann
@@ -18,14 +19,26 @@ import scann
 import quadpca
 from benchmarks import peers
 from benchmarks.datasets import CACHE
+from benchmarks.measure import instructions
 from quadpca import Codec, Index
 
 THREADS = faiss.omp_get_max_threads()
 _TRAINING_ROWS = 200_000
+_DEPTHS = (1.5, 2, 3, 4, 6, 10, 16)
 
 
 def sample(X):
     return X[:_TRAINING_ROWS]  # the corpora are shuffled
+
+
+def threads_for(Q):
+    return THREADS if len(Q) > 1 else 1
+
+
+def crc_of(folder):
+    """Of one of quadpca's own folders of source."""
+    sources = sorted((Path(quadpca.__file__).parent / folder).glob("*.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def bytes_in(folder):
@@ -56,6 +69,10 @@ class Contestant:
     def version(self):
         return version(self.library)
 
+    def search_version(self):
+        """What else its recalls depend on."""
+        return ""
+
 
 class Quadpca(Contestant):
     """`for_corpus` fits the smaller model that `quadpca compress` would."""
@@ -65,9 +82,10 @@ class Quadpca(Contestant):
         self.name = f"quadpca, {n_bytes} bytes" + ", by compress" * for_corpus
 
     def version(self):
-        """It changes with the codec's source."""
-        sources = sorted((Path(quadpca.__file__).parent / "codec").glob("*.py"))
-        return zlib.crc32(b"".join(path.read_bytes() for path in sources))
+        return crc_of("codec")
+
+    def search_version(self):
+        return f"{crc_of('index/scan')}-{crc_of('_simd')}-{instructions()}"
 
     def build(self, folder, corpus):
         size = len(corpus.rows) if self.for_corpus else None
@@ -80,9 +98,9 @@ class Quadpca(Contestant):
         self.originals = corpus.mapped if self.reranked else False
         self.mapped = self.reranked * corpus.rows.nbytes
 
-    def search(self, Q, dial, depth):
+    def search(self, Q, k, dial, depth):
         effort = dial and min(dial / self.most, 1)
-        return self.index.search(Q, effort=effort, originals=self.originals)[1]
+        return self.index.search(Q, k, effort=effort, originals=self.originals)[1]
 
 
 class FaissLists(Contestant):
@@ -95,7 +113,7 @@ class FaissLists(Contestant):
         if recipe.endswith("fsr"):  # with 1,024 probes, FAISS 1.16 crashes on a batch this large
             self.most = 512
         if reranked:
-            self.depths = (2, 3, 4, 6, 10, 16)
+            self.depths = _DEPTHS
 
     def build(self, folder, corpus):
         peer = peers.Faiss(corpus.rows.shape[1], self.recipe)
@@ -119,16 +137,16 @@ class FaissLists(Contestant):
         """Centring is left out of its time, since it could be folded into the index."""
         return Q - self.mean
 
-    def search(self, Q, dial, depth):
+    def search(self, Q, k, dial, depth):
         self.lists.nprobe = dial
         if depth:
             self.index.k_factor = depth
-        return self.index.search(Q, 10)[1]
+        return self.index.search(Q, k)[1]
 
 
 class Scann(Contestant):
     library = "scann"
-    depths = (20, 30, 40, 60, 100, 160)
+    depths = _DEPTHS
 
     def __init__(self, leaves, block, soar=False):
         self.most, self.block, self.soar = leaves, block, soar
@@ -148,10 +166,10 @@ class Scann(Contestant):
         self.index = scann.scann_ops_pybind.load_searcher(str(folder))
         self.index.set_num_threads(THREADS)
 
-    def search(self, Q, dial, depth):
+    def search(self, Q, k, dial, depth):
         if len(Q) == 1:
-            return self.index.search(Q[0], 10, depth, dial)[0]
-        return self.index.search_batched_parallel(Q, 10, depth, dial)[0]
+            return self.index.search(Q[0], k, int(depth * k), dial)[0]
+        return self.index.search_batched_parallel(Q, k, int(depth * k), dial)[0]
 
 
 class SymphonyQG(Contestant):
@@ -167,8 +185,29 @@ class SymphonyQG(Contestant):
     def load(self, folder, corpus):
         self.index = rabitqlib.SymqgIndex.load(str(folder / "index"))
 
-    def search(self, Q, dial, depth):
-        return self.index.search(Q, 10, dial, num_threads=THREADS if len(Q) > 1 else 1)[0]
+    def search(self, Q, k, dial, depth):
+        return self.index.search(Q, k, dial * k // 10, num_threads=threads_for(Q))[0]
+
+
+class Lorann(Contestant):
+    library = "lorann"
+    depths = (2, 3, 5, 8, 12, 20, 40)
+
+    def __init__(self, clusters, width=None):
+        self.most, self.width = clusters, width
+        self.name = f"LoRANN, {clusters} clusters" + f", {width} values" * bool(width)
+
+    def build(self, folder, corpus):
+        distance = lorann.IP if corpus.metric == "cosine" else lorann.L2
+        index = lorann.LorannIndex(corpus.rows, self.most, self.width, distance=distance)
+        index.build(n_threads=THREADS)
+        index.save(str(folder / "index"))
+
+    def load(self, folder, corpus):
+        self.index = lorann.LorannIndex.load(str(folder / "index"))
+
+    def search(self, Q, k, dial, depth):
+        return self.index.search(Q, k, dial, depth * k, n_threads=threads_for(Q))
 
 
 class Turbovec(Contestant):
@@ -187,5 +226,5 @@ class Turbovec(Contestant):
         self.peer.fit(corpus.rows).add(corpus.rows)
         self.memory = self.peer.model_bytes + self.peer.n_bytes * len(corpus.rows)
 
-    def search(self, Q, dial, depth):
+    def search(self, Q, k, dial, depth):
         return self.peer.search(Q)

@@ -11,6 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from quadpca import Index
+from quadpca._simd.emitting import has
+
+
+def instructions():
+    """Those that quadpca's kernels are compiled for."""
+    names = {"avx512bw": "AVX-512", "avx2": "AVX2", "neon": "NEON"}
+    return next((name for feature, name in names.items() if has(feature)), "no SIMD")
 
 
 def timed(function, *arguments, **options):

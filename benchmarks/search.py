@@ -11,13 +11,24 @@ from functools import cache, cached_property
 import numpy as np
 
 from benchmarks import datasets, peers, plots
-from benchmarks.indexes import FaissLists, Quadpca, Scann, SymphonyQG, Turbovec, bytes_in, sample
-from benchmarks.measure import Table, best_time
+from benchmarks.indexes import (
+    FaissLists,
+    Lorann,
+    Quadpca,
+    Scann,
+    SymphonyQG,
+    Turbovec,
+    bytes_in,
+    sample,
+)
+from benchmarks.measure import Table, best_time, instructions, timed
 from quadpca.index.scan.exact import exact_neighbours
 from quadpca.report.trial import recall
 
-RERANKED_RECALLS = (0.9, 0.95, 0.98)
-CODED_RECALLS = (0.6, 0.65, 0.7, 0.75, 0.8)
+RERANKED_RECALLS = {10: (0.9, 0.95, 0.98), 100: (0.95,)}  # by k
+CODED_RECALLS = {10: (0.6, 0.65, 0.7, 0.75, 0.8)}
+_MOST_PROBES = 4  # times those of the deepest reranking, which cost more than any depth saves
+_MOST_RERANKED = 800  # rows for one query
 _OUT_OF_REACH = 5  # times what the dial's last doubling gained, where each gains less than the last
 
 
@@ -31,9 +42,9 @@ class Corpus:
     @cached_property
     def truth(self):
         def nearest():
-            return exact_neighbours(self.rows, self.queries, self.metric, 10)
+            return exact_neighbours(self.rows, self.queries, self.metric, 100)
 
-        return datasets.cached(f"truth-{datasets.digest(self.rows[::100])}", nearest)
+        return datasets.cached(f"nearest-100-{datasets.digest(self.rows[::100])}", nearest)
 
     @cached_property
     def mapped(self):
@@ -61,6 +72,8 @@ def wordnet():
         FaissLists("OPQ96_384,IVF2048,PQ96x4fs", reranked=True),
         Scann(2048, 2),
         Scann(2048, 4, soar=True),
+        Lorann(512, 192),
+        Lorann(1024, 256),
         SymphonyQG(),
     ]
     coded = [
@@ -81,6 +94,7 @@ def sift():
         FaissLists("IVF2048,PQ64x4fs", reranked=True),
         FaissLists("IVF4096,PQ64x4fs", reranked=True),
         Scann(4096, 2),
+        Lorann(2048),
         SymphonyQG(),
     ]
     coded = [
@@ -96,33 +110,42 @@ def queries_for(contestant, corpus):
     return getattr(contestant, "prepare", np.asarray)(corpus.queries)
 
 
-def tune(contestant, corpus, targets):
-    """For each target, the (dial, depth) that just reach it. A peer's recalls are cached."""
-    Q, path = queries_for(contestant, corpus), contestant.folder.with_suffix(".json")
-    is_peer = not isinstance(contestant, Quadpca)
-    known = json.loads(path.read_text()) if is_peer and path.exists() else {}
+def tune(contestant, corpus, k, targets):
+    """For each target, the (dial, depth) that just reach it. Recalls are cached."""
+    Q = queries_for(contestant, corpus)
+    path = contestant.folder.with_suffix(f".{k}-{contestant.search_version()}.json")
+    known = json.loads(path.read_text()) if path.exists() else {}
 
     def recall_at(dial, depth):
         if (key := f"{dial} {depth}") not in known:
-            known[key] = recall(np.asarray(contestant.search(Q, dial, depth)), corpus.truth)
+            found = np.asarray(contestant.search(Q, k, dial, depth))
+            known[key] = recall(found, corpus.truth[:, :k])
         return known[key]
 
-    def lowest_dial(target, depth):
+    def lowest_dial(target, depth, most):
         low, high = contestant.least - 1, contestant.least
         while recall_at(high, depth) < target:
             gain = recall_at(high, depth) - recall_at(low, depth) if low >= 16 else 1
-            if high >= contestant.most or target - recall_at(high, depth) > _OUT_OF_REACH * gain:
+            if high >= most or target - recall_at(high, depth) > _OUT_OF_REACH * gain:
                 return None
-            low, high = high, min(2 * high, contestant.most)
+            low, high = high, min(2 * high, most)
         while high - low > max(low // 50, 1):
             middle = (low + high) // 2
             low, high = (middle, high) if recall_at(middle, depth) < target else (low, middle)
         return high
 
-    dials = {t: [(lowest_dial(t, depth), depth) for depth in contestant.depths] for t in targets}
-    if is_peer:
-        path.write_text(json.dumps(known))
-    return {target: [one for one in found if one[0]] for target, found in dials.items()}
+    def settings(target):
+        most = contestant.most
+        for depth in reversed(contestant.depths):
+            if (depth or 0) * k <= _MOST_RERANKED:
+                if not (dial := lowest_dial(target, depth, most)):
+                    return
+                yield dial, depth
+                most = min(most, _MOST_PROBES * dial)
+
+    found = {target: list(settings(target)) for target in targets}
+    path.write_text(json.dumps(known))
+    return found
 
 
 def rate(search, Q, *setting):
@@ -135,26 +158,31 @@ def wait(search, Q, *setting):
     return 1e6 * best_time(lambda: [search(q, *setting) for q in singles], budget=0.3) / 200
 
 
+def quickest(search, Q, k, settings):
+    """Those that look best in two runs are then timed properly. Gives the rate and the setting."""
+    by_time = sorted(settings, key=lambda one: min(timed(search, Q, k, *one)[1] for _ in range(2)))
+    return max((rate(search, Q, k, *one), one) for one in by_time[:2])
+
+
 def race(title, corpus, contestants, targets):
-    """Gives each contestant's (name, recall, queries a second)."""
-    header = "method", "MB in memory", "MB on disk", "recall@10", "dial", "depth"
+    """`targets` maps each k to its recalls. Gives (name, recall@10, queries a second)."""
+    header = "method", "MB in memory", "MB on disk", "k", "recall", "dial", "depth"
     table, points = Table(title, *header, "queries/s", "µs for one query"), []
     for contestant in contestants:
         contestant.open(corpus)
         search, Q = contestant.search, queries_for(contestant, corpus)
         on_disk = max(bytes_in(contestant.folder), contestant.memory) + contestant.mapped
-        sizes = contestant.memory / 1e6, on_disk / 1e6
-        if isinstance(contestant, Quadpca):
-            found = recall(search(Q, None, None), corpus.truth)
-            figures = rate(search, Q, None, None), wait(search, Q, None, None)
-            table.add(contestant.name, *sizes, found, "default", None, *figures)
-        for target, settings in tune(contestant, corpus, targets).items():
-            if settings:
-                best, setting = max((rate(search, Q, *one), one) for one in settings)
-                table.add(
-                    contestant.name, *sizes, target, *setting, best, wait(search, Q, *setting)
-                )
-                points.append((contestant.name, target, best))
+        sizes = contestant.name, contestant.memory / 1e6, on_disk / 1e6
+        for k, recalls in targets.items():
+            if isinstance(contestant, Quadpca):
+                found = recall(search(Q, k, None, None), corpus.truth[:, :k])
+                figures = rate(search, Q, k, None, None), wait(search, Q, k, None, None)
+                table.add(*sizes, k, found, "default", None, *figures)
+            for target, settings in tune(contestant, corpus, k, recalls).items():
+                if settings:
+                    best, setting = quickest(search, Q, k, settings)
+                    table.add(*sizes, k, target, *setting, best, wait(search, Q, k, *setting))
+                    points += [(contestant.name, target, best)] * (k == 10)
         vars(contestant).clear()  # let go of its memory
     return points
 
@@ -168,5 +196,5 @@ def run(data):
             ("from codes alone", coded, CODED_RECALLS),
         ):
             title = f"{corpus.name}, {how}"
-            results[title] = race(title, corpus, contestants, targets)
+            results[title] = race(f"{title}, on {instructions()}", corpus, contestants, targets)
     plots.speed_against_recall(results)

@@ -30,9 +30,9 @@ def look_up(table, small, codes, floats, picks, halves, outs):
 
 
 @njit
-def multiply(halves, floats, unsigned, signed, n, out):
-    tiles.half_products(ahead(halves, 0), 8, 5, ahead(floats, 0), n, 5, ahead(out, 0))
-    tiles.byte_products(ahead(unsigned, 0), 8, 5, ahead(signed, 0), n, 5, ahead(out, 4 * 128))
+def multiply(halves, floats, rows, signed, n, out):
+    tiles.half_products(ahead(halves, 0), 8, 5, 5, ahead(floats, 0), n, 5, ahead(out, 0))
+    tiles.byte_products(ahead(rows, 0), 8, 5, 4, ahead(signed, 0), n, 5, ahead(out, 4 * 128))
 
 
 def test_lookups():
@@ -50,17 +50,21 @@ def test_lookups():
 @pytest.mark.parametrize("n", [1, 4])
 def test_products(n):
     halves, floats = RNG.random((8, 5, 16)).astype("f2"), RNG.random((4, 5), "f4")
-    unsigned = RNG.integers(256, size=(8, 5, 16, 4), dtype="u1")
-    signed, out = RNG.integers(-128, 128, (4, 5, 4), "i1"), np.empty((2, 4, 8, 16), "f4")
-    multiply(halves.view("u2"), floats, unsigned, signed, n, out)
+    values = [-127, -126, -5, 0, 1, 64, 127]  # a sum of two products nearly fills sixteen bits
+    rows = RNG.choice(values, (8, 5, 16, 4)) + tiles.ROW_SHIFT
+    signed, out = RNG.choice(values, (4, 5, 4)).astype("i1"), np.empty((2, 4, 8, 16), "f4")
+    multiply(halves.view("u2"), floats, rows.astype("u1"), signed, n, out)
     assert_allclose(out[0, :n], np.einsum("tsl,qs->qtl", halves, floats[:n]), rtol=1e-5)
-    assert_array_equal(out[1, :n], np.einsum("tslb,qsb->qtl", unsigned, signed[:n], dtype=int))
+    assert_array_equal(out[1, :n], np.einsum("tslb,qsb->qtl", rows[:, :4], signed[:n, :4]))
 
 
-@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [("generic", ""), ("haswell", "+avx2,+fma,+f16c"), ("haswell", "+avx2,+fma,+f16c,+avxvnni")],
+)
 def test_plainer_processors(name, features):
-    if features and not get_host_cpu_features().get("avx2"):
-        pytest.skip("needs AVX2")
+    if not all(get_host_cpu_features().get(one[1:]) for one in features.split(",") if one):
+        pytest.skip(f"needs {features}")
     plain = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     calls = "test_lookups(); test_products(1); test_products(4)"
     script = f"from tests._simd.test_processors import *; {calls}"

@@ -1,6 +1,6 @@
 """Pieces of LLVM IR that the intrinsics share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -52,6 +52,20 @@ def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
     """The lanes of a, followed by those of b, in this order."""
     lanes = list(order)
     return builder.shuffle_vector(a, b or a, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def in_parts(builder: Any, count: int, function: Callable[..., Any], *vectors: Any) -> Any:
+    """`function` of each of `count` equal parts of the vectors, joined: for narrower registers."""
+
+    def part(vector: Any, i: int) -> Any:
+        size = vector.type.count // count
+        return shuffle(builder, vector, range(i * size, (i + 1) * size))
+
+    found = [function(*(part(vector, i) for vector in vectors)) for i in range(count)]
+    while len(found) > 1:
+        pairs = zip(found[::2], found[1::2], strict=True)
+        found = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
+    return found[0]
 
 
 def repeat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:

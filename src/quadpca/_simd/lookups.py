@@ -1,13 +1,14 @@
 """Look many rows up in a small table at once, in registers where the processor can."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import (
-    FLOAT,
     I8,
     I16,
     I32,
@@ -15,6 +16,7 @@ from quadpca._simd.emitting import (
     call,
     filled,
     has,
+    in_parts,
     like,
     read,
     shuffle,
@@ -77,18 +79,14 @@ def look_up_bytes(_: Any, tables: Any, indices: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if has("avx512bw"):
             return call(builder, "llvm.x86.avx512.pshuf.b.512", args[0].type, *args)
-        width = 2 * LANES if has("avx2") else LANES
-        found = []
-        for first in range(0, 4 * LANES, width):
-            table, picks = (shuffle(builder, one, range(first, first + width)) for one in args)
-            if width == LANES:
-                found.append(_one_by_one(builder, picks, I8, builder.extract_element, table))
-            else:
-                found.append(call(builder, "llvm.x86.avx2.pshuf.b", table.type, table, picks))
-        while len(found) > 1:
-            pairs = zip(found[::2], found[1::2], strict=True)
-            found = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
-        return found[0]
+        for feature, parts, name in (
+            ("avx2", 2, "llvm.x86.avx2.pshuf.b"),
+            ("neon", 4, "llvm.aarch64.neon.tbl1.v16i8"),
+        ):
+            if has(feature):
+                result = ir.VectorType(I8, 4 * LANES // parts)
+                return in_parts(builder, parts, partial(call, builder, name, result), *args)
+        return in_parts(builder, 4, partial(_in_vector, builder), *args)
 
     return indices(tables, indices), emit
 
@@ -100,7 +98,15 @@ def look_up_floats(_: Any, table: Any, indices: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if has("avx512f"):
             return call(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, *args)
-        return _one_by_one(builder, args[1], FLOAT, builder.extract_element, args[0])
+        if not has("avx2"):
+            return _in_vector(builder, *args)
+        halves = [shuffle(builder, args[0], range(i, i + 8)) for i in (0, 8)]
+
+        def eight(picks: Any) -> Any:
+            low, high = (call(builder, "llvm.x86.avx2.permps", h.type, h, picks) for h in halves)
+            return builder.select(builder.icmp_signed(">", picks, filled(picks, 7)), high, low)
+
+        return in_parts(builder, 2, eight, args[1])
 
     return table(table, indices), emit
 
@@ -113,8 +119,7 @@ def look_up_long(_: Any, table: Any, indices: Any) -> Any:
         table, picks = args
         words = picks.type
         if not has("avx512bw"):
-            found = _one_by_one(builder, picks, I8, lambda t, i: read(builder, t, i, I8), table)
-            return builder.zext(found, words)
+            return builder.zext(_in_memory(builder, table, picks), words)
 
         # A gather is slow. One permutation covers 64 words, and the higher bits choose among those.
         def choose(bit: int, clear: Any, set_: Any) -> Any:
@@ -138,10 +143,27 @@ def look_up_long(_: Any, table: Any, indices: Any) -> Any:
     return indices(table, indices), emit
 
 
-def _one_by_one(builder: Any, indices: Any, element: Any, fetch: Any, table: Any) -> Any:
-    """On any processor. LLVM knows some such patterns as shuffles."""
-    found = ir.Constant(like(indices, element), ir.Undefined)
+def _in_vector(builder: Any, table: Any, indices: Any) -> Any:
+    """A lane at a time, on any processor."""
+    found = ir.Constant(like(indices, table.type.element), ir.Undefined)
     for lane in map(I32, range(indices.type.count)):
-        entry = fetch(table, builder.extract_element(indices, lane))
+        entry = builder.extract_element(table, builder.extract_element(indices, lane))
+        found = builder.insert_element(found, entry, lane)
+    return found
+
+
+def _in_memory(builder: Any, table: Any, indices: Any) -> Any:
+    """Bytes, a lane at a time. Gather instructions are slower than this on many processors.
+
+    The indices go through the stack, since loading one is quicker than taking it out of a register.
+    The loads are atomic only to keep LLVM from undoing that.
+    """
+    stack = cgutils.alloca_once(builder, indices.type)
+    builder.store(indices, stack)
+    words = builder.bitcast(stack, I16.as_pointer())
+    found = ir.Constant(like(indices, I8), ir.Undefined)
+    for lane in map(I32, range(indices.type.count)):
+        index = builder.load_atomic(builder.gep(words, [lane]), "monotonic", 2)
+        entry = read(builder, table, builder.zext(index, ir.IntType(64)), I8)
         found = builder.insert_element(found, entry, lane)
     return found

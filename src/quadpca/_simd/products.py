@@ -7,7 +7,7 @@ import numpy as np
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.compiling import helper, inline
 from quadpca._simd.pointers import Pointer, ahead, pointer_at
-from quadpca._simd.tiles import TILES_AT_ONCE, byte_products, half_products
+from quadpca._simd.tiles import ROW_SHIFT, TILES_AT_ONCE, byte_products, half_products
 from quadpca._simd.vectors import (
     LANES,
     greatest,
@@ -21,7 +21,6 @@ from quadpca._simd.vectors import (
 )
 
 _TOP = 127  # of a signed byte
-_SHIFT = 128  # added to the rows' bytes, since the instruction takes them unsigned
 
 
 class Tiled:
@@ -33,13 +32,27 @@ class Tiled:
         values: Array
         if in_bytes:
             whole, scales = round_rows(np.pad(rows, ((0, 0), (0, -rows.shape[1] % LANES))))
-            values = (whole + _SHIFT).astype(np.uint8).reshape(len(rows), -1, 4)
+            values = (whole + ROW_SHIFT).astype(np.int16).astype(np.uint8).reshape(len(rows), -1, 4)
         else:
             scales = np.ones(len(rows), FLOAT32)
             values = rows.astype(np.float16)[..., None]
         tiles = values.reshape(-1, LANES, *values.shape[1:]).transpose(0, 2, 1, 3)
         self._tiles, self._scales = aligned(tiles), scales
-        self.fields = self._tiles.ctypes.data, scales.ctypes.data, *tiles.shape[:2], int(in_bytes)
+        count, steps = tiles.shape[:2]
+        self.fields = (
+            self._tiles.ctypes.data,
+            scales.ctypes.data,
+            count,
+            steps,
+            steps,
+            int(in_bytes),
+        )
+
+    def leading(self, columns: int) -> tuple[int, ...]:
+        """The `fields` for products over this many columns or a few more, if it is in bytes."""
+        tiles = Tiles(*self.fields)
+        used = min(-(-columns // LANES) * LANES // 4, tiles.steps)
+        return tuple(tiles._replace(used=used) if tiles.in_bytes else tiles)
 
 
 class Tiles(NamedTuple):
@@ -49,6 +62,7 @@ class Tiles(NamedTuple):
     scales: int  # an address
     number: int
     steps: int
+    used: int  # of the steps
     in_bytes: int
 
 
@@ -73,16 +87,16 @@ def multiply(
     """Fill `out` (n, width) from n queries, each `stride` floats on and followed by zeros."""
     values, width = pointer_at(tiles.values, np.uint8), tiles.number * LANES
     if not tiles.in_bytes:
-        half_products(values, tiles.number, tiles.steps, V, n, stride, out)
+        half_products(values, tiles.number, tiles.steps, tiles.used, V, n, stride, out)
         return
     for query in range(n):
         _round(
             ahead(V, query * stride),
-            4 * tiles.steps,
+            4 * tiles.used,
             ahead(integers, query * stride),
             ahead(units, 2 * query),
         )
-    byte_products(values, tiles.number, tiles.steps, integers, n, stride >> 2, out)
+    byte_products(values, tiles.number, tiles.steps, tiles.used, integers, n, stride >> 2, out)
     scales = pointer_at(tiles.scales, np.float32)
     for query in range(n):
         row, unit, excess = ahead(out, query * width), units[2 * query], units[2 * query + 1]
@@ -98,8 +112,8 @@ def _round(v: Pointer, size: int, integers: Pointer, out: Pointer) -> None:
         largest = maximum(maximum(load(v, at), load(v, at) * -1), largest)
     unit = greatest(largest) / np.float32(_TOP) + np.float32(1e-30)
     for at in range(0, size, LANES):
-        shifted = to_bytes(load(v, at) * (1 / unit) + (_SHIFT + 0.5))
-        store(integers, at, shifted ^ _SHIFT)
-        sums = sums + (to_float(shifted) - _SHIFT)
+        shifted = to_bytes(load(v, at) * (1 / unit) + 128.5)  # positive, so that this rounds
+        store(integers, at, shifted ^ 128)
+        sums = sums + (to_float(shifted) - 128)
     out[0] = unit
-    out[1] = total(sums) * _SHIFT
+    out[1] = total(sums) * ROW_SHIFT

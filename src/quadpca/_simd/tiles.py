@@ -6,6 +6,7 @@ fewer, so that each is loaded once for many products. Either way each sum runs i
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -18,6 +19,8 @@ from quadpca._simd.emitting import FLOAT, I8, I16, I32, LANES, has, like, read, 
 
 TILES_AT_ONCE = 8  # the number of tiles is a multiple of this,
 QUERIES_AT_ONCE = 4  # and there is room for a multiple of this many queries
+# Added to the rows' bytes, which run from −127 to 127, where the instruction takes them unsigned.
+ROW_SHIFT = 128 * (has("avx512vnni") or has("avxvnni"))
 
 
 def _add_halves(builder: Any, sums: Any, tile: Any, value: Any) -> Any:
@@ -28,33 +31,70 @@ def _add_halves(builder: Any, sums: Any, tile: Any, value: Any) -> Any:
 
 
 def _add_bytes(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
-    """Four unsigned bytes of each row times four signed ones of the query."""
-    weights = repeat(builder, four)
-    if has("avx512vnni"):
-        name = "llvm.x86.avx512.vpdpbusd.512"
-        return emitting.call(
-            builder, name, sums.type, sums, builder.bitcast(tile, sums.type), weights
+    """Four bytes of each row times four of the query. Every way gives the same integers."""
+    weights, tile = repeat(builder, four), builder.bitcast(tile, sums.type)
+
+    def instruction(name: str, sums: Any, rows: Any, weights: Any) -> Any:
+        return emitting.call(builder, name, sums.type, sums, rows, weights)
+
+    def as_bytes(words: Any) -> Any:
+        return builder.bitcast(words, ir.VectorType(I8, 4 * words.type.count))
+
+    def on_avx2(sums: Any, rows: Any, weights: Any) -> Any:
+        """One factor must be unsigned, so the rows' signs move to the query. Nothing saturates."""
+        rows, pair_type = as_bytes(rows), ir.VectorType(I16, LANES)
+        sizes, signed = (
+            emitting.call(builder, "llvm.x86.avx2.psign.b", rows.type, one, rows)
+            for one in (rows, as_bytes(weights))
         )
-    rows, weights = (builder.bitcast(one, ir.VectorType(I16, 2 * LANES)) for one in (tile, weights))
-    eight, wide = emitting.filled(rows, 8), like(rows, I32)
-    for shift in (eight, emitting.filled(rows, 0)):  # the low bytes, then the high: two `pmaddwd`
-        a = builder.lshr(builder.shl(rows, shift), eight)
-        b = builder.ashr(builder.shl(weights, shift), eight)
-        products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
-        pairs = builder.add(*(shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
-        sums = builder.add(sums, pairs)
-    return sums
+        pairs = emitting.call(builder, "llvm.x86.avx2.pmadd.ub.sw", pair_type, sizes, signed)
+        ones = emitting.filled(pairs, 1)
+        return builder.add(
+            sums, emitting.call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, ones)
+        )
+
+    def on_neon(sums: Any, rows: Any, weights: Any) -> Any:
+        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+        return instruction(name, sums, as_bytes(rows), as_bytes(weights))
+
+    def anywhere(sums: Any, rows: Any, weights: Any) -> Any:
+        """The low bytes and then the high, in a pattern that LLVM knows as a product of pairs."""
+        halves = [builder.bitcast(one, ir.VectorType(I16, 2 * LANES)) for one in (rows, weights)]
+        eight, wide = emitting.filled(halves[0], 8), like(halves[0], I32)
+        for shift in (eight, emitting.filled(eight, 0)):
+            a, b = (builder.sext(builder.ashr(builder.shl(h, shift), eight), wide) for h in halves)
+            products = builder.mul(a, b)
+            pairs = (shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1))
+            sums = builder.add(sums, builder.add(*pairs))
+        return sums
+
+    ways: dict[str, tuple[int, Callable[..., Any]]] = {
+        "avx512vnni": (1, partial(instruction, "llvm.x86.avx512.vpdpbusd.512")),
+        "avxvnni": (2, partial(instruction, "llvm.x86.avx512.vpdpbusd.256")),
+        "avx2": (2, on_avx2),
+        "dotprod": (4, on_neon),
+    }
+    parts, way = next((ways[feature] for feature in ways if has(feature)), (1, anywhere))
+    return emitting.in_parts(builder, parts, way, sums, tile, weights)
 
 
 def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
     @intrinsic
     def products(
-        _: Any, tiles: Any, count: Any, steps: Any, queries: Any, n: Any, stride: Any, out: Any
+        _: Any,
+        tiles: Any,
+        count: Any,
+        steps: Any,
+        used: Any,
+        queries: Any,
+        n: Any,
+        stride: Any,
+        out: Any,
     ) -> Any:
-        """Fill `out` (n, 16·count). Each query starts `stride` steps after the one before."""
+        """Fill `out` (n, 16·count) from the first `used` steps. Queries lie `stride` apart."""
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            tiles, count, steps, queries, n, stride, out = args
+            tiles, count, steps, used, queries, n, stride, out = args
             tiles = builder.bitcast(tiles, tile_type.as_pointer())
             queries = builder.bitcast(queries, value_type.as_pointer())
             sum_type, whole = ir.VectorType(value_type, LANES), n.type
@@ -73,7 +113,7 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
                 ):
                     for pair in pairs:
                         builder.store(sum_type(None), sums[pair])
-                    with cgutils.for_range(builder, steps) as step:
+                    with cgutils.for_range(builder, used) as step:
                         rows = [
                             read(builder, tiles, place(tile, i, steps, step.index), tile_type)
                             for i in range(across)
@@ -103,7 +143,7 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
                     multiply(4 if roomy else 1, QUERIES_AT_ONCE)
 
         size = types.intp
-        return types.none(tiles, size, size, queries, size, size, out), emit
+        return types.none(tiles, size, size, size, queries, size, size, out), emit
 
     return products
 

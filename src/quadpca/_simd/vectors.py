@@ -106,14 +106,28 @@ def to_float(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def less(_: Any, a: Any, b: Any) -> Any:
-    """An integer whose bit i says whether a < b in lane i, for floats."""
-
+def square_root(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mask = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(LANES))
-        return builder.zext(mask, ir.IntType(64))
+        return emitting.call(builder, f"llvm.sqrt.v{LANES}f32", args[0].type, *args)
 
-    return types.int64(a, b), emit
+    return vector(vector), emit
+
+
+def _comparison(symbol: str) -> Any:
+    """Gives an integer whose bit i says whether the comparison holds in lane i, for floats."""
+
+    @intrinsic
+    def compare(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            mask = builder.bitcast(builder.fcmp_ordered(symbol, *args), ir.IntType(LANES))
+            return builder.zext(mask, ir.IntType(64))
+
+        return types.int64(a, b), emit
+
+    return compare
+
+
+less, at_most = _comparison("<"), _comparison("<=")
 
 
 @intrinsic
@@ -217,3 +231,15 @@ def where_less(_: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
 
     return chosen(a, b, chosen, otherwise), emit
+
+
+@intrinsic
+def where_set(_: Any, bits: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes whose bit is set in the integer `bits`, and `otherwise` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lowest = builder.trunc(args[0], ir.IntType(LANES))
+        mask = builder.bitcast(lowest, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(mask, args[1], args[2])
+
+    return chosen(types.int64, chosen, otherwise), emit

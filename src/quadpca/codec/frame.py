@@ -73,12 +73,14 @@ class Frame:
         """The term of a row that is coded as the zero vector, which has cosine 0."""
         return -(self.unit**-2) if self.metric == "cosine" and self.by_distance else 0.0
 
-    def queries(self, Q: Array) -> tuple[Array, Array, Array]:
-        """Q as `(prepared, offsets, extras)`, such that prepared·(y axes) + offset ranks rows y,
-        once their `row_terms` are applied. `scores` turns that rank into the metric."""
-        prepared, extras = self._prepare(Q, self.metric != "l2", self.by_distance)
-        # Under dot, the mean's part is the same for every row, and is added to the scores.
-        return prepared, (extras[:, 0] * (self.multiplies / self.unit)).astype(FLOAT32), extras
+    def queries(self, Q: Array) -> tuple[Array, Array]:
+        """Q as `(prepared, extras)`. The extras are each query's product with the mean, its length,
+        and its squared length once prepared.
+
+        A row y is ranked by prepared·(y axes) and its `row_terms`. Where those are factors, the
+        product with the mean is added first. `scores` turns the rank into the metric.
+        """
+        return self._prepare(Q, self.metric != "l2", self.by_distance)
 
     def row_terms(self, Y: Array) -> Array:
         """The factor unit / ‖x‖^power; or a bias: −‖y‖²/2 by distance, 0 for dot."""
@@ -133,9 +135,14 @@ class Frame:
         return np.array([-1, knee, own]), np.array([-1, knee, 1])
 
     def _ranks(self, Q: Array, Y: Array) -> tuple[Array, Array]:
-        prepared, offsets, extras = self.queries(Q)
-        products, terms = prepared @ self.axes.T @ Y.T + offsets[:, None], self.row_terms(Y)
-        return products * terms if self.multiplies else products + terms, extras
+        prepared, extras = self.queries(Q)
+        ranks = prepared @ self.axes.T @ Y.T
+        if self.multiplies:
+            ranks += (extras[:, :1] / self.unit).astype(FLOAT32)
+            ranks *= self.row_terms(Y)
+        else:
+            ranks += self.row_terms(Y)
+        return ranks, extras
 
     def _prepare(self, X: Array, normalise: bool, centre: bool) -> tuple[Array, Array]:
         X = X.astype(FLOAT64, order="C")

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from numbers import Real
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,12 +19,13 @@ from quadpca.index.ids import as_ids
 from quadpca.index.originals import open_originals
 from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.layout import GROUP
-from quadpca.index.scan.searcher import Searcher
+from quadpca.index.scan.searcher import Found, Searcher
 from quadpca.index.scope import Filter, Scope
 from quadpca.index.snapshot import Snapshot
 
 _MOST_QUERIES = 256  # to a thread at a time: queries differ in cost, and this evens that out
 _FEW_QUERIES = 16  # for so few, scoring every uncoded row beats preparing them for BLAS
+_USUAL_DEPTH = 8  # times k: the length of a short list, by which batches are sized
 _FIRST_HITS = 32  # asked for by a search by threshold, before it asks for more
 
 
@@ -159,7 +161,7 @@ class Searchable(ABC):
         if snapshot.scheme is not None:
             known = self._searcher
             if known is None or known[0].scheme is not snapshot.scheme:
-                known = self._searcher = Searcher(snapshot.scheme), WeakKeyDictionary()
+                known = self._searcher = Searcher(snapshot.codec), WeakKeyDictionary()
             searcher, scopes = known
             scope = scope or scopes.get(snapshot) or scopes.setdefault(snapshot, Scope.of(snapshot))
         assert scope is not None
@@ -188,32 +190,35 @@ class _Search:
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
-        if searcher.scheme.is_tight:
-            return self._among_tight(searcher, queries, k)
-        budget = searcher.budget(scope.n, k, self.effort, self.reranking)
+        # Ranks in float32 cannot order a tight codec's rows, so its decoded rows are reranked.
+        exactly = self.reranking or searcher.scheme.is_tight
+        limits = searcher.limits(scope.n, k, self.effort, exactly)
 
-        def candidates(span: slice) -> tuple[Array, ...]:
-            Q = queries.read(span)
-            return Q, *searcher.search(scope.shelved, Q, budget)
+        def candidates(span: slice) -> Iterator[Found]:
+            return searcher.search(scope.shelved, queries.read(span), limits)
 
-        def finish(found: tuple[Array, ...]) -> tuple[Array, Array]:
-            Q, ranks, rows, extras = found
-            if not self.reranking:
-                return searcher.scheme.frame.scores(ranks, extras), scope.ids_at(rows)
-            return self._reranked(Q, rows, *self._originals(rows), k)
+        def finish(found: Found) -> tuple[Array, Array]:
+            Q, ranks, rows, ends, extras = found
+            if exactly:
+                return self._reranked(Q, rows, ends, *self._originals(rows), k)
+            scores = searcher.scheme.frame.scores(ranks.reshape(-1, k), extras)
+            return scores, scope.ids_at(rows.reshape(-1, k))
 
         if n == 1:
-            return finish(candidates(slice(0, 1)))
-        values = budget.results * (queries.d if self.reranking else 1)  # gathered, at worst
+            (found,) = candidates(slice(0, 1))
+            return finish(found)
+        values = k * (_USUAL_DEPTH * queries.d if exactly else 1)  # gathered for one query
         share = GROUP * math.ceil(n / thread_count() / GROUP)
         parts = spans(n, min(share, _MOST_QUERIES, 8 * block_rows(values)))
+        results: list[tuple[Array, Array]] = []
         if self.calls_back:
             # On the caller's thread, to which a database may be tied, and between rounds of the
             # pool, which holds BLAS to one thread.
-            rounds = (list(imap(candidates, parts[s])) for s in spans(len(parts), thread_count()))
-            results = [finish(found) for one in rounds for found in one]
+            for some in spans(len(parts), thread_count()):
+                lists = list(imap(lambda span: list(candidates(span)), parts[some]))
+                results += map(finish, chain.from_iterable(lists))
         else:
-            results = list(imap(lambda span: finish(candidates(span)), parts))
+            results += chain(*imap(lambda span: list(map(finish, candidates(span))), parts))
         scores, ids = zip(*results, strict=True)
         return np.concatenate(scores), np.concatenate(ids)
 
@@ -241,38 +246,18 @@ class _Search:
             depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding
             assert self.snapshot.kept is not None
             places = exact_neighbours(self.snapshot.kept[slots], Q, self.snapshot.metric, depth)
-        return self._reranked(Q, rows[places], matrix, slots[places], k)
-
-    def _among_tight(self, searcher: Searcher, queries: Rows, k: int) -> tuple[Array, Array]:
-        """Score in float64 every row that the scan cannot tell from the k-th, a query at a time."""
-        scheme, scope, depth, found = searcher.scheme, self.scope, k, []
-        blur = searcher.blur
-        for i in range(queries.n):
-            Q = queries.read(slice(i, i + 1))
-            while True:
-                budget = searcher.budget(scope.n, depth, self.effort, reranking=True)
-                ranks, rows, _ = searcher.search(scope.shelved, Q, budget)
-                near = ranks >= np.sort(ranks[0])[-k] - blur
-                if not near.all() or near.size == scope.n:
-                    break
-                depth *= 2
-            rows = rows[near][None]
-            if self.reranking:
-                exact = self._originals(rows)
-            else:
-                exact = (
-                    scheme.decode(self.snapshot.codes_of(scope.ids_at(rows[0]))),
-                    np.arange(rows.size)[None],
-                )
-            found.append(self._reranked(Q, rows, *exact, k))
-        scores, ids = zip(*found, strict=True)
-        return np.concatenate(scores), np.concatenate(ids)
+        ends, places = np.arange(1, len(Q) + 1) * places.shape[1], places.ravel()
+        return self._reranked(Q, rows[places], ends, matrix, slots[places], k)
 
     def _originals(self, rows: Array) -> tuple[Array, Array]:
-        """A matrix, and each row's place in it."""
-        return (
-            self._kept(rows) if self.given is None else self.given.rows_of(self.scope.ids_at(rows))
-        )
+        """A matrix, and each row's place in it. Without originals, the decoded rows stand in."""
+        if self.given is not None:
+            return self.given.rows_of(self.scope.ids_at(rows))
+        if self.reranking:
+            return self._kept(rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        codes = self.snapshot.codes_of(self.scope.ids_at(distinct))
+        return self.snapshot.codec.decode(codes), places
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
         assert self.snapshot.kept is not None
@@ -282,7 +267,7 @@ class _Search:
         return matrix, slots
 
     def _reranked(
-        self, Q: Array, rows: Array, matrix: Array, slots: Array, k: int
+        self, Q: Array, rows: Array, ends: Array, matrix: Array, slots: Array, k: int
     ) -> tuple[Array, Array]:
-        scores, places = rerank(Q, matrix, slots, self.snapshot.metric, k)
-        return scores, self.scope.ids_at(rows[np.arange(len(Q))[:, None], places])
+        scores, places = rerank(Q, matrix, slots, ends, self.snapshot.metric, k)
+        return scores, self.scope.ids_at(rows[places])

@@ -66,6 +66,51 @@ def test_search_ranks_the_codes_as_their_boosted_decoding_does(metric, in_bytes,
     assert recall(ids, best) > (0.96 if in_bytes else 0.99)
 
 
+def tied_recall(index, rows, queries, k, **options):
+    """A hit counts if it is as near as the true k-th."""
+    truth = exact(rows, queries, "cosine")[0]
+    found = np.take_along_axis(truth, index.search(queries, k, **options)[1], 1)
+    return np.mean(found >= np.sort(truth)[:, [-k]] - 1e-9)
+
+
+@pytest.mark.parametrize("k", [1, 4, 100])
+@pytest.mark.parametrize("corpus", ["plain", "copies", "near copies", "new topic"])
+def test_default_recall_holds_whatever_the_rows_and_k(corpus, k):
+    rng, rows, queries = np.random.default_rng(0), X, Q
+    if "copies" in corpus:
+        rows = rng.permutation(X[:400].repeat(20, axis=0))
+        rows += 0.01 * ("near" in corpus) * rng.standard_normal(rows.shape, np.float32)
+    elif corpus == "new topic":  # with its variance on other axes
+        rows, queries = np.vstack([X[:5000], X[5000:, ::-1]]), Q[:, ::-1]
+    fitted = codec()
+    index = build(fitted, rows)
+    assert tied_recall(index, rows, queries, k, originals=rows) >= 0.97
+    every_row = index.search(queries, k, effort=1)[0]
+    assert np.mean(index.search(queries, k)[0] >= every_row[:, -1:] - 1e-6) >= 0.97
+
+
+def test_full_effort_is_the_limit_of_less():
+    index = build(codec(), X)
+    efforts = 0.01, 0.03, 0.1, 0.3, 0.99, 1
+    found = [tied_recall(index, X, Q, 10, effort=effort, originals=X) for effort in efforts]
+    assert found == sorted(found)
+    assert found[-2] == found[-1] > 0.999
+
+
+def test_short_lists_stop_at_their_limit_and_lose_no_query(monkeypatch):
+    monkeypatch.setattr(searcher, "_LONGEST_SHORT_LIST", 300)
+    rows, asked = np.vstack([X[:2000], np.tile(Q[0], (3000, 1))]), []
+    queries, index = Q[np.arange(100) % 2], build(codec(), rows)
+
+    def fetch(ids):
+        asked.append(len(ids))
+        return rows[ids]
+
+    scores = index.search(queries, effort=1, originals=fetch)[0]
+    assert_allclose(scores, -np.sort(-exact(rows, queries, "cosine")[0])[:, :10], atol=1e-6)
+    assert max(asked) <= 600
+
+
 def test_effort_buys_recall_and_k_hits_always_come():
     index, best = build(codec(), X), exact(X, Q, "cosine")[1]
     found = [recall(index.search(Q, effort=effort)[1], best) for effort in (0.005, 0.03, 1)]
@@ -257,6 +302,13 @@ def test_ties_and_a_large_k():
         ids = index.search(Q[0], k)[1]
         assert (len(set(ids)), ids.min() >= 1000) == (k, True)
     assert sorted(index.search(Q[1], 5000)[1]) == list(range(4000))
+
+
+def test_copies_come_in_the_order_added_whatever_k():
+    rows = np.vstack([X[:1000], np.tile(Q[0], (30, 1))])
+    index = build(codec(), rows)
+    for k, originals in ((5, rows), (30, rows), (5, False), (30, False)):
+        assert_array_equal(index.search(Q[0], k, originals=originals)[1], 1000 + np.arange(k))
 
 
 def test_concurrent_searches_agree():

@@ -50,9 +50,7 @@ class BitWeights:
         self.axes[self._places] = axes
         self.weights = np.zeros(size, FLOAT32)
         self.weights[self._places] = np.concatenate(by_bit) * steps[axes]
-        misses = steps**2 * squared_misses
-        # The variance that this form adds to a query's product with a near row.
-        self.noise = float(misses.mean() * np.sum(scheme.spreads**2))
+        self.squared_misses = steps**2 * squared_misses  # of this form, on each coded axis
 
     def residuals(self, codes: Array) -> Array:
         """At scale 1, on the coded axes."""

@@ -13,34 +13,34 @@ from quadpca._linalg.subspace import unit_rows
 from quadpca._simd.compiling import summing_kernel
 from quadpca._simd.pointers import ahead, prefetch
 from quadpca._simd.vectors import from_half
-from quadpca.index.scan.selection import sort_best
+from quadpca.index.scan.selection import offer, sort_heap
 
-_AHEAD_BYTES = 4096  # of later candidates are on their way while one is scored
+_AHEAD_BYTES = 8192  # of later candidates are on their way while one is scored
 _PLAIN_TYPES = {np.dtype(code) for code in ("f4", "f8", "u1", "i1")}
 
 
-def rerank(Q: Array, matrix: Array, rows: Array, metric: str, k: int) -> tuple[Array, Array]:
-    """The exact scores of the best k of each query's candidate `rows`, and their places there.
+def rerank(
+    Q: Array, matrix: Array, rows: Array, ends: Array, metric: str, k: int
+) -> tuple[Array, Array]:
+    """The exact scores of the best k of each query's candidates, and their places in `rows`.
 
+    The queries' candidate `rows` lie end to end, at least k of each, and stop at the `ends`.
     A `matrix` that is wider than Q has int8 rows that end in m and e, for a scale of m·2ᵉ.
     """
     if matrix.dtype == np.float16:
         matrix = matrix.view(np.uint16)
     elif matrix.dtype not in _PLAIN_TYPES:
-        matrix, rows = (
-            matrix[rows.ravel()].astype(FLOAT64),
-            np.arange(rows.size).reshape(rows.shape),
-        )
+        matrix, rows = matrix[rows].astype(FLOAT64), np.arange(len(rows))
     matrix = matrix.view()
     matrix.flags.writeable = False  # mapped or not, one compiled kernel serves
-    ranks, places = np.empty(rows.shape), np.empty(rows.shape, np.int64)
-    arrays = Q.astype(FLOAT64, order="C"), matrix, rows.astype(np.int64, order="C"), ranks, places
-    if not _rerank(*arrays, metric == "l2", metric == "cosine", k):
+    scores, places = np.empty((len(Q), k)), np.empty((len(Q), k), np.int64)
+    Q, rows = Q.astype(FLOAT64, order="C"), rows.astype(np.int64, copy=False)
+    if not _rerank(Q, matrix, rows, ends, metric == "l2", metric == "cosine", scores, places):
         raise ValueError(
             "A score is not finite. Look for NaN, infinity or values past 1e150 in the "
             "originals and the queries."
         )
-    return np.abs(ranks[:, :k]) if metric == "l2" else ranks[:, :k], places[:, :k]
+    return scores, places
 
 
 def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:
@@ -76,27 +76,23 @@ def _rerank(
     Q: Array,
     matrix: Array,
     candidates: Array,
-    ranks: Array,
-    places: Array,
+    ends: Array,
     by_distance: bool,
     normalise: bool,
-    k: int,
+    scores: Array,
+    places: Array,
 ) -> bool:
-    """Sort the best k of each query to the front. Gives whether every score was finite."""
-    (n, depth), d, width = candidates.shape, Q.shape[1], matrix.shape[1]
+    """Fill `scores` and `places`, (queries, k). Gives whether every score was finite."""
+    d, width, k, total = Q.shape[1], matrix.shape[1], scores.shape[1], len(candidates)
     rows, lead, check = ahead(candidates, 0), _AHEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
-    for query in range(n):
-        q, found, order = (
-            ahead(Q, query * d),
-            ahead(ranks, query * depth),
-            ahead(places, query * depth),
-        )
-        own = 0.0
+    start = 0
+    for query in range(len(Q)):
+        q, own = ahead(Q, query * d), 0.0
+        best, order = ahead(scores, query * k), ahead(places, query * k)
         for j in range(d):
             own += q[j] * q[j]
-        for i in range(depth):
-            at = query * depth + i
-            if at + lead < n * depth:
+        for at in range(start, ends[query]):
+            if at + lead < total:
                 for j in range(0, width, 64 // matrix.itemsize):
                     prefetch(ahead(matrix, rows[at + lead] * width), j)
             x, product, squares = ahead(matrix, rows[at] * width), 0.0, 0.0
@@ -112,7 +108,11 @@ def _rerank(
                 product, squares = scale * product, scale * scale * squares
             if normalise and squares > 0 and own > 0:
                 product /= math.sqrt(squares) * math.sqrt(own)
-            found[i], order[i] = product, i
+            offer(best, order, k, at - start, product, at)
             check += product * 0
-        sort_best(found, order, depth, k)
+        sort_heap(best, order, k)
+        if by_distance:
+            for j in range(k):
+                best[j] = abs(best[j])
+        start = ends[query]
     return check == 0

@@ -2,16 +2,24 @@
 
 from typing import Any
 
+import numpy as np
+
 from quadpca._data.types import Array
-from quadpca._simd.compiling import kernel
-from quadpca._simd.pointers import ahead, pointers
+from quadpca._simd.compiling import inline, kernel
+from quadpca._simd.pointers import Pointer, ahead, pointers
 from quadpca._simd.products import Tiles, multiply
 from quadpca._simd.vectors import LANES
+from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import GROUP, FlatScheme, Shelf, Workspace, candidates_from
 from quadpca.index.scan.probing import Budget, probe
 from quadpca.index.scan.rescoring import rescore
-from quadpca.index.scan.rough import Query, make_tables
-from quadpca.index.scan.selection import LOWEST, keep_best, sort_best
+from quadpca.index.scan.rough import Query, entry_tables, nibble_tables
+from quadpca.index.scan.selection import LOWEST, sort_best
+from quadpca.index.scan.shortlist import Bound
+
+_TABLE_NOISE = (
+    0.4  # of a rough rank's variance: rounding may add this before it costs a second pass
+)
 
 
 @kernel
@@ -21,18 +29,21 @@ def find(
     segments: tuple[Any, ...],
     limits: tuple[Any, ...],
     prepared: Array,
-    offsets: Array,
-    ranks: Array,
-    rows: Array,
-) -> None:
-    """Fill `ranks` and `rows`, (queries, results). `prepared` has room for whole groups."""
+    extras: Array,
+    ends: Array,
+) -> int:
+    """Write to the workspace each query's short list, or if it is rescored its best k in order.
+
+    They lie end to end, and `ends` says where each stops. Gives the number of queries for which
+    there was room. `prepared` has room for whole groups.
+    """
     codec, work = FlatScheme(*pointers(layout[0])), Workspace(*pointers(workspace[0]))
     axes, vectors, forms = Tiles(*layout[1]), Tiles(*layout[2]), Tiles(*layout[3])
-    shelf, budget = Shelf(*pointers(segments)), Budget(*limits)
-    trellis, k = (layout[4], workspace[1], workspace[2]), budget.results
+    shelf, budget, bound = Shelf(*pointers(segments)), Budget(*limits[0]), Bound(*limits[1])
+    trellis, filled = (layout[4], workspace[1], workspace[2]), 0
 
-    for first in range(0, len(ranks), GROUP):
-        size = len(ranks) - first if len(ranks) - first < GROUP else GROUP
+    for first in range(0, len(ends), GROUP):
+        size = min(len(ends) - first, GROUP)
         group = ahead(prepared, first * codec.n_columns)
         multiply(axes, group, size, codec.n_columns, work.integers, work.units, work.V)
         multiply(vectors, work.V, size, codec.n_axes, work.integers, work.units, work.products)
@@ -41,21 +52,37 @@ def find(
             multiply(forms, tails, size, codec.n_axes, work.integers, work.units, work.forms)
 
         for i in range(size):
-            v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
-            form, offset = ahead(work.forms, i * codec.n_forms), ahead(offsets, first)[i]
-            query = Query(v, offset, products, form, make_tables(codec, work, v, products))
-            # Rows outside the trained range can be far larger, and their rough estimates far
-            # noisier. With a short list of their own, they neither get lost nor crowd others out.
-            n = 0
-            for part in range(1 + (shelf.n_outside > 0)):
-                n += probe(codec, work, shelf, budget, query, part == 1, candidates_from(work, n))
+            if filled > bound.most:
+                return first + i
+            query = _query(codec, work, bound, i, ahead(extras, 3 * (first + i)))
+            found = candidates_from(work, filled)
+            n = probe(codec, work, shelf, budget, bound, query, found)
             if budget.rescore:
-                rescore(codec, work, shelf, trellis, n, query)
-            if budget.in_order:
-                sort_best(work.ranks, work.rows, n, k if k < n else n)
-            elif n > k:
-                keep_best(candidates_from(work, 0), n, k, 0)
-            best, places = ahead(ranks, (first + i) * k), ahead(rows, (first + i) * k)
-            for j in range(k):
-                best[j] = work.ranks[j] if j < n else LOWEST
-                places[j] = work.rows[j] if j < n else 0
+                rescore(codec, work, shelf, trellis, found, n, query)
+                sort_best(found.ranks, found.rows, n, min(bound.k, n))
+            for j in range(n, bound.k):  # only a damaged file, with NaN in it, leaves too few
+                found.ranks[j], found.rows[j] = LOWEST, 0
+            filled += bound.k if budget.rescore else max(n, bound.k)
+            ahead(ends, first)[i] = filled
+    return len(ends)
+
+
+def capacity(most: int) -> int:
+    """Room for earlier queries' results, and for a list of `most` to grow until it is pruned."""
+    return 3 * most + 2 * BLOCK
+
+
+@inline
+def _query(codec: FlatScheme, work: Workspace, bound: Bound, i: int, extras: Pointer) -> Query:
+    """The i-th of its group. `extras` are from `Frame.queries`."""
+    v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
+    with_mean, squared_length = extras[0], extras[2]
+    # Under dot, the mean is part of every query, and its axis is coded finely.
+    span = squared_length * (1 + codec.multiply) - with_mean * with_mean * codec.mean_share
+    span = max(span, 0)
+    tolerance = _TABLE_NOISE * bound.variance * min(span, bound.usual)
+    nibbles = nibble_tables(codec, work, v, tolerance)
+    entries = entry_tables(codec, work, products, tolerance)
+    span += (nibbles.variance + entries.variance) / bound.variance  # which widens the intervals
+    offset, forms = with_mean * codec.mean_weight, ahead(work.forms, i * codec.n_forms)
+    return Query(v, np.float32(offset), np.float32(span), products, forms, nibbles, entries)

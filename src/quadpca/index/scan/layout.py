@@ -18,7 +18,7 @@ from quadpca.codec.header import OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights, plane_count
 from quadpca.index.scan.lists import OUTSIDE_LISTS, TERM_PLANES, list_numbers
-from quadpca.index.scan.precision import ROUNDING_NOISE, bytes_will_do
+from quadpca.index.scan.precision import bytes_will_do, telling_axes
 
 GROUP = 32  # queries that share one pass over the codec's rows
 MOST_DIGITS = 3  # of a table's entries
@@ -30,6 +30,8 @@ class FlatScheme(NamedTuple):
     """A scheme. Its vectors are numbered: the centroids, the mean, and then each codebook's."""
 
     multiply: bool  # whether a row's term is a factor, not a bias
+    mean_weight: float  # turns a query's product with the mean into its offset
+    mean_share: float  # and the square of that product into the part of its length that is common
     n_clusters: int
     n_vectors: int  # padded
     n_axes: int  # padded
@@ -43,7 +45,6 @@ class FlatScheme(NamedTuple):
     n_coded: int
     n_head: int
     n_forms: int  # padded
-    tolerance: float  # the variance that rounding the scan's tables may add
     bit_axes: Pointer  # these two of `BitWeights`
     bit_weights: Pointer
     mode_scales: Pointer
@@ -73,18 +74,21 @@ class Workspace(NamedTuple):
     queue: Pointer  # the blocks to be scanned next: see `probing._line_up`
     sums: Pointer
     lanes: Pointer
-    ranks: Pointer  # these three are the candidates
+    list_bests: Pointer  # the best rank in each list scanned, by its turn from 1
+    ranks: Pointer  # these two hold each query's results, and after them the next's candidates
     rows: Pointer
-    found_after: Pointer
+    scales: Pointer  # these two are of the present candidates
+    ends: Pointer
     head: Pointer
 
 
 class Candidates(NamedTuple):
-    """Those of the workspace, from some place on."""
+    """One query's."""
 
     ranks: Pointer
     rows: Pointer
-    found_after: Pointer  # so many lists had been scanned
+    scales: Pointer
+    ends: Pointer  # working space, for the ends of their intervals
 
 
 class Shelf(NamedTuple):
@@ -110,8 +114,7 @@ class Stored(NamedTuple):
 
 @inline
 def candidates_from(work: Workspace, first: int) -> Candidates:
-    ranks, rows = ahead(work.ranks, first), ahead(work.rows, first)
-    return Candidates(ranks, rows, ahead(work.found_after, first))
+    return Candidates(ahead(work.ranks, first), ahead(work.rows, first), work.scales, work.ends)
 
 
 @inline
@@ -152,6 +155,8 @@ class Layout:
         ones = np.ones(header.n_clusters, FLOAT32)
         self.codec = FlatScheme(
             multiply=frame.multiplies,
+            mean_weight=frame.multiplies / frame.unit,
+            mean_share=(frame.metric == "dot") / float(frame.mean @ frame.mean + frame.unit**2),
             n_clusters=header.n_clusters,
             n_vectors=self._tiled[1].width,
             n_axes=self._tiled[0].width,
@@ -165,7 +170,6 @@ class Layout:
             n_coded=scheme.coded,
             n_head=q,
             n_forms=self._tiled[2].width,
-            tolerance=ROUNDING_NOISE * bits.noise,
             bit_axes=bits.axes,
             bit_weights=bits.weights,
             mode_scales=np.insert(header.mode_scales, OUTSIDE, 1).astype(FLOAT32),
@@ -180,9 +184,12 @@ class Layout:
             .astype(np.float16, order="C")
             .view(np.uint16),
         )
-        self.fields = tuple(self.codec), *(tiled.fields for tiled in self._tiled), scheme.plan
+        axes, whole, on_forms = (tiled.fields for tiled in self._tiled)
+        leading = self._tiled[1].leading(telling_axes(scheme))
+        self.for_rescoring = tuple(self.codec), axes, whole, on_forms, scheme.plan
+        self.for_reranking = tuple(self.codec), axes, leading, on_forms, scheme.plan
 
-    def workspace(self, capacity: int, longest: int) -> tuple[tuple[Array, ...], Array, Array]:
+    def workspace(self, capacity: int, longest: int) -> tuple[Workspace, Array, Array]:
         """With room for `capacity` candidates, and for a list of `longest` blocks.
 
         The last two are `trellis.unpack`'s.
@@ -198,7 +205,7 @@ class Layout:
             units=room(2 * GROUP),
             products=room(GROUP * codec.n_vectors),
             forms=room(GROUP * codec.n_forms),
-            bit_parts=room(len(codec.bit_axes)),
+            bit_parts=room(2 * len(codec.bit_axes)),
             nibble_tables=room(MOST_DIGITS * 4 * LANES * (codec.planes + 2), np.uint8),
             entry_tables=room(MOST_DIGITS * codec.n_codebooks * LONG_TABLE, np.uint8),
             list_ranks=room(codec.n_clusters),
@@ -206,12 +213,14 @@ class Layout:
             buckets=room(BUCKETS, np.int32),
             order=room(codec.n_clusters, np.int32),
             queue=room(4 * (QUEUE + longest), np.int64),
-            sums=room(2 * BLOCK),
+            sums=room(3 * BLOCK),
             lanes=room(4 * LANES),
+            list_bests=room(codec.n_clusters),
             ranks=room(capacity),
             rows=room(capacity, np.int64),
-            found_after=room(capacity),
+            scales=room(capacity),
+            ends=room(capacity),
             head=room((codec.n_head + LANES) * (LANES + 1)),
         )
         words = np.zeros((codec.planes // 2 + 1, LANES), np.int16)
-        return tuple(workspace), words, aligned(np.zeros((codec.n_coded, LANES), np.int16))
+        return workspace, words, aligned(np.zeros((codec.n_coded, LANES), np.int16))

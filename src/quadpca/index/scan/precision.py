@@ -11,7 +11,8 @@ from quadpca.codec.levels import ERRORS
 from quadpca.codec.scheme import Scheme
 
 _FREE_PRODUCTS = 2**17  # a query's, which take about a microsecond even in floats
-ROUNDING_NOISE = 0.15  # the most that rounding to bytes may add to a score's variance
+_ROUNDING_NOISE = 0.15  # the most that rounding to bytes may add to a score's variance
+_TRUNCATION_NOISE = 0.15  # and leaving out the last axes
 
 
 def bytes_will_do(scheme: Scheme, rows: Array, first_axis: int) -> bool:
@@ -24,7 +25,20 @@ def bytes_will_do(scheme: Scheme, rows: Array, first_axis: int) -> bool:
     variance = np.mean((V @ sample.T - (A * a[:, None]) @ (B * b[:, None]).T) ** 2)
     if first_axis:  # a prediction adds all the forms up, each times a feature of about 1
         variance *= len(rows)
-    return bool(variance <= ROUNDING_NOISE * _coding_noise(scheme))
+    return bool(variance <= _ROUNDING_NOISE * _coding_noise(scheme))
+
+
+def telling_axes(scheme: Scheme) -> int:
+    """How many leading axes settle the products with the centroids and the codebooks, for a
+    search that reranks. Those vectors have little on the last axes."""
+    frame, tables = scheme.frame, (scheme.centroids, *scheme.codebooks)
+    vectors = np.sum([np.mean(table**2, axis=0, dtype=float) for table in tables], axis=0)
+    queries = vectors + np.pad(scheme.spreads**2, (0, len(vectors) - scheme.coded), "edge")
+    if not frame.by_distance:  # a query is then of unit length, with the mean left in
+        mean = frame.axes @ frame.mean / frame.unit
+        queries = (queries + mean**2) / (1 + frame.mean @ frame.mean / frame.unit**2)
+    lost = np.cumsum((vectors * queries)[::-1])[::-1]  # the variance, if the axes from here go
+    return int(np.count_nonzero(lost > _TRUNCATION_NOISE * _coding_noise(scheme)))
 
 
 def _typical_queries(scheme: Scheme) -> Array:

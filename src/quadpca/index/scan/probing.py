@@ -9,12 +9,15 @@ from quadpca._simd.pointers import Pointer, ahead, pointer_at, prefetch
 from quadpca._simd.vectors import (
     LANES,
     count_bits,
+    greatest,
     less,
     load,
     lowest_bit,
+    maximum,
     splat,
     store,
     to_float,
+    where_set,
 )
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import (
@@ -27,22 +30,29 @@ from quadpca.index.scan.layout import (
     stored,
 )
 from quadpca.index.scan.rough import Query, block_sums
-from quadpca.index.scan.selection import LOWEST, bracket, keep_best, next_lists
+from quadpca.index.scan.selection import LOWEST, bracket, count_above, next_lists
+from quadpca.index.scan.shortlist import Bound, prune
 
 _FIRST_LISTS = 192  # ranked at first; most queries need no more
-_LEAD = 4  # blocks: how far ahead of the scan they are fetched from memory
+_LEAD = 8  # blocks: how far ahead of the scan they are fetched from memory
+_RUNNERS_UP = 16  # lists that the stop is judged on, beside those that reach the cutoff
 
 
 class Budget(NamedTuple):
     """How hard to look."""
 
     lists: int  # the most to scan; 0 for every list, in the order stored
-    lateness: float  # stop once the best rows were found this early: see `_is_settled`
-    witnesses: int  # how many of the best rows that is judged on
-    candidates: int  # to keep
+    lateness: float  # stop once the best lists came this early, or never if 0: see `_is_settled`
     rescore: bool
-    results: int
-    in_order: bool
+
+
+class _ShortList(NamedTuple):
+    """Its state during a scan: see `prune`."""
+
+    n: int
+    cutoff: np.float32
+    slack: np.float32
+    room: int  # it is pruned when it is longer than this
 
 
 @helper
@@ -51,52 +61,49 @@ def probe(
     work: Workspace,
     shelf: Shelf,
     budget: Budget,
+    bound: Bound,
     query: Query,
-    outside: bool,
     found: Candidates,
 ) -> int:
-    """Find the best candidates among the outside rows, or in the clusters. Gives their number."""
-    by_rank = budget.lists > 0 and not outside
-    lists, count = shelf.occupied, shelf.n_outside
-    if by_rank:
-        lists, count = work.order, 0
-        for first in range(0, codec.n_clusters, LANES):
-            centres = load(query.products, first) + query.offset
-            terms = load(shelf.list_terms, first)
-            store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
-    elif not outside:
-        lists, count = ahead(lists, count), shelf.n_occupied - count
-    wanted = budget.lists if budget.lists < _FIRST_LISTS else _FIRST_LISTS
-    keep = budget.candidates if budget.candidates > budget.witnesses else budget.witnesses
+    """Find a query's short list, and give its length."""
+    # The outside rows have no centroid to be ranked by, so their lists always come first.
+    lists, count = shelf.occupied, shelf.n_outside if budget.lists else shelf.n_occupied
+    for first in range(0, codec.n_clusters if budget.lists else 0, LANES):
+        centres, terms = load(query.products, first) + query.offset, load(shelf.list_terms, first)
+        store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
+    wanted, ranked = min(budget.lists, _FIRST_LISTS), False
 
-    n, to_beat = 0, LOWEST  # of the candidates so far
+    short = _ShortList(0, LOWEST, np.float32(0), 2 * bound.k)
     place = probed = 0  # among the lists
     queued = done = scanned = 0  # blocks, blocks and rows
     more = True
     while more:
         # The stop is considered each time that the scan has grown by an eighth.
-        goal = (done >> 3) + 2 * _LEAD if by_rank and done < 4 * QUEUE else QUEUE // 2
+        goal = min((done >> 3) + 2 * _LEAD, QUEUE // 2) if budget.lateness else QUEUE // 2
         while more and queued < goal:
             if place == count:
-                place, count = 0, next_lists(work, codec.n_clusters, wanted) if by_rank else 0
+                count = next_lists(work, codec.n_clusters, wanted) if budget.lists else 0
+                lists, place, ranked, more = work.order, 0, True, count > 0
                 wanted *= 3
-                more = count > 0
                 continue
-            queued, rows = _line_up(codec, shelf, lists[place], probed + 1, work.queue, queued)
+            turn = probed + 1 if ranked else 0
+            work.list_bests[turn] = LOWEST
+            queued, rows = _line_up(codec, shelf, lists[place], turn, work.queue, queued)
             place += 1
-            probed += rows > 0
+            probed += ranked & (rows > 0)
             scanned += rows
-            more = not (by_rank and probed >= budget.lists and scanned >= budget.results)
+            more = not (ranked and probed >= budget.lists and scanned >= bound.k)
 
         ready = queued - _LEAD if more else queued
-        n, to_beat = _scan(codec, work, shelf, query, ready, found, n, to_beat, keep)
-        if more and by_rank and budget.witnesses and scanned > 4 * keep:
-            more = not _is_settled(found, n, budget, work.queue[4 * ready - 1] >> 32)
+        short = _scan(codec, work, shelf, bound, query, ready, found, short)
+        if more and budget.lateness:
+            whole_lists = (work.queue[4 * ready + 3] >> 32) - 1
+            more = not _is_settled(work, whole_lists, short.cutoff, budget.lateness)
         for i in range(4 * (queued - ready)):
             work.queue[i] = work.queue[4 * ready + i]
         queued -= ready
         done += ready
-    return keep_best(found, n, budget.candidates, 0)[0] if n > budget.candidates else n
+    return prune(found, short.n, bound, query.span, 0)[0]
 
 
 @inline
@@ -133,66 +140,70 @@ def _scan(
     codec: FlatScheme,
     work: Workspace,
     shelf: Shelf,
+    bound: Bound,
     query: Query,
     count: int,
     found: Candidates,
-    n: int,
-    to_beat: np.float32,
-    keep: int,
-) -> tuple[int, np.float32]:
-    """Add the rows of the first `count` queued blocks that beat `to_beat` to the n candidates."""
+    short: _ShortList,
+) -> _ShortList:
+    """Add to the short list those rows of the first `count` queued blocks that reach its cutoff."""
+    n, cutoff, slack, room = short
     sums, last = work.sums, 0
     for i in range(count):
         entry = ahead(work.queue, 4 * i)
-        address, first_row, number = entry[0], entry[1], entry[2]
+        address, first_row, number, turn = entry[0], entry[1], entry[2], entry[3] >> 32
         if address != last:  # small lists that are stored together share a block
             later = pointer_at(entry[4 * _LEAD], np.uint8)
-            block_sums(codec, work, query.scaling, pointer_at(address, np.uint8), later)
+            block_sums(codec, work, query, pointer_at(address, np.uint8), later)
             last = address
 
         centre = query.products[number if number < codec.n_clusters else codec.n_clusters]
         scale, gain = codec.list_scales[number], codec.list_gains[number]
         ranges = ahead(stored(shelf, first_row >> 32).ranges, 4 * number)
-        better, wholes = 0, pointer_at(address + codec.planes * BLOCK, np.uint16)
+        wholes = pointer_at(address + codec.planes * BLOCK, np.uint16)
+        better, best = 0, splat(work.list_bests[turn])
         for at in range(0, BLOCK, LANES):
             ranks = load(sums, at) * scale + load(sums, BLOCK + at) * gain + (centre + query.offset)
             terms = to_float(load(wholes, at)) * ranges[1] + ranges[0]
             ranks = ranks * terms if codec.multiply else ranks + terms
+            ranks = where_set(entry[3] >> at, ranks, splat(LOWEST))
             store(work.lanes, at, ranks)
-            better |= less(splat(to_beat), ranks) << at
+            best = maximum(ranks, best)
+            reach = load(sums, 2 * BLOCK + at) * (scale * slack)
+            better |= less(splat(cutoff), ranks + reach) << at
+        work.list_bests[turn] = greatest(best)
 
-        better &= entry[3]
         while better:
             lane = lowest_bit(better)
             found.ranks[n] = work.lanes[lane]
+            found.scales[n] = sums[2 * BLOCK + lane] * scale
             found.rows[n] = first_row + lane
-            found.found_after[n] = entry[3] >> 32
             n += 1
             better &= better - 1
-        if n > 2 * keep:
-            n, to_beat = keep_best(found, n, keep, keep >> 2)
-    return n, to_beat
+        if n > room:
+            n, cutoff, slack = prune(found, n, bound, query.span, bound.k >> 2)
+            room = n + (n >> 1) + BLOCK
+    return _ShortList(n, cutoff, slack, room)
 
 
 @inline
-def _is_settled(found: Candidates, n: int, budget: Budget, probed: int) -> bool:
-    """Whether the best rows so far all came early in the scan.
+def _is_settled(work: Workspace, probed: int, cutoff: np.float32, lateness: float) -> bool:
+    """Whether the lists with the best rows all came early among the `probed` that were scanned.
 
-    Each was found after some share of the lists scanned. The mean square of those shares is 1/3 if
-    the order of the lists says nothing, and falls as later lists stop yielding. This assumes
-    nothing of the queries or of the rows, so it follows deletions, filters and drift.
+    Each came after some share of the scan. The mean square of those shares is 1/3 if the order of
+    the lists says nothing, and falls as later lists stop yielding. This assumes nothing of the
+    queries or of the rows, so it follows deletions, filters and drift. A list counts once, by its
+    best row, so that copies of a row do not pass for further evidence.
     """
-    spare = budget.witnesses >> 3
-    floor, ceiling = bracket(found.ranks, n, budget.witnesses, spare)
-    above = 0
-    for first in range(0, n, LANES):
-        above += count_bits(less(splat(floor), load(found.ranks, first)))
-    squares = count = 0.0
-    if above > budget.witnesses + spare:
-        # Copies of one row say nothing of other lists, so they count as one, found at random.
-        floor, squares, count = ceiling, probed * probed / 3, 1.0
-    for i in range(n):
-        is_witness = found.ranks[i] > floor
-        squares += is_witness * found.found_after[i] * found.found_after[i]
-        count += is_witness
-    return squares <= budget.lateness * count * probed * probed
+    if 3 * lateness * probed * probed < _RUNNERS_UP**2:  # too few, even if the first are the best
+        return False
+    bests = work.ends
+    for at in range(0, probed, LANES):
+        store(bests, at, load(work.list_bests, 1 + at))
+    judged = count_above(bests, probed, cutoff) + _RUNNERS_UP
+    least = bracket(bests, probed, judged, judged >> 3)[0]
+    squares = count = 0
+    for i in range(probed):
+        squares += (bests[i] >= least) * (i + 1) * (i + 1)
+        count += bests[i] >= least
+    return squares <= lateness * count * probed * probed

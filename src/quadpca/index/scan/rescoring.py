@@ -15,7 +15,14 @@ from quadpca._simd.vectors import LANES, from_half, load, put, splat, store, to_
 from quadpca.codec.header import MODE_BITS
 from quadpca.codec.trellis import unpack
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.layout import FlatScheme, Shelf, Workspace, block_address, stored
+from quadpca.index.scan.layout import (
+    Candidates,
+    FlatScheme,
+    Shelf,
+    Workspace,
+    block_address,
+    stored,
+)
 from quadpca.index.scan.rough import Query
 
 
@@ -25,12 +32,13 @@ def rescore(
     work: Workspace,
     shelf: Shelf,
     trellis: tuple[Any, Array, Array],
+    found: Candidates,
     n: int,
     query: Query,
 ) -> None:
     """Replace the ranks of the n candidates. `trellis` is the arguments of `unpack`."""
     plan, words, levels = trellis
-    v, offset, products, forms, _ = query
+    v, offset, products, forms = query.v, query.offset, query.products, query.forms
     scales, coarse = work.lanes, ahead(work.lanes, LANES)
     terms, predicted = ahead(work.lanes, 2 * LANES), ahead(work.lanes, 3 * LANES)
     q, padded = codec.n_head, (codec.n_head + LANES - 1) & -LANES
@@ -39,7 +47,7 @@ def rescore(
 
     for first in range(0, n, LANES):
         for lane in range(LANES):
-            candidate = work.rows[first + lane if first + lane < n else first]
+            candidate = found.rows[first + lane if first + lane < n else first]
             segment, place = stored(shelf, candidate >> 32), candidate & BLOCK - 1
             address = block_address(codec, segment, (candidate & 0xFFFFFFFF) >> 5)
             code = pointer_at(address + (place & LANES - 1) * 2 + (place >> 4), np.uint8)
@@ -90,7 +98,7 @@ def rescore(
                 store(Y, (j + 1) * LANES, head * codec.whitening[j])
             ranks = ranks + _quadratic(forms, Y, q + 1) * load(predicted, 0)
         store(
-            work.ranks, first, ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0)
+            found.ranks, first, ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0)
         )
 
 

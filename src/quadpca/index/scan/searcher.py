@@ -2,34 +2,43 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
-from quadpca._simd.vectors import LANES
+from quadpca.codec.codec import Codec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.kernel import find
+from quadpca.index.scan.kernel import capacity, find
 from quadpca.index.scan.layout import Layout, Shelf
 from quadpca.index.scan.lists import OUTSIDE_LISTS, Lists
 from quadpca.index.scan.probing import Budget
+from quadpca.index.scan.shortlist import Bound, rough_noise
 
 _EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
 # At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
-# also with queries from another corpus), and over 99.5% on images and SIFT.
-_LATENESS = 0.02
-_HURRIED_LATENESS = 0.06
-# The best short list grows as the root of the rows scanned. It is k long at so many rows.
-_ROWS_AT_DEPTH_1 = 250
-_DEPTHS = 1.6, 6.4, 25.6  # times k: the least, the most, and for an exhaustive search
-_FEW_ROWS = 1400  # scanned: too few to stop early, or to be worth a large predictor's time
-_LARGE_HEAD = 32
-_LEAST_K = 5  # the rough estimate's errors do not shrink with k
+# also with copies and with new topics), and over 99.5% on images and SIFT.
+_LATENESS = 0.055
+_HURRIED_LATENESS = 0.17
+# Deviations that a row's interval reaches above its rough rank: by default, and by effort.
+_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.3, 4.0
+_BELOW = 0.25  # as a share of that
+_LONGEST_SHORT_LIST = 2**15  # or 4k, if that is more. It bounds a query's time and memory.
 _ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
 _REACH = 3  # standard deviations of a query's product with a row's offset
-_WITNESSES = 48  # fewer make the stop erratic
+
+
+class Found(NamedTuple):
+    """Each query's rows, end to end. Ranks are of use only if they were rescored."""
+
+    queries: Array
+    ranks: Array
+    rows: Array
+    ends: Array  # where each query's stop
+    extras: Array  # what `Frame.scores` needs
 
 
 class Shelved:
@@ -58,60 +67,65 @@ class Shelved:
 
 
 class Searcher:
-    def __init__(self, scheme: Scheme) -> None:
-        self.scheme = scheme
-        self._layout = Layout(scheme)
+    def __init__(self, codec: Codec) -> None:
+        self.scheme = codec.scheme
+        self._layout = Layout(self.scheme)
+        self._noises = rough_noise(codec)
         self._thread = threading.local()
+        self._last_limits: tuple[object, tuple[Budget, Bound]] | None = None
 
-    @property
-    def blur(self) -> float:
-        """A bound on a rough rank's error in a tight scheme: its coding's, and float32's."""
-        frame, spreads = self.scheme.frame, self.scheme.spreads
-        return float(spreads @ spreads) * (frame.unit**2 if frame.multiplies else 1) + 2e-6
+    def limits(self, n: int, k: int, effort: float | None, reranking: bool) -> tuple[Budget, Bound]:
+        """For k results from n rows. The last answer is kept, for queries that come one by one."""
+        asked, last = (n, k, effort, reranking), self._last_limits
+        if last is None or last[0] != asked:
+            last = self._last_limits = asked, self._limits(*asked)
+        return last[1]
 
-    def budget(self, n: int, k: int, effort: float | None, reranking: bool) -> Budget:
-        """For k results from n rows."""
-        codec, (least, most, exhaustive) = self._layout.codec, _DEPTHS
-        if effort == 1 or (effort is None and n <= _EXHAUSTIVE_ROWS):
-            lists, lateness, depth = 0, 0.0, exhaustive if effort else most
-        elif effort is None:
-            lists, lateness, depth = codec.n_clusters, _LATENESS, most
+    def _limits(
+        self, n: int, k: int, effort: float | None, reranking: bool
+    ) -> tuple[Budget, Bound]:
+        scheme, frame, noise = self.scheme, self.scheme.frame, self._noises[reranking]
+        n_clusters = scheme.header.n_clusters
+        if effort is None:
+            lists, lateness, deviations = n_clusters * (n > _EXHAUSTIVE_ROWS), _LATENESS, _ABOVE
         else:
-            lists = math.ceil(effort * codec.n_clusters)
+            lists = math.ceil(effort * n_clusters) * (effort < 1)
             # A hurried search may also stop early, and a thorough one hardly does.
-            lateness = _HURRIED_LATENESS * (1 - effort) ** 16
-            depth = min(max(math.sqrt(effort * n / _ROWS_AT_DEPTH_1), least), most)
-        few = effort is not None and lists > 0 and effort * n <= _FEW_ROWS
-        witnesses = max(_WITNESSES, 2 * k) if lists and not few else 0
-        candidates = min(math.ceil(depth * max(k, _LEAST_K)), n)
-        if reranking:  # the originals are a better judge than the full estimate, and as quick
-            return Budget(lists, lateness, witnesses, candidates, False, candidates, False)
-        if few and codec.n_head > _LARGE_HEAD:
-            return Budget(lists, lateness, witnesses, k, False, k, True)
-        return Budget(lists, lateness, witnesses, candidates + -candidates % LANES, True, k, True)
+            lateness = _HURRIED_LATENESS * (1 - effort) ** 6
+            deviations = _LEAST_ABOVE + (_MOST_ABOVE - _LEAST_ABOVE) * math.sqrt(effort)
+        unit = frame.unit if frame.multiplies else 1.0  # of the ranks
+        above = deviations * unit * noise.on_axis
+        spread = scheme.spreads @ scheme.spreads * unit**2
+        return Budget(lists, lateness, not reranking), Bound(
+            above=np.float32(above),
+            below=np.float32(_BELOW * above),
+            slope=np.float32(0 if frame.metric == "dot" else 2),
+            floor=np.float32(noise.floor * unit**2),
+            blur=np.float32(spread + 2e-6 if scheme.is_tight else 0),
+            variance=np.float32(noise.on_axis**2),
+            usual=np.float32(2 * spread),
+            k=k,
+            most=max(_LONGEST_SHORT_LIST, 4 * k),
+        )
 
-    def search(self, shelved: Shelved, Q: Array, budget: Budget) -> tuple[Array, Array, Array]:
-        """The ranks and the rows found, (queries, results), and what `Frame.scores` needs."""
-        prepared, offsets, extras = self.scheme.frame.queries(Q)
-        ranks = np.empty((len(Q), budget.results), FLOAT32)
-        rows = np.empty(ranks.shape, np.int64)
-        capacity = 3 * max(budget.candidates, budget.witnesses) + BLOCK
-        needs = capacity, max(shelved.longest, _ROOMY)
+    def search(self, shelved: Shelved, Q: Array, limits: tuple[Budget, Bound]) -> Iterator[Found]:
+        """Yield the results of as many queries at a time as the workspace holds."""
+        budget, bound = limits
+        needs = capacity(bound.most), max(shelved.longest, _ROOMY)
         if getattr(self._thread, "needs", None) != needs:
             self._thread.workspace = self._layout.workspace(*needs)
             self._thread.needs = needs
-        work = self._thread.workspace
-        find(
-            self._layout.fields,
-            work,
-            shelved.fields,
-            tuple(budget),
-            prepared,
-            offsets,
-            ranks,
-            rows,
-        )
-        return ranks, rows, extras
+        work, *trellis = self._thread.workspace
+        layout = self._layout.for_rescoring if budget.rescore else self._layout.for_reranking
+        plain = layout, (tuple(work), *trellis), shelved.fields
+        prepared, extras = self.scheme.frame.queries(Q)
+        while len(extras):
+            ends = np.empty(len(extras), np.int64)
+            done = find(*plain, (tuple(budget), tuple(bound)), prepared, extras, ends)
+            filled = slice(ends[done - 1])
+            ranks, rows = work.ranks[filled].copy(), work.rows[filled].copy()
+            yield Found(Q[:done], ranks, rows, ends[:done], extras[:done])
+            Q, prepared, extras = Q[done:], prepared[done:], extras[done:]
 
 
 def _list_terms(scheme: Scheme, segments: list[Lists]) -> Array:

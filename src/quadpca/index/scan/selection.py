@@ -7,6 +7,7 @@ from quadpca._simd.compiling import helper, inline
 from quadpca._simd.pointers import Pointer
 from quadpca._simd.vectors import (
     LANES,
+    at_most,
     count_bits,
     greatest,
     less,
@@ -16,15 +17,26 @@ from quadpca._simd.vectors import (
     splat,
     store,
 )
-from quadpca.index.scan.layout import BUCKETS, Candidates, Workspace
+from quadpca.index.scan.layout import BUCKETS, Workspace
 
 LOWEST = np.float32(-np.inf)
 
 
+@inline
+def count_above(ranks: Pointer, n: int, value: np.float32) -> int:
+    """How many of n ranks exceed `value`. This overwrites the sixteen that follow them."""
+    store(ranks, n, splat(LOWEST))
+    above = 0
+    for first in range(0, n, LANES):
+        above += count_bits(less(splat(value), load(ranks, first)))
+    return above
+
+
 @helper
 def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32, np.float32]:
-    """A value with from `count` to `count + spare` of the n ranks above it, and a higher one with
-    fewer. More lie above the first only if they tie; fewer, only if they are all that are finite.
+    """A value that from `count` to `count + spare` of the n ranks reach, and one that fewer exceed.
+
+    More reach the first only if they tie; fewer, only if they are all that are finite.
     """
     store(ranks, n, splat(LOWEST))
     highest = negated = splat(LOWEST)
@@ -32,39 +44,17 @@ def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32,
         values = load(ranks, first)
         highest = maximum(values, highest)
         negated = maximum(values * 0 - values, negated)  # −inf becomes NaN, which never wins
-    answer, under, over = LOWEST, -greatest(negated), greatest(highest)
+    under, over = -greatest(negated), greatest(highest)
     while True:
         middle = under * np.float32(0.5) + over * np.float32(0.5)
         if not under < middle < over:
-            return answer, over if answer > LOWEST else under
+            return under, over
         above = 0
         for first in range(0, n, LANES):
             above += count_bits(less(splat(middle), load(ranks, first)))
-        if above < count:
-            over = middle
-        else:
-            under = answer = middle
-            if above <= count + spare:
-                return answer, over
-
-
-@helper
-def keep_best(found: Candidates, n: int, count: int, spare: int) -> tuple[int, np.float32]:
-    """Cut n candidates down to about `count`. Gives how many are left, and the rank to beat."""
-    floor, ceiling = bracket(found.ranks, n, count, spare)
-    room, kept = count + spare, 0
-    for first in range(0, n, LANES):
-        room -= count_bits(less(splat(ceiling), load(found.ranks, first)))
-    for i in range(n):  # without a branch, which would be a coin's toss
-        rank = found.ranks[i]
-        found.ranks[kept] = rank
-        found.rows[kept] = found.rows[i]
-        found.found_after[kept] = found.found_after[i]
-        between = (rank > floor) & (rank <= ceiling) & (room > 0)
-        room -= between
-        kept += between | (rank > ceiling)
-    # More are left only if ranks are infinite, as a damaged file could make them.
-    return kept if kept < count + spare else count + spare, floor
+        if count <= above <= count + spare:
+            return middle, over
+        under, over = (under, middle) if above < count else (middle, over)
 
 
 @helper
@@ -74,7 +64,7 @@ def next_lists(work: Workspace, n_lists: int, count: int) -> int:
     floor, _ = bracket(ranks, n_lists, count, count >> 2)
     n, least, most = 0, -LOWEST, LOWEST
     for first in range(0, n_lists, LANES):
-        mask = less(splat(floor), load(ranks, first))
+        mask = at_most(splat(floor), load(ranks, first))
         while mask:
             number = first + lowest_bit(mask)
             work.picked[n] = number
@@ -102,12 +92,26 @@ def next_lists(work: Workspace, n_lists: int, count: int) -> int:
 
 @helper
 def sort_best(ranks: Pointer, rows: Pointer, n: int, k: int) -> None:
-    """Bring the best k of n to the front, best first, through a heap whose root is their worst."""
-    for place in range(k // 2 - 1, -1, -1):
+    """Bring the best k of n to the front, best first."""
+    for i in range(n):
+        offer(ranks, rows, k, i, ranks[i], rows[i])
+    sort_heap(ranks, rows, k)
+
+
+@inline
+def offer(ranks: Pointer, rows: Pointer, k: int, count: int, rank: float, row: int) -> None:
+    """Keep the best k in a heap whose root is their worst. `count` have been offered before."""
+    if count >= k:
+        if _is_worse(ranks[0], rows[0], rank, row):
+            _sink(ranks, rows, k, 0, rank, row)
+        return
+    ranks[count], rows[count] = rank, row
+    for place in range(k // 2 - 1 if count == k - 1 else -1, -1, -1):
         _sink(ranks, rows, k, place, ranks[place], rows[place])
-    for i in range(k, n):
-        if ranks[i] > ranks[0]:
-            _sink(ranks, rows, k, 0, ranks[i], rows[i])
+
+
+@inline
+def sort_heap(ranks: Pointer, rows: Pointer, k: int) -> None:
     for last in range(k - 1, 0, -1):
         rank, row = ranks[last], rows[last]
         ranks[last], rows[last] = ranks[0], rows[0]
@@ -120,9 +124,16 @@ def _sink(ranks: Pointer, rows: Pointer, size: int, place: int, rank: float, row
         left = 2 * place + 1
         if left >= size:
             break
-        child = left + (ranks[left + (left + 1 < size)] < ranks[left])
-        if ranks[child] >= rank:
+        right = left + (left + 1 < size)
+        child = left + _is_worse(ranks[right], rows[right], ranks[left], rows[left])
+        if not _is_worse(ranks[child], rows[child], rank, row):
             break
         ranks[place], rows[place] = ranks[child], rows[child]
         place = child
     ranks[place], rows[place] = rank, row
+
+
+@inline
+def _is_worse(rank: float, row: int, other_rank: float, other_row: int) -> bool:
+    """Of two that tie, the later is worse, so that their order does not change with k."""
+    return (rank < other_rank) | ((rank == other_rank) & (row > other_row))

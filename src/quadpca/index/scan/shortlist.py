@@ -1,0 +1,110 @@
+"""The short list: every scanned row that its coding error could still put among the best k.
+
+A rough rank misses the true one by the product of the row's error with the query's offset from the
+row. So the miss has a deviation of about
+
+    ε · the row's scale · the query's distance from the row,
+
+where ε is the error on one axis at scale 1. Each row gets an interval of a few such deviations
+around its rough rank. The k-th best lower end is the cutoff, and a row stays on the list while its
+upper end reaches that. Copies, a large k and badly coded rows all lengthen the list by themselves.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quadpca._simd.compiling import helper, inline
+from quadpca._simd.vectors import LANES, greatest, load, maximum, splat, square_root, store
+from quadpca.codec.codec import Codec
+from quadpca.codec.levels import ERRORS
+from quadpca.index.scan.blocks import BitWeights
+from quadpca.index.scan.layout import Candidates
+from quadpca.index.scan.selection import bracket, count_above
+
+# A near query shares some of a row's error, and rows of one scale differ in its size. Without this
+# share of it, default recall is 0.96 on images, and on text at 16 bytes.
+_OWN_SHARE = 0.065
+
+
+class Bound(NamedTuple):
+    """The intervals. A squared distance is a query's `span` less `slope` times the rank."""
+
+    above: np.float32  # how far an interval reaches, at scale 1 and distance 1
+    below: np.float32
+    slope: np.float32
+    floor: np.float32  # added to each squared distance: see `Noise`
+    blur: np.float32  # of every rank, where clusters are too tight for float32
+    variance: np.float32  # ε², in the codec's unit
+    usual: np.float32  # the squared distance between neighbours
+    k: int
+    most: int  # rows on the list
+
+
+class Noise(NamedTuple):
+    """Of the rough estimate against some truth, at scale 1 and in the codec's unit."""
+
+    on_axis: float  # ε
+    squared: float  # the whole squared distance between the two
+
+    @property
+    def floor(self) -> float:
+        """What the row's own squared error adds to a rank's variance, as a squared distance."""
+        return (_OWN_SHARE * self.squared / self.on_axis) ** 2
+
+
+def rough_noise(codec: Codec) -> tuple[Noise, Noise]:
+    """Against the full estimate, and against the original."""
+    scheme, held_out = codec.scheme, codec.scheme.calibration
+    spreads, misses = scheme.spreads.astype(float) ** 2, scheme.misses.astype(float) ** 2
+    coding = misses * ERRORS[scheme.rates]
+    unread = BitWeights(scheme).squared_misses + spreads - misses  # parities, and the prediction
+
+    # The axes without bits share evenly what is left of the held-out error.
+    squared = max(codec.held_out_error_ / scheme.frame.unit / scheme.frame.unit, coding.sum())
+    count = codec.n_features_in_ - scheme.coded
+    left = np.full(count, (squared - coding.sum()) / max(count, 1))
+    predicted = left * max(held_out.spe.sum() / (held_out.decoded_spe.sum() + 1e-300) - 1, 0)
+
+    # Each axis counts by the rows' variance on it, since a query's offset has the same shape.
+    weights, from_full = np.append(spreads, left + predicted), np.append(unread, predicted)
+    full, original = (
+        Noise(float(np.average(variances, weights=weights)) ** 0.5, float(variances.sum()))
+        for variances in (from_full, from_full + np.append(coding, left))
+    )
+    return full, original
+
+
+@helper
+def prune(found: Candidates, n: int, bound: Bound, span: float, spare: int) -> tuple[Any, ...]:
+    """Drop those of n candidates that cannot reach the cutoff, which `spare` more than k may pass.
+
+    Gives how many are left, the cutoff, and the slack: what a row of scale 1 may fall short by.
+    """
+    ranks, scales, ends = found.ranks, found.scales, found.ends
+    for at in range(0, n, LANES):
+        distances = _distances(load(ranks, at), bound, span)
+        store(ends, at, load(ranks, at) - load(scales, at) * distances * bound.below)
+    cutoff = bracket(ends, n, bound.k, spare)[0] - bound.blur
+    slack = greatest(_distances(splat(cutoff), bound, span)) * bound.above
+    for at in range(0, n, LANES):
+        store(ends, at, load(ranks, at) + load(scales, at) * slack)
+
+    # Rows that tie at the cutoff stay as long as there is room.
+    sure, room = cutoff, bound.most - count_above(ends, n, cutoff)
+    if room < 0:
+        cutoff, sure = bracket(ends, n, bound.most, bound.most >> 3)
+        room = bound.most - count_above(ends, n, sure)
+    kept = 0
+    for i in range(n):  # without a branch, which would be a coin's toss
+        ranks[kept], scales[kept], found.rows[kept] = ranks[i], scales[i], found.rows[i]
+        ties = (cutoff <= ends[i]) & (ends[i] <= sure) & (room > 0)
+        room -= ties
+        kept += ties | (ends[i] > sure)
+    return min(kept, bound.most), cutoff, slack
+
+
+@inline
+def _distances(ranks: Any, bound: Bound, span: float) -> Any:
+    floor = bound.floor * min(span, 1)  # a zero query, with which every row ties, has none
+    return square_root(maximum(splat(span) - ranks * bound.slope, 0) + floor)

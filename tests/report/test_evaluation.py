@@ -26,16 +26,44 @@ def test_it_predicts_what_compress_and_search_deliver(cli):
     np.save("q.npy", Q)
     built = cli("compress x.parquet -o index --bytes 12")
     truth = names[cdist(Q, X, "cosine").argsort(axis=1)[:, :10]]
-    hits = cli("search index q.npy -k 10")["ids"]
-    delivered = np.mean([np.isin(found, best) for found, best in zip(hits, truth, strict=True)])
+    delivered, reranked = (
+        np.mean(list(map(np.isin, cli(f"search index q.npy -k 10 {options}")["ids"], truth)))
+        for options in ("", "--originals x.parquet")
+    )
     on_disk = sum(file.stat().st_size for file in Path("index").rglob("*"))
 
     for queries, tolerance in (("--queries q.npy", 0.003), ("", 0.02)):
         found = cli(f"evaluate x.parquet --bytes 12 {queries}")
         (ours,) = (result for result in found["results"] if result["method"] == "quadpca")
         assert ours["recall"] == pytest.approx(delivered, abs=tolerance)
+        assert ours["reranked_recall"] == pytest.approx(reranked, abs=0.01)
+        assert ours["error"] == pytest.approx(built["error"], rel=0.1)
         assert ours["model_bytes"] == built["model_bytes"]
         assert ours["total_bytes"] == pytest.approx(on_disk, rel=0.002)
+
+
+def test_the_advice_covers_both_uses(cli):
+    np.save("x.npy", X)
+    found = cli("evaluate x.npy --bytes 8,16 --recall 0.97")
+    assert (found["smallest_size"], found["smallest_reranked_size"]) == (None, 8)
+    small, large = (one["short_list"] for one in found["results"] if one["method"] == "quadpca")
+    assert small > large > 10
+    text = cli("evaluate x.npy --bytes 8 --recall 0.97", as_json=False)
+    assert "alone: no size reached it" in text
+    assert "reranked: 8 bytes" in text
+
+
+def test_a_baseline_reranks_its_best_hundred():
+    found = by_method(evaluate(X, [8], metric="l2", queries=Q))["truncation"]
+    truth = cdist(Q, X).argsort(axis=1)[:, :10]
+    short_lists = cdist(Q[:, :8], X[:, :8]).argsort(axis=1)[:, :100]
+    assert found.reranked_recall == pytest.approx(trial.recall(truth, short_lists), abs=0.005)
+
+
+def test_error_is_a_share_of_the_variance_in_any_units(cli):
+    np.save("x.npy", 1000 * X)
+    pca = by_method(evaluate(X, [8], metric="l2"))["PCA"]
+    assert cli("fit x.npy -o model -q 8")["pca_error"] == pytest.approx(pca.error, rel=0.1)
 
 
 def test_a_corpus_too_large_to_index_is_as_hard_as_the_whole(monkeypatch):

@@ -1,4 +1,4 @@
-"""What `info` says of a model."""
+"""What `info` says of a model. An error is held-out, and a share of the variance."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ def codec_facts(codec: Any) -> dict[str, Any]:
         "codebooks": codec.n_codebooks_,
         "coded_axes": codec.n_coded_axes_,
         "predictor_inputs": codec.n_predictor_inputs_,
-        "held_out_error": codec.held_out_error_,
+        "error": codec.held_out_error_ / codec.scheme.frame.unit**2,
         "model_bytes": codec.model_bytes_,
     }
 
@@ -49,13 +49,14 @@ def model_facts(path: str) -> dict[str, Any]:
     if file.kind == "Monitor":
         return facts | _monitor_facts(model_in(file))
     manifold = from_record(Manifold, state["surface"])
-    pca_error, error = manifold.calibration.mean_errors()
+    variance = manifold.subspace.total_variance or 1.0
+    pca_error, error = (squared / variance for squared in manifold.calibration.mean_errors())
     return facts | {
         "components": manifold.subspace.q,
         "decoder": manifold.kind,
         "alpha": manifold.decoder and manifold.decoder.alpha,
-        "held_out_pca_error": pca_error,
-        "held_out_error": error,
+        "pca_error": pca_error,
+        "error": error,
         "error_ratio": error / pca_error if pca_error else 1.0,
     }
 

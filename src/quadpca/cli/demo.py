@@ -29,7 +29,7 @@ def run() -> Answer:
         results.append(
             {
                 "rows": name,
-                "pca_error": float(pca.mean()),
+                "pca_error": float(pca.sum() / errors.mean.sum()),
                 "unguarded": float(errors.unguarded.sum() / pca.sum()),
                 "scores_only": float(errors.scores_only.sum() / pca.sum()),
                 "guarded": float(errors.guarded.sum() / pca.sum()),
@@ -39,7 +39,7 @@ def run() -> Answer:
     header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]
     text = (
         f"Fitted {_COMPONENTS} components to {len(train):,} handwritten digits of 64 pixels.\n"
-        "After PCA's own squared error, each column is a multiple of it: below 1 is better.\n\n"
+        "PCA's error is a share of the variance. Later columns are multiples of it.\n\n"
         f"{table(header, (list(result.values()) for result in results))}\n\n"
         "unguarded    decode(T, 1): the plain quadratic, which invents detail on unfamiliar rows\n"
         "scores only  inverse_transform(T): PCA wherever the scores are unlike those of digits\n"

@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,12 +50,26 @@ def run(
         queries=None if queries is None else read(queries, X.columns, usual_key="test"),
         judgements=None if qrels is None else read_judgements(qrels),
     )
-    size = found.smallest_size(recall)
-    conclusion = f"The smallest size that reaches a recall@10 of {recall} is {size} bytes."
-    if size is None:
-        conclusion = f"No size reached a recall@10 of {recall}. Try larger --bytes."
-    text = "\n\n".join([_method(found), _results(found), conclusion])
-    return Answer(asdict(found) | {"wanted_recall": recall, "smallest_size": size}, text)
+    size, reranked_size = found.smallest_size(recall), found.smallest_size(recall, reranked=True)
+    advised = {"smallest_size": size, "smallest_reranked_size": reranked_size}
+    text = "\n\n".join([_method(found), _results(found), _advice(found, recall)])
+    return Answer(asdict(found) | {"wanted_recall": recall} | advised, text)
+
+
+def _advice(found: "Evaluation", recall: float) -> str:
+    size, reranked_size = found.smallest_size(recall), found.smallest_size(recall, reranked=True)
+    alone = "no size reached it. Try larger --bytes" if size is None else f"{size} bytes"
+    reranked = "no size reached it. Try `search --effort 1`"
+    for result in found.results:
+        if (result.method, result.n_bytes) == ("quadpca", reranked_size):
+            reranked = (
+                f"{reranked_size} bytes, with `compress --keep-originals` or `search --originals`."
+                f"\n    A query then reads about {result.short_list:,} rows; fewer at more bytes"
+            )
+    return (
+        f"The smallest size for a recall@10 of {recall}:\n"
+        f"  from the codes alone: {alone}.\n  reranked: {reranked}."
+    )
 
 
 def _method(found: "Evaluation") -> str:
@@ -64,14 +79,22 @@ def _method(found: "Evaluation") -> str:
     relevance = "the judgements" if found.judged else "the exact ranking"
     return (
         f"{found.queries:,} queries by {found.metric} into {rows}. NDCG is by {relevance}.\n"
-        "quadpca is searched at its default effort, and the others exhaustively."
+        "quadpca is searched at its default effort, and the others exhaustively.\n"
+        "Error is a share of the variance. Reranked is recall@10 with the originals at hand."
     )
 
 
 def _results(found: "Evaluation") -> str:
-    header = "method", "bytes", "model bytes", "total bytes", "error", "recall@10", "NDCG@10"
-    rows = (
-        (r.method, r.n_bytes, r.model_bytes, r.total_bytes, r.error, r.recall, r.ndcg)
-        for r in sorted(found.results, key=lambda result: result.n_bytes)
-    )
-    return table(header, rows)
+    columns = {
+        "method": "method",
+        "bytes": "n_bytes",
+        "model bytes": "model_bytes",
+        "total bytes": "total_bytes",
+        "error": "error",
+        "recall@10": "recall",
+        "NDCG@10": "ndcg",
+        "reranked": "reranked_recall",
+        "short list": "short_list",
+    }
+    results = sorted(found.results, key=lambda result: result.n_bytes)
+    return table(list(columns), map(attrgetter(*columns.values()), results))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from quadpca._data.checks import check_choice
 from quadpca._data.inputs import Input, as_rows
 from quadpca._data.progress import track
@@ -18,6 +20,9 @@ from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
 from quadpca.report.questions import Judgements, choose_questions
 from quadpca.report.trial import K, Trial
+
+_BASELINE_SHORT_LIST = 100
+_COUNTED_QUERIES = 100  # whose short lists are measured
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,10 @@ class Result:
         NDCG@10: by the judgements if there are any, or else by the exact ranking.
     total_bytes : int
         For quadpca, the index's folder, ids included. For the others, the codes and the model.
+    reranked_recall : float
+        The recall once a short list has been scored from the originals.
+    short_list : int
+        The mean number of originals that a query then reads.
     """
 
     method: str
@@ -49,6 +58,8 @@ class Result:
     recall: float
     ndcg: float
     total_bytes: int
+    reranked_recall: float
+    short_list: int
 
 
 @dataclass(frozen=True)
@@ -75,10 +86,18 @@ class Evaluation:
     judged: bool
     metric: str
 
-    def smallest_size(self, recall: float) -> int | None:
-        """The fewest bytes at which quadpca reached this recall@10, or None."""
-        ours = (r for r in self.results if r.method == "quadpca" and r.recall >= recall)
-        return min((result.n_bytes for result in ours), default=None)
+    def smallest_size(self, recall: float, reranked: bool = False) -> int | None:
+        """The fewest bytes at which quadpca reached this recall@10, or None.
+
+        That is from the codes alone, unless `reranked`.
+        """
+        reaching = (
+            result.n_bytes
+            for result in self.results
+            if result.method == "quadpca"
+            and (result.reranked_recall if reranked else result.recall) >= recall
+        )
+        return min(reaching, default=None)
 
 
 def evaluate(
@@ -91,8 +110,9 @@ def evaluate(
 ) -> Evaluation:
     """Build the index that `compress` would at each size, and measure a default search of it.
 
-    Beside it stand binary, 8-bit scalar and float16 vectors, and PCA and truncation at 8 bits a
-    value, each searched exhaustively.
+    Recall is measured from the codes alone, and reranked from the originals. Beside it stand
+    binary, 8-bit scalar and float16 vectors, and PCA and truncation at 8 bits a value. Each of
+    those is searched exhaustively, and reranks its best 100 rows.
 
     Parameters
     ----------
@@ -117,8 +137,8 @@ def evaluate(
     --------
     >>> from sklearn.datasets import load_digits
     >>> found = evaluate(load_digits().data, sizes=[8, 32], metric="l2")
-    >>> found.smallest_size(recall=0.95)
-    32
+    >>> found.smallest_size(recall=0.95), found.smallest_size(recall=0.95, reranked=True)
+    (32, 8)
     """
     rows = as_rows(X)
     ids, named_metric = (X.ids, X.metric) if isinstance(X, Vectors) else (None, None)
@@ -151,9 +171,12 @@ def _results(trial: Trial, codecs: list[Codec], n: int, ids: Array | None) -> It
 
 def _try_baseline(baseline: Baseline, trial: Trial, n: int) -> Result:
     error = trial.error(baseline.rebuilt[trial.sample])
-    quality = trial.quality(trial.rank(baseline.rebuilt))
+    hits = trial.rank(baseline.rebuilt, _BASELINE_SHORT_LIST)
+    quality = trial.quality(hits[:, : K + 1])
     total = baseline.model_bytes + n * baseline.n_bytes
-    return Result(baseline.method, baseline.n_bytes, baseline.model_bytes, error, *quality, total)
+    reranking = trial.quality(trial.reranked(hits))[0], hits.shape[1]
+    sizes = baseline.n_bytes, baseline.model_bytes
+    return Result(baseline.method, *sizes, error, *quality, total, *reranking)
 
 
 def _try_index(codec: Codec, trial: Trial, n: int, ids: Array | None) -> Result:
@@ -163,12 +186,23 @@ def _try_index(codec: Codec, trial: Trial, n: int, ids: Array | None) -> Result:
         index.compact()
         row_bytes = (_folder_bytes(folder) - empty) / len(ids)
         error = trial.error(index.get(ids[trial.sample]))
-        hits = index.search(trial.questions.vectors, K + 1)[1]
+        by_id, Q, read = ids.argsort(), trial.questions.vectors, []
 
-    by_id = ids.argsort()
-    quality = trial.quality(by_id[ids.searchsorted(hits, sorter=by_id)])
-    total = empty + round(n * row_bytes)
-    return Result("quadpca", codec.n_bytes, codec.model_bytes_, error, *quality, total)
+        def rows_of(some: Array) -> Array:
+            return by_id[ids.searchsorted(some, sorter=by_id)]
+
+        def originals(some: Array) -> Array:
+            read.append(len(some))
+            return trial.vectors[rows_of(some)]
+
+        quality = trial.quality(rows_of(index.search(Q, K + 1)[1]))
+        reranked = trial.quality(rows_of(index.search(Q, K + 1, originals=originals)[1]))[0]
+        read.clear()
+        for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:  # a batch would share its reads
+            index.search(query, K, originals=originals)
+
+    sizes, total = (codec.n_bytes, codec.model_bytes_), empty + round(n * row_bytes)
+    return Result("quadpca", *sizes, error, *quality, total, reranked, round(np.mean(read)))
 
 
 def _folder_bytes(folder: str) -> int:

@@ -45,9 +45,13 @@ class Trial:
         self._thresholds = best - _ROUNDING * np.abs(best)
         self._ideal = _discounted(self._gains(truth))
 
-    def rank(self, X: Array) -> Array:
-        """K + 1 hits for each query, by exact scores against X in place of `base`."""
-        return exact_neighbours(X, self.questions.vectors, self.metric, K + 1)
+    def rank(self, X: Array, count: int = K + 1) -> Array:
+        """Each query's hits, by exact scores against X in place of `base`."""
+        return exact_neighbours(X, self.questions.vectors, self.metric, count)
+
+    def reranked(self, hits: Array) -> Array:
+        """The K + 1 of each query's hits that are truly nearest."""
+        return np.take_along_axis(hits, np.argsort(-self._scores(hits))[:, : K + 1], 1)
 
     def error(self, rebuilt_sample: Array) -> float:
         """The squared error as a share of the variance."""

@@ -8,6 +8,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import QuadraticPCA, load, read_vectors
+from quadpca._data.inputs import as_rows
+from quadpca._data.sources import Sparse
 
 X = np.random.default_rng(0).poisson(np.linspace(0.05, 2, 12), (60, 12))
 
@@ -36,6 +38,7 @@ def test_shards_and_options_keep_it_sparse(tmp_path, options, expected):
     vectors = read_vectors(tmp_path, **options)
     assert_array_equal(vectors, expected)
     assert_array_equal(vectors.sparse.toarray(), expected)
+    assert isinstance(as_rows(vectors).source, Sparse)  # so that fits use sparse products
 
 
 def test_a_matrix_far_too_large_to_be_dense_is_read_in_little_memory(tmp_path):

@@ -122,6 +122,8 @@ def _is_dask_frame(X: Any) -> bool:
 def _lazy_source(X: Any) -> Matrix:
     if _is_dask_frame(X):
         return _partitions(X)
+    if is_sparse(matrix := getattr(X, "sparse", None)):  # `Vectors` of sparse files
+        return Sparse(matrix, float_type(X.dtype))
     distributed = getattr(X, "distributed", None)
     source = X if distributed is None else distributed
     return source.compute_chunk_sizes() if is_dask(source) and np.isnan(source.shape[0]) else source

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from quadpca._data.memory import require_memory
+from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType
 from quadpca._format.atomic import PathLike, atomic_write
 from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
-from quadpca.files.vectors import Sparse, Stored
+from quadpca.files.vectors import Stored
 
 
 def map_npy(path: PathLike) -> Array:
@@ -71,7 +72,7 @@ def _sparse(path: Path) -> Sparse:
     check_array(matrix.shape, matrix.dtype)
     matrix = matrix.reshape(1, -1) if matrix.ndim == 1 else matrix
     require_memory(8 * matrix.shape[0], f"A sparse matrix of {matrix.shape[0]:,} rows", remedy)
-    return Sparse(scipy.sparse.csr_array(matrix))
+    return Sparse(scipy.sparse.csr_array(matrix), matrix.dtype)
 
 
 def _member(path: Path, key: str, matrix: bool) -> Iterator[Array]:

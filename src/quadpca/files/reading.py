@@ -16,7 +16,7 @@ from quadpca.files.options import Options
 from quadpca.files.plan import LeftOutWarning
 from quadpca.files.scanning import Scanner, Shard
 from quadpca.files.shards import list_shards
-from quadpca.files.vectors import Piece, Sparse, Vectors
+from quadpca.files.vectors import Piece, Vectors
 
 
 def read_vectors(
@@ -181,7 +181,7 @@ def _transposed(vectors: Vectors, options: Options) -> Vectors:
     piece = Piece(values.shape, np.dtype(values.dtype), lambda: values)
     return replace(
         vectors,
-        _pieces=[piece if vectors.sparse is None else Sparse(values).piece()],
+        _pieces=[piece if vectors.sparse is None else Piece.of_sparse(values)],
         columns=names,
         ids=ids,
         id_name=None if ids is None else "id",

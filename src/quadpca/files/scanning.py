@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, Matrix
 from quadpca.files.formats import errors_of, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.vectors import Piece, Sparse, Spool, Stored
+from quadpca.files.vectors import Piece, Spool, Stored
 
 if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
     from quadpca.files.tables.gathering import Survey
@@ -55,7 +56,7 @@ class Scanner:
         if isinstance(values, Iterator):
             pieces = list(map(self._spool.keep, values))
         elif isinstance(values, Sparse):
-            pieces = [values.piece()]
+            pieces = [Piece.of_sparse(values.matrix)]
         else:
             pieces = [Piece(values.shape, values.dtype, partial(self._reopen, file))]
         n = sum(piece.shape[0] for piece in pieces)
@@ -85,4 +86,4 @@ def _with_gaps(piece: Piece, options: Options) -> Piece:
         return piece.through(options.with_gaps)
     matrix = piece.sparse.copy()
     matrix.data = options.with_gaps(matrix.data)
-    return Sparse(matrix).piece()
+    return Piece.of_sparse(matrix)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.rows import block_rows, spans
+from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.plan import TablePlan
 
@@ -35,9 +36,14 @@ class Piece:
     load: Callable[[], Matrix]
     sparse: Any = None  # the same rows as a CSR array, if that is how they are held
 
+    @classmethod
+    def of_sparse(cls, matrix: Any) -> "Piece":
+        rows = Sparse(matrix, matrix.dtype)
+        return cls(rows.shape, rows.dtype, lambda: rows, rows.matrix)
+
     def with_columns(self, chosen: Array | list[int]) -> "Piece":
         if self.sparse is not None:
-            return Sparse(self.sparse[:, chosen]).piece()
+            return Piece.of_sparse(self.sparse[:, chosen])
         return self.through(lambda X: X[:, chosen])
 
     def through(self, function: Callable[[Array], Array]) -> "Piece":
@@ -59,24 +65,6 @@ class Changed:
     def __getitem__(self, key: Any) -> Array:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         return self.function(np.asarray(self.values[rows]))[:, columns]
-
-
-class Sparse:
-    """A SciPy CSR array, of which only the part that is asked for is made dense."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
-
-    def __getitem__(self, key: Any) -> Array:
-        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
-        if isinstance(columns, slice) and columns == slice(None):
-            return self.matrix[rows].toarray()
-        wanted = np.arange(self.shape[1])[columns]
-        dense = self.matrix[rows][:, np.atleast_1d(wanted)].toarray()
-        return dense if wanted.ndim else dense[:, 0]
-
-    def piece(self) -> Piece:
-        return Piece(self.shape, self.dtype, lambda: self, self.matrix)
 
 
 @dataclass(eq=False, repr=False)
@@ -214,7 +202,9 @@ class Vectors:
             raise IndexError(f"{self.name} has only {len(self):,} rows.")
         return numbers
 
-    def _run(self, rows: range, columns: slice) -> Array:
+    def _run(self, rows: range, columns: Any) -> Array:
+        if isinstance(columns, int | np.integer):  # older SciPy gives no sparse vector
+            return self._run(rows, slice(columns, columns + 1 or None))[:, 0]
         first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._pieces)) - 1
         last = max(int(np.searchsorted(self._starts, rows.stop)), first + 1)
         found = [

@@ -1,13 +1,14 @@
-"""A default Monitor on histories as they come: broken sensors, gross rows, units and modes."""
+"""A default Monitor on histories as they come: broken sensors, gross rows, curves and modes."""
 
 import numpy as np
 from scipy.signal import lfilter
 from sklearn import datasets as bundled
 
 from benchmarks.measure import Table
-from quadpca import MixturePCA, Monitor
+from quadpca import Monitor
 
-PLAIN = {"scale": False, "n_modes": 1, "robust": False}
+PLAIN = {"n_modes": 1, "robust": False}
+T2_AND_SPE = {"limits": "held-out"}
 
 
 def plant(n, seed, d=20, memory=0.0, bend=0.3, tails=None):
@@ -33,6 +34,15 @@ def pump(n, seed):
     clean = [3000 * speed, 100 * valve, 120 * flow, 6 * head, 40 * power, 400 - 8 * power]
     clean = np.column_stack([*clean, 45 + 30 * power, 0.03 * speed**2])
     return clean + 0.03 * clean.std(axis=0) * rng.standard_normal(clean.shape)
+
+
+def surface(n, d=12):
+    """Three factors, with a smaller product of two of them in each of the other directions."""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((n, 3))
+    bends = np.einsum("ni,nj,ijk->nk", factors, factors, rng.standard_normal((3, 3, d - 3))) / 9
+    axes = np.linalg.qr(rng.standard_normal((d, d)))[0]
+    return np.hstack([4 * factors, bends]) @ axes + 0.05 * rng.standard_normal((n, d))
 
 
 def tables(data):
@@ -132,17 +142,20 @@ def gross_rows(sets):
         )
 
 
-def units(sets):
+def curves(sets):
     table = Table(
-        "Detection of 6σ faults in the third of the columns with the smallest deviations",
-        *("data", "scaled by default", "default", "scale=False", "scale=True"),
+        "The median sensor's smallest fault, in σ",
+        *("data", "default", 'residual="linear"', "noise_floor=0", "T² and SPE"),
     )
-    for name, (train, fresh) in sets.items():
+    histories = {name: train for name, (train, _) in sets.items()}
+    for name, train in (histories | {"simulated curved surface": surface(3000)}).items():
         spread = train.std(axis=0)
-        faulty, _ = with_faults(fresh, 6 * spread * (spread <= np.quantile(spread, 1 / 3)))
-        monitors = [Monitor(scale=scale).fit(train) for scale in ("auto", False, True)]
-        scaled = "no" if monitors[0].scale_ is None else "yes"
-        table.add(name, scaled, *(f"{alarms(monitor, faulty):.1%}" for monitor in monitors))
+        monitors = (
+            Monitor(**settings).fit(train)
+            for settings in ({}, {"residual": "linear"}, {"noise_floor": 0}, T2_AND_SPE)
+        )
+        faults = (each.smallest_faults_[spread > 0] / spread[spread > 0] for each in monitors)
+        table.add(name, *(f"{np.median(each):.2f}" for each in faults))
 
 
 def campaigns(data):
@@ -173,7 +186,7 @@ def modes(data):
     table = Table(
         "Several modes: default / one mode",
         *("modes", "found", "rows in the right one", "6σ faults", "with a monitor for each"),
-        *("rows midway", "false alarms", "MixturePCA's count"),
+        *("rows midway", "false alarms"),
     )
     for name, parts in campaigns(data):
         train, fresh = (np.vstack(side) for side in zip(*parts, strict=True))
@@ -190,21 +203,13 @@ def modes(data):
             for X in (np.vstack(faults), midway, fresh)
         ]
         each = f"{np.concatenate(separate).mean():.1%}"
-        table.add(
-            name, ours.n_modes_, f"{right:.1%}", both[0], each, *both[1:], by_likelihood(train)
-        )
-
-
-def by_likelihood(X):
-    """The count that held-out runs choose, to set beside the valleys'."""
-    runs = np.arange(len(X)) * 40 // len(X)
-    return MixturePCA(6, max_mixtures=8).fit(X / X.std(axis=0), groups=runs).n_mixtures_
+        table.add(name, ours.n_modes_, f"{right:.1%}", both[0], each, *both[1:])
 
 
 def single_modes():
     table = Table(
         "One mode, 3,000 rows, ten histories each",
-        *("simulated plant", "false alarms", "rows set aside", "most modes", "MixturePCA's count"),
+        *("simulated plant", "false alarms", "rows set aside", "most modes"),
     )
     for name, settings in {
         "Gaussian": {"bend": 0},
@@ -221,14 +226,13 @@ def single_modes():
             f"{np.mean([alarms(monitor, fresh) for monitor in monitors]):.2%}",
             f"{np.mean([len(monitor.set_aside_) for monitor in monitors]) / 3000:.2%}",
             max(monitor.n_modes_ for monitor in monitors),
-            by_likelihood(plant(3000, 0, **settings)),
         )
 
 
 def false_alarms(sets):
     table = Table(
         "Real tables: alarms on fresh rows at a 1% setting",
-        *("data", "fresh rows", "default", "unscaled, one mode, every row"),
+        *("data", "fresh rows", "default", "T² and SPE"),
     )
     for name, (train, fresh) in sets.items():
         if name.startswith("simulated"):
@@ -239,7 +243,7 @@ def false_alarms(sets):
             splits = [(np.delete(X, np.s_[fold::5], axis=0), X[fold::5]) for fold in range(5)]
         rates = [
             np.mean([alarms(Monitor(**settings).fit(old), new) for old, new in splits])
-            for settings in ({}, PLAIN)
+            for settings in ({}, T2_AND_SPE)
         ]
         table.add(name, sum(len(new) for _, new in splits), *(f"{rate:.1%}" for rate in rates))
 
@@ -248,7 +252,7 @@ def run(data):
     sets = tables(data)
     broken_sensors(sets)
     gross_rows(sets)
-    units(sets)
+    curves(sets)
     modes(data)
     single_modes()
     false_alarms(sets)

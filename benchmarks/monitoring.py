@@ -1,4 +1,4 @@
-"""Fault detection on Tennessee Eastman, false-alarm rates, and process-improve as a reference."""
+"""Fault detection on real and simulated plants, with process-improve as a reference."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import pandas as pd
 from process_improve.multivariate import PCA, MCUVScaler
 from scipy.signal import lfilter
 
-from benchmarks import datasets, histories
+from benchmarks import datasets, histories, plants
 from benchmarks.interfaces import SHAPES, curved
 from benchmarks.measure import Table, best_time
 from benchmarks.speed import fit_pipeline
@@ -28,30 +28,6 @@ def missed(statistic, normal, faults):
     return np.array([np.mean(statistic(X)[ONSET:] <= threshold) for X in faults])
 
 
-def choose_settings(train):
-    """From the fault-free training run alone: which settings best see faults planted in it.
-
-    Each plant is small and lasting: a step in one sensor, or extra noise on one.
-    """
-    fit_on, later = np.split(train, [350])
-    rng, spread = np.random.default_rng(0), train.std(axis=0)
-    planted = [later + 0.5 * step for step in np.diag(spread)]
-    planted += [later + 0.5 * step * rng.standard_normal(later.shape) for step in np.diag(spread)]
-
-    def detected(settings):
-        monitor = Monitor(scale=True, residual="linear", **settings).fit(fit_on)
-        threshold = np.quantile(-monitor.score_samples(later), 0.99)
-        return np.mean([-monitor.score_samples(X) > threshold for X in planted])
-
-    grid = [
-        {"n_components": q, "lags": lags, "smoothing": smoothing}
-        for q in (11, "all")
-        for lags in (0, 1, 2)
-        for smoothing in (0, 0.5, 0.8)
-    ]
-    return max(grid, key=detected)
-
-
 def tennessee_eastman(folder):
     train, normal = np.loadtxt(folder / "d00.dat").T, np.loadtxt(folder / "d00_te.dat")
     faults = [np.loadtxt(folder / f"d{fault:02}_te.dat") for fault in range(1, 22)]
@@ -67,31 +43,24 @@ def tennessee_eastman(folder):
         close = np.abs(ours - np.array(PUBLISHED[name].split(), float) / 1000) <= 0.03
         table.add(name, f"{close.sum()} of 21", ours[DETECTABLE].mean())
 
-    chosen = choose_settings(train)
     table = Table(
-        "Tennessee Eastman: 18 detectable faults, and last the settings chosen on fault-free data",
-        *("components", "residual", "lags", "smoothing", "mean missed"),
-        "alarms on the fault-free test run at its own 1% limits",
+        "Tennessee Eastman: 18 detectable faults",
+        *("settings", "missed, at the published threshold", "missed", "false alarms"),
     )
     for settings in (
-        {"scale": "auto", "residual": "auto"},
-        {"n_components": 11},
-        {"n_components": 11, "residual": "quadratic"},
-        {"n_components": "all"},
-        chosen | {"smoothing": 0},
-        chosen | {"lags": 0},
-        chosen,
+        {},
+        {"detect_stuck": False},
+        {"smoothing": 0.5},
+        {"lags": 2},
+        {"limits": "held-out"},
+        {"limits": "held-out", "n_components": "all"},
     ):
-        monitor = Monitor(**{"scale": True, "residual": "linear"} | settings).fit(train)
-        rates = missed(lambda X, m=monitor: -m.score_samples(X), normal, faults)
+        monitor = Monitor(**settings).fit(train)
         table.add(
-            *(
-                monitor.n_components or "default",
-                monitor.residual_,
-                monitor.lags,
-                str(monitor.smoothing),
-            ),
-            *(rates[DETECTABLE].mean(), f"{np.mean(monitor.predict(normal) < 0):.1%}"),
+            plants.spelled(settings),
+            f"{missed(monitor.excess, normal, faults)[DETECTABLE].mean():.1%}",
+            f"{np.mean([monitor.predict(faults[i])[ONSET:] > 0 for i in DETECTABLE]):.1%}",
+            f"{histories.alarms(monitor, normal):.1%}",
         )
     return train, normal
 
@@ -128,7 +97,7 @@ def false_alarms():
         table.add(
             name,
             f"{len(train):,}",
-            ", ".join(f"{k}={v}" for k, v in settings.items()),
+            plants.spelled(settings),
             f"{rate:.2%}",
         )
 
@@ -181,11 +150,12 @@ def live():
     shift = 10 * np.random.default_rng(1).standard_normal(50)
     for name, history, settings in (
         ("plain", rows, {}),
+        ("T² and SPE", rows, histories.T2_AND_SPE),
         ("lags=2, smoothing=0.8", rows, {"lags": 2, "smoothing": 0.8}),
         ("with the quadratic", bent, {"n_components": 4, "residual": "quadratic"}),
         ("three modes", pd.concat([rows, rows + shift, rows - shift]), {}),
     ):
-        stream = Monitor(**{"n_components": 0.9} | settings).fit(history).stream()
+        stream = Monitor(**settings).fit(history).stream()
         row = history.iloc[0]
         stream.update(history[:2])
 
@@ -200,11 +170,18 @@ def live():
 def fit_times():
     table = Table(
         "Fit, in ms",
-        *("rows × columns", "q", "default", "one mode, every row", "scikit-learn pipeline"),
+        *(
+            "rows × columns",
+            "q",
+            "default",
+            "T² and SPE, one mode, every row",
+            "scikit-learn pipeline",
+        ),
     )
     for d, q, _, n, _ in SHAPES:
         X = curved(n, d, q)
-        fits = Monitor(q).fit, Monitor(q, **histories.PLAIN).fit, partial(fit_pipeline, q=q)
+        plain = Monitor(q, **histories.PLAIN, **histories.T2_AND_SPE)
+        fits = Monitor(q).fit, plain.fit, partial(fit_pipeline, q=q)
         times = (1e3 * best_time(fit, X, budget=0.5) for fit in fits)
         table.add(f"{n:,} × {d:,}", q, *times)
 
@@ -212,6 +189,7 @@ def fit_times():
 def run(data):
     histories.run(data)
     if data:
+        plants.run(data)
         beside_process_improve(*tennessee_eastman(data / "tennessee-eastman"))
     false_alarms()
     live()

@@ -32,9 +32,11 @@ def plant(cli):
 def test_every_setting_reaches_the_monitor(cli, plant):
     options = "-q all --false-alarm-rate 0.02 --residual linear --lags 2 --smoothing 0.5 --modes 1"
     options += " --no-robust --no-scale --snv --savgol 3,1,0 --seed 3"
+    options += " --noise-floor 0.1 --drift 2 --consecutive 3 --no-detect-stuck"
     cli(f"fit history.csv -o m --monitor {options}")
     settings = {"false_alarm_rate": 0.02, "residual": "linear", "lags": 2, "smoothing": 0.5}
     settings |= {"n_modes": 1, "robust": False, "scale": False, "snv": True, "savgol": (3, 1, 0)}
+    settings |= {"noise_floor": 0.1, "drift": 2, "consecutive": 3, "detect_stuck": False}
     assert load("m").get_params() == Monitor("all", random_state=3, **settings).get_params()
     assert cli("fit history.csv -o m --monitor --limits box --scale")["limits"] == "box"
 
@@ -56,7 +58,7 @@ def test_fit_names_gross_rows_and_a_dominant_column(plant):
     def notes(options):
         return CliRunner().invoke(main, f"fit history.csv -o m {options}").stderr
 
-    assert "['2024-01-01 00:07:00']" in notes("--monitor")
+    assert "(tag2 has a wild value): rows ['2024-01-01 00:07:00']" in notes("--monitor")
     assert "Column 'tag2' holds 100%" in notes("")
     assert "holds" not in notes("--scale") + notes("--monitor")
 
@@ -91,6 +93,39 @@ def test_each_line_is_answered_before_the_next_is_sent(cli, plant):
             print(line, file=run.stdin, flush=True)
             alarms.append(json.loads(run.stdout.readline())["alarm"])
     assert (alarms, run.returncode) == ([False, True], 0)
+
+
+def test_a_bad_line_is_flagged_and_the_check_goes_on(cli, plant):
+    cli("fit history.csv -o m --monitor")
+    header, *lines = plant[600:612].to_csv().splitlines()
+    start, _ = lines[3].rsplit(",", 1)
+    bad = [
+        lines[1][:45],
+        header,
+        f"{start},Bad Input",
+        f"{start},inf",
+        f"{start},1e999",
+        f"{start},1,2",
+    ]
+    mixed = [line for pair in zip(lines, bad, strict=False) for line in pair] + lines[6:]
+    text = "\n".join([header, *mixed]).encode().replace(b"Input", b"\xff")
+    result = CliRunner().invoke(main, "check m -", input=text)
+    table = pd.read_csv(io.StringIO(result.stdout))
+    flagged = table["problem"].notna()
+    assert flagged.tolist() == [False, True] * 6 + [False] * 6
+    assert table["alarm"][flagged].all()
+    assert table["id"][5] == plant.index[603]
+    assert_allclose(table["excess"][~flagged], load("m").excess(plant[600:612]))
+
+
+def test_check_gives_the_smallest_faults_and_names_coarse_rounding(cli, plant):
+    cli("fit history.csv -o m --monitor")
+    plant[100:500].round(4).to_csv("fine.csv")
+    plant[100:500].round({"tag1": -1}).to_csv("coarse.csv")
+    drift = cli("check m fine.csv")
+    assert drift["rounded"] == {}
+    assert drift["smallest_faults"] == dict(zip(plant, load("m").smallest_faults_, strict=True))
+    assert "'tag1' to 10" in cli("check m coarse.csv", exit_code=3, as_json=False)
 
 
 def test_rows_without_readings_are_reported(cli, plant):

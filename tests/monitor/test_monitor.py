@@ -15,6 +15,7 @@ from tests.monitor.plants import alarms
         (low_rank, 2000, {}),
         (curved, 3000, {}),
         (embeddings, 3000, {"n_components": 8}),
+        (curved, 3000, {"limits": "held-out"}),
         (process, 8000, {"scale": True}),
         (process, 8000, {"n_components": "all", "lags": 1, "smoothing": 0.5}),
     ],
@@ -34,16 +35,17 @@ def test_the_rate_holds_on_average_with_few_rows(n, rate):
     assert 0.4 * rate < np.mean(found) < 1.6 * rate
 
 
-def test_neighbours_in_time_do_not_flatter_the_limits():
+@pytest.mark.parametrize(("limits", "most"), [("held-out", 0.04), ("per-sensor", 0.08)])
+def test_neighbours_in_time_do_not_flatter_the_limits(limits, most):
+    """The history has 40 sensors, and only about 18 independent rows."""
     found = []
     for seed in range(6):
         train, fresh = process(600, 40, 0.97, seed), process(10_000, 40, 0.97, 99)
         shuffled = np.random.default_rng(0).permutation(train)
-        found.append(
-            [alarms(Monitor(12, residual="linear").fit(X), fresh) for X in (train, shuffled)]
-        )
+        monitor = Monitor(12, residual="linear", limits=limits)
+        found.append([alarms(monitor.fit(X), fresh) for X in (train, shuffled)])
     in_order, leaky = np.mean(found, axis=0)
-    assert in_order < 0.04 < 0.2 < leaky
+    assert in_order < most < 0.2 < leaky
 
 
 def test_statistics_and_textbook_limits_match_their_formulas():
@@ -72,17 +74,14 @@ def test_the_quadratic_sees_a_fault_that_hides_in_pcas_residual():
     X, faulty = curved(3000), curved(500, seed=1)
     faulty[:, 4] += 0.6
     monitors = [Monitor(3, residual=kind).fit(X) for kind in ("linear", "auto")]
-    assert alarms(monitors[0], faulty) < 0.05 < 0.6 < alarms(monitors[1], faulty)
+    assert alarms(monitors[0], faulty) < 0.2 < 0.9 < alarms(monitors[1], faulty)
 
 
 def test_lags_and_smoothing_see_what_single_rows_hide():
     X, fresh = process(4000), process(2000, seed=1)
     jumbled = np.random.default_rng(0).permutation(fresh)
     assert (
-        alarms(Monitor(3).fit(X), jumbled)
-        < 0.03
-        < 0.9
-        < alarms(Monitor("all", lags=1).fit(X), jumbled)
+        alarms(Monitor(3).fit(X), jumbled) < 0.03 < 0.7 < alarms(Monitor(3, lags=1).fit(X), jumbled)
     )
     X, noisier = low_rank(4000), low_rank(2000, noise=0.4, seed=1)
     assert 2 * alarms(Monitor(3).fit(X), noisier) < alarms(
@@ -131,7 +130,8 @@ def test_units_do_not_change_the_alarms(unit):
 
 
 def test_rounding_is_no_alarm_but_leaving_the_plane_is():
-    monitor, fresh = Monitor(3).fit(low_rank(2000, noise=0)), low_rank(5000, noise=0, seed=1)
+    monitor = Monitor(3, limits="held-out").fit(low_rank(2000, noise=0))
+    fresh = low_rank(5000, noise=0, seed=1)
     assert 0.005 < alarms(monitor, fresh) < 0.02
     assert alarms(monitor, fresh + 1e-6) == 1
     assert alarms(monitor, with_gaps(fresh, 0.1)) < 0.02

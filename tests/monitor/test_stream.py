@@ -12,7 +12,8 @@ from tests.monitor.plants import campaigns
     ("history", "settings"),
     [
         (process(600), {"smoothing": 0.8}),
-        (process(600), {"lags": 2}),
+        (process(600), {"lags": 2, "consecutive": 3}),
+        (process(600), {"limits": "held-out", "smoothing": 0.5, "consecutive": 2}),
         (process(600), {"lags": 1, "snv": True}),
         (curved(800), {"n_components": 3}),
         (np.vstack(campaigns(400)), {"lags": 1, "smoothing": 0.5}),
@@ -22,15 +23,17 @@ def test_any_cutting_gives_what_one_batch_does(history, settings):
     monitor = Monitor(**settings).fit(history)
     X = with_gaps(history[380:440], 0.02)
     X[10] = np.nan
+    X[14:30, 1] = 0.5
     X[30:, 3] += 5
     for cuts in (np.arange(1, 60), [1, 2, 10, 11, 37]):
         stream = monitor.stream()
         found = [stream.update(part[0] if len(part) == 1 else part) for part in np.split(X, cuts)]
-        t2, spe, mode, alarm = (
+        t2, spe, mode, excess, alarm = (
             np.hstack([getattr(status, name) for status in found])
-            for name in ("t2", "spe", "mode", "alarm")
+            for name in ("t2", "spe", "mode", "excess", "alarm")
         )
         assert_allclose([t2, spe], monitor.statistics(X), rtol=1e-9)
+        assert_allclose(excess, monitor.excess(X), rtol=1e-9)
         assert_array_equal(mode, monitor.modes(X))
         assert_array_equal(alarm, monitor.predict(X) == -1)
         parts = np.vstack([status.contributions() for status in found])

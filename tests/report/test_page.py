@@ -76,15 +76,20 @@ def test_outliers_outside_the_sample_are_named_and_do_not_sway_the_fit(monkeypat
     assert "Left out of the fits" in report.notices[0]
     for row in wrong:
         assert re.search(f"<td>lot {row}</td><td>{row}</td><td>[^<]*</td><td>tag 4<", report.html)
+    assert "<td>tag 4 has a wild value</td>" in report.html
+    assert "It cannot judge 1 row" in report.html
     assert re.search("<td>lot 50</td><td>50</td>(<td></td>)*<td>too few readings", report.html)
 
 
 def test_the_page_states_its_preprocessing_and_a_dominant_column(cli):
     frame = pd.DataFrame(low_rank(60, d=7)).add_prefix("c")
     frame.assign(c2=1000 * frame.c2).to_csv("x.csv", index=False)
-    (notice,) = cli("report x.csv -o report.html -q 2")["notices"]
+    (notice,) = cli("report x.csv -o report.html -q 2 --no-scale")["notices"]
     assert re.match("Column 'c2' holds 100% .* --scale", notice)
     assert "centred, and not scaled" in Path("report.html").read_text(encoding="utf-8")
+
+    assert not cli("report x.csv -o report.html -q 2")["notices"]
+    assert "scaled to unit variance" in Path("report.html").read_text(encoding="utf-8")
 
     frame.to_csv("x.csv", index=False)
     assert not cli("report x.csv -o report.html -q 2 --scale --snv --savgol 5,2,1")["notices"]

@@ -57,7 +57,17 @@ def test_a_long_series_keeps_its_peak_its_limits_and_its_dates():
     assert series.get_xdata()[peak] == times[12_345].to_datetime64()
     assert series.get_ydata()[peak] == pytest.approx(monitor.spe(rows)[12_345])
     assert limit.get_ydata()[0] == monitor.spe_limit_
-    assert "no reading" in legend(figure)
+    assert "100 with too few readings" in legend(figure)
+
+
+@pytest.mark.parametrize("settings", [{}, {"limits": "held-out"}, {"consecutive": 2}])
+def test_the_charts_count_the_monitors_alarms(settings):
+    monitor, rows = Monitor(3, **settings).fit(X), np.tile(FAULTY, (20, 1))
+    rows[::7, 2] += 9
+    rows[1::21, 5] += 9
+    count = f"{np.sum(monitor.predict(rows) == -1):,} alarms"
+    assert count in legend(plots.statistics_over_time(monitor, rows))
+    assert count in legend(plots.control_chart(monitor, rows))
 
 
 def test_contributions_are_the_monitors_with_the_rows_history():

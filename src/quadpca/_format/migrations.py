@@ -34,6 +34,8 @@ def from_format_1(state: Record) -> tuple[str, Record]:
 
 
 def from_format_2(kind: str, state: Record) -> Record:
+    if "set_aside" in state:  # a monitor listed those rows, and gave no reason
+        return state | {"findings": [{"rows": state["set_aside"], "reason": 0}]}
     if kind != "QuadraticPCA":
         return state
     parameters = state["parameters"] | {"hold_out": "rows"}  # so that a refit is of the same kind

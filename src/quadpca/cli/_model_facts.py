@@ -62,6 +62,7 @@ def model_facts(path: str) -> dict[str, Any]:
 
 
 def _monitor_facts(monitor: Any) -> dict[str, Any]:
+    allowances = {"noise_floor": monitor.noise_floor, "drift": monitor.drift}
     return {
         "rows_set_aside": len(monitor.set_aside_),
         "modes": monitor.n_modes_,
@@ -71,8 +72,10 @@ def _monitor_facts(monitor: Any) -> dict[str, Any]:
         "residual": monitor.residual_,
         "lags": monitor.lags,
         "smoothing": monitor.smoothing,
+        "consecutive": monitor.consecutive,
         "false_alarm_rate": monitor.false_alarm_rate,
         "limits": monitor.limits,
+        **(allowances if monitor.limits == "per-sensor" else {}),
         "t2_limit": monitor.t2_limit_,
         "spe_limit": monitor.spe_limit_,
     }

@@ -34,14 +34,18 @@ def write_verdicts(path: Path, monitor: Monitor, vectors: Vectors, top: int) -> 
 def print_verdicts(
     monitor: Monitor, rows: Iterable[StreamedRow], top: int, as_json: bool
 ) -> Iterator[dict[str, Any]]:
-    """Print each row's line, as CSV or JSON, before the next is read; and yield it."""
+    """Print each row's line, as CSV or JSON, before the next is read; and yield it.
+
+    A line that could not be read has no readings, so it raises an alarm, and says why.
+    """
     stream = monitor.stream()
     names = _names(monitor, None)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for position, row in enumerate(rows):
-        line = {"id": position if row.id is None else row.id}
+        line: dict[str, Any] = {"id": position if row.id is None else row.id}
         for name, values in _columns(stream, row.values[None], names, top).items():
             line[name] = for_json(values.item())
+        line["problem"] = row.problem
         if as_json:
             print(json.dumps(line))
         else:

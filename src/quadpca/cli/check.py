@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from quadpca.report.drift import Drift
 
 DRIFTED = 3
+_LISTED = 20  # columns
 
 
 @command("check")
@@ -39,7 +40,8 @@ def run(
 ) -> Answer:
     """Say whether DATA is still familiar to a MODEL or an index. Exits with 3 if it is not.
 
-    If DATA is -, rows are read from standard input, and each is answered at once on a line.
+    If DATA is -, rows are read from standard input, and each is answered at once on a line. A
+    line that cannot be read raises an alarm, and the check goes on.
     """
     from quadpca import check, load
     from quadpca.cli._verdicts import write_verdicts
@@ -72,7 +74,7 @@ def _watch_input(monitor: Any, read: Reader, top: int) -> int:
     from quadpca.report.drift import too_many_alarms
 
     as_json = click.get_current_context().params["as_json"]
-    lines = click.open_file("-", encoding=read.encoding)
+    lines = click.open_file("-", encoding=read.encoding, errors="replace")
     rows = alarms = 0
     for line in print_verdicts(monitor, read.stream(lines, names_of(monitor)), top, as_json):
         rows += 1
@@ -81,7 +83,7 @@ def _watch_input(monitor: Any, read: Reader, top: int) -> int:
 
 
 def _in_words(drift: "Drift", empty_lines: int) -> str:
-    advice = "Not familiar" if drift.unread_rows else "Refit"  # which would not mend gaps
+    advice = "Not familiar" if drift.unread_rows or drift.rounded else "Refit"
     lines = [
         f"{advice}: {'; '.join(drift.reasons)}."
         if drift.reasons
@@ -101,7 +103,18 @@ def _in_words(drift: "Drift", empty_lines: int) -> str:
         lines.append(f"The error is {drift.error_ratio:.3g} times the usual.")
     if drift.gain_kept is not None:
         lines.append(f"The quadratic keeps {drift.gain_kept:.0%} of its gain.")
+    if drift.rounded:
+        steps = [f"{name!r} to {step:g}" for name, step in drift.rounded.items()]
+        more = f" and {len(steps) - _LISTED:,} more" if len(steps) > _LISTED else ""
+        lines.append(
+            f"Rounded more coarsely than in training: {', '.join(steps[:_LISTED])}{more}. "
+            "That alone can raise alarms. Save more digits, or fit on rows rounded alike."
+        )
     if drift.strangest:
         rows = ((str(row.id), row.excess, str(row.column)) for row in drift.strangest)
         lines += ["", table(("strangest rows", "× limit", "mostly in column"), rows)]
+    faults = [(str(name), size) for name, size in drift.smallest_faults.items()]
+    lines += ["", table(("column", "smallest fault that shows"), faults[:_LISTED])]
+    if len(faults) > _LISTED:
+        lines.append(f"--json has all {len(faults):,} columns.")
     return "\n".join(lines)

@@ -18,8 +18,11 @@ from quadpca.cli.info import describe
 _PREPROCESSING = ("scale", "snv", "savgol")
 _OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "predict")
 _OF_SCORES = ("alpha", "hold_out", "decoder", "basis", "device")
-_OF_MONITORS = ("false_alarm_rate", "limits", "residual", "lags", "smoothing", "n_modes", "robust")
-_LISTED_ROWS = 10
+_OF_MONITORS = (
+    *("false_alarm_rate", "limits", "noise_floor", "drift", "residual", "lags", "smoothing"),
+    *("consecutive", "detect_stuck", "n_modes", "robust"),
+)
+_LISTED = 10  # reasons for setting rows aside, and rows for each
 
 
 @command("fit")
@@ -49,10 +52,14 @@ _LISTED_ROWS = 10
 @click.option("--predict/--no-predict", default=True, help="Whether the codec has a quadratic.")
 @click.option("--monitor", is_flag=True, help="Fit a monitor, for `quadpca check`.")
 @click.option("--false-alarm-rate", type=float, help="Of the monitor.  [default: 0.01]")
-@click.option("--limits", type=click.Choice(["held-out", "box", "jackson-mudholkar"]))
+@click.option("--limits", type=click.Choice(["per-sensor", "held-out", "box", "jackson-mudholkar"]))
+@click.option("--noise-floor", type=float, help="As a share of each deviation.  [default: 0.03]")
+@click.option("--drift", type=float, help="The room for sensors that wander.  [default: 1]")
 @click.option("--residual", type=click.Choice(["auto", "linear", "quadratic"]))
 @click.option("--lags", type=int, help="Judge each row with this many before it.")
-@click.option("--smoothing", type=float, help="The weight of the past in T² and SPE, below 1.")
+@click.option("--smoothing", type=float, help="The weight of the past in each statistic, below 1.")
+@click.option("--consecutive", type=int, help="Alarm after this many rows in a row.  [default: 1]")
+@click.option("--detect-stuck/--no-detect-stuck", default=True, help="Alarm on a held value.")
 @click.option("--modes", "n_modes", type=int, help="Operating modes.  [default: worked out]")
 @click.option("--robust/--no-robust", default=True, help="Whether gross rows are set aside.")
 @click.option("--no-scale", is_flag=True, help="Keep the monitor's columns in their own units.")
@@ -120,12 +127,17 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
 def _say_what_stands_out(model: Any, vectors: Any) -> None:
     from quadpca.monitor.view import View
 
-    if sentence := View.of(model).dominant_column():
+    view = View.of(model)
+    # Limits for each sensor do not depend on its unit.
+    if not view.detector.per_sensor and (sentence := view.dominant_column()):
         click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)
-    rows: Any = getattr(model, "set_aside_", ())
-    if len(rows):
-        shown = rows[:_LISTED_ROWS] if vectors.ids is None else vectors.ids[rows[:_LISTED_ROWS]]
+    by_reason: dict[str, list[int]] = {}
+    for row, reason in zip(view.monitor.set_aside_, view.monitor.set_aside_reasons_, strict=True):
+        by_reason.setdefault(reason, []).append(int(row))
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, rows in commonest[:_LISTED]:
+        shown = rows[:_LISTED] if vectors.ids is None else vectors.ids[rows[:_LISTED]].tolist()
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
-        click.echo(
-            f"Set aside as gross, stuck or too sparse: rows {shown.tolist()}{more}.", err=True
-        )
+        click.echo(f"Set aside ({reason}): rows {shown}{more}.", err=True)
+    if others := sum(len(rows) for _, rows in commonest[_LISTED:]):
+        click.echo(f"Set aside for other reasons: {others:,} more.", err=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from quadpca._data.types import Array
@@ -26,6 +27,7 @@ class StreamedRow:
     line: int
     id: str | None
     values: Array  # NaN for a gap, so all NaN for a line of only delimiters
+    problem: str | None = None  # why the line could not be read; its values are then all NaN
 
 
 def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]:
@@ -40,17 +42,26 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
         table = Table(head.names, head.holds, iter(()), decimal=head.decimal)
         shortlist = make_shortlist(table, dialect.block(waiting[-1], len(head.holds)), options)
         shortlist = replace(shortlist, watched=[])
+        width = len(head.holds)
+        blank = dialect.block(Chunk(b'""' + dialect.delimiter * (width - 1) + b"\n", 0), width)
+        (gaps,) = to_vectors(table, shortlist, options, blank)[1]
         for chunk in chain(waiting[head.end - 1 :], chunks):
             if not chunk.text.strip(b" \n"):
                 continue
-            block = dialect.block(chunk, len(head.holds))
-            _, values, tally = to_vectors(table, shortlist, options, block)
-            if tally.faults:
-                raise ValueError(tally.faults[min(tally.faults)])
-            ids = (
-                str(as_labels([block.columns[i]], typed=False)[0].as_py()) for i in shortlist.ids
-            )
-            yield StreamedRow(chunk.first, next(ids, "") or None, values[0])
+            name = None
+            try:
+                block = dialect.block(chunk, width)
+                ids = (as_labels([block.columns[i]], typed=False)[0] for i in shortlist.ids)
+                name = next((str(each.as_py()) for each in ids), "") or None
+                _, values, tally = to_vectors(table, shortlist, options, block)
+                if tally.faults:
+                    raise ValueError(tally.faults[min(tally.faults)])
+                if np.isinf(values).any():
+                    raise ValueError(f"line {chunk.first} has an infinite value.")
+            except ValueError as error:
+                yield StreamedRow(chunk.first, name, gaps, str(error))
+            else:
+                yield StreamedRow(chunk.first, name, values[0])
     except ValueError as error:
         raise ValueError(f"Cannot read {_SOURCE}: {error}") from None
 

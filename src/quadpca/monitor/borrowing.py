@@ -33,6 +33,7 @@ def detector_over(model: Any, rate: float) -> tuple[Detector, dict[str, Any]]:
     settings = {
         "n_components": subspace.q,
         "scale": subspace.scale is not None,
+        "limits": "held-out",
         "n_modes": len(modes),
         "robust": False,
         "snv": preprocessing.snv,

@@ -1,7 +1,7 @@
-"""A fitted monitor at work on checked rows: each row's mode, statistics and contributions."""
+"""A fitted monitor at work on checked rows: each row's mode and statistics."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -9,18 +9,20 @@ import numpy as np
 from quadpca._data.rows import Rows, block_rows, has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca.monitor.limits import Limits
 from quadpca.monitor.mode import Mode
-from quadpca.monitor.series import lagged, smooth
+from quadpca.monitor.series import lagged
 from quadpca.quadratic.preprocessing import Preprocessing
 
-STATISTICS = ("alarm", "t2", "spe")  # that contributions can explain
 _LARGEST = 1e300  # stands for infinity, from which a moving average would never come down
 
 
 @dataclass(frozen=True)
 class Detector:
-    """A *window* is a preprocessed row beside the `lags` rows before it, newest first."""
+    """A *window* is a preprocessed row beside the `lags` rows before it, newest first.
+
+    A window's *values* are its T² and SPE, and then, if the modes have limits for each sensor,
+    those statistics over their limits.
+    """
 
     modes: Annotated[tuple[Mode, ...], Key("modes")]  # commonest first
     preprocessing: Annotated[Preprocessing, Key("preprocessing")]
@@ -29,10 +31,25 @@ class Detector:
     smoothing: Annotated[float, Key("smoothing")] = 0.0
     # A row with fewer readings cannot be judged, and raises an alarm.
     least_readings: Annotated[int, Key("least_readings")] = 0
+    consecutive: Annotated[int, Key("consecutive")] = 1  # rows over a limit, for an alarm
+    # (d,) the most readings for which each sensor may hold one value
+    hold_limits: Annotated[Array | None, Key("hold_limits")] = None
+    resolutions: Annotated[Array | None, Key("resolutions")] = None  # (d,) in the history
+
+    @property
+    def d(self) -> int:
+        """The number of sensors."""
+        return self.modes[0].manifold.subspace.d // (self.lags + 1)
+
+    @property
+    def per_sensor(self) -> bool:
+        """Whether the sensors' limits decide on an alarm, and not those of T² and SPE."""
+        return self.modes[0].sensors is not None
 
     @property
     def block_rows(self) -> int:
-        return min(mode.manifold.block_rows for mode in self.modes)
+        rows = min(mode.manifold.block_rows for mode in self.modes)
+        return max(rows // 4, 32) if self.per_sensor else rows  # which takes more working space
 
     @cached_property
     def units(self) -> Array:
@@ -43,98 +60,67 @@ class Detector:
 
     @cached_property
     def limits(self) -> Array:
+        """Of T² and SPE."""
         if len(self.modes) > 1:
             return np.ones(2)
         return np.array([self.modes[0].limits.t2, self.modes[0].limits.spe])
 
     @cached_property
     def usual(self) -> Array:
-        """Where the moving averages start."""
-        return self.modes[0].limits.usual / self.units[0]
+        """The values at which the moving averages start."""
+        usual, sensors = self.modes[0].limits.usual / self.units[0], self.modes[0].sensors
+        return usual if sensors is None else np.append(usual, sensors.usual / sensors.limits)
 
     def at_rate(self, rate: float) -> Self:
         """The same modes with limits for another false-alarm rate."""
-
-        def limited(mode: Mode) -> Mode:
-            limits = Limits.at_rate(mode.manifold, rate, self.smoothing, mode.limits.textbook)
-            return replace(mode, limits=limits)
-
-        return replace(self, modes=tuple(map(limited, self.modes)), false_alarm_rate=rate)
-
-    def preprocess(self, X: Array) -> Array:
-        """Preprocessing mixes a row's cells, so it turns one gap into a row of them."""
-        if not (self.preprocessing and has_gaps(X)):
-            return self.preprocessing(X)
-        whole = ~np.isnan(X).any(axis=1, keepdims=True)
-        return np.where(whole, self.preprocessing(np.nan_to_num(X)), np.nan)
+        modes = tuple(mode.at_rate(rate, self.smoothing) for mode in self.modes)
+        return replace(self, modes=modes, false_alarm_rate=rate)
 
     def windows(self, rows: Rows) -> Rows:
-        if self.preprocessing:
-            rows = replace(rows.through(self.preprocess), allow_nan=True)
-        return lagged(rows, self.lags)
+        return lagged(preprocessed(rows, self.preprocessing), self.lags)
 
     @np.errstate(over="ignore", invalid="ignore")
     def judge(self, windows: Array) -> tuple[Array, Array]:
-        """Each window's mode, and its T² and SPE there, (2, rows), before smoothing.
+        """Each window's mode, and its values there, before smoothing.
 
-        The mode is the one whose limits it exceeds least. With too few readings it is −1, and the
-        statistics are NaN.
+        With too few readings the mode is −1, and the values are NaN.
         """
-        each = np.array([mode.statistics(windows) for mode in self.modes])
-        each = np.fmin(each / self.units[..., None], _LARGEST)  # also where overflow gave NaN
-        if len(self.modes) == 1:
+        each = [mode.values(windows) for mode in self.modes]
+        for values, units in zip(each, self.units, strict=True):
+            values[:, :2] = np.fmin(values[:, :2] / units, _LARGEST)  # also where overflow gave NaN
+        if len(each) == 1:
             modes, values = np.zeros(len(windows), np.intp), each[0]
         else:
-            modes = each.max(axis=1).argmin(axis=0)
-            values = each[modes, :, np.arange(len(windows))].T
+            modes = self._nearest(each)
+            values = np.array(each)[modes, np.arange(len(windows))]
         if has_gaps(windows):
-            newest = windows[:, : windows.shape[1] // (self.lags + 1)]
             least = max(self.least_readings, bool(self.preprocessing))
-            unread = np.sum(~np.isnan(newest), axis=1) < least
+            unread = np.sum(~np.isnan(windows[:, : self.d]), axis=1) < least
             modes[unread] = -1
-            values[:, unread] = np.nan
+            values[unread] = np.nan
         return modes, values
 
-    def judge_blocks(self, windows: Rows) -> tuple[Array, Array]:
-        """`judge`, a block at a time."""
-        modes, values = zip(*windows.map(self.judge, self.block_rows), strict=True)
-        return np.concatenate(modes), np.hstack(values)
+    def _nearest(self, each: list[Array]) -> Array:
+        """From each mode's values, the mode whose limits a window exceeds least.
 
-    def smoothed(self, values: Array) -> Array:
-        """The moving averages of a series that starts afresh."""
-        return smooth(values, self.smoothing, self.usual)[0]
+        A fault in one sensor stands out most in the row's true mode. So a row that suits no mode
+        goes to the one that it would be nearest to, if that sensor were corrected.
+        """
+        excess = np.array([self.excess(values) for values in each])
+        corrected = [
+            mode.sensors.corrected_distances(values[:, 2:])
+            for mode, values in zip(self.modes, each, strict=True)
+            if mode.sensors is not None
+        ]
+        return np.where(excess.min(axis=0) > 1, np.array(corrected or excess), excess).argmin(
+            axis=0
+        )
 
     @np.errstate(over="ignore")
     def excess(self, values: Array) -> Array:
-        """The larger of T² and SPE over its limit: above 1 is an alarm. Infinite for NaN."""
-        return np.fmin(np.maximum(values[0] / self.limits[0], values[1] / self.limits[1]), np.inf)
-
-    def explain_blocks(self, windows: Rows, statistic: str) -> Array:
-        """Each sensor's blame, rescaled so that a row's parts add up to its statistic."""
-        parts = windows.map(lambda block: self._explain(block, statistic), self.block_rows)
-        return np.vstack(list(parts))
-
-    @np.errstate(over="ignore")
-    def _explain(self, windows: Array, statistic: str) -> Array:
-        modes, values = self.judge(windows)
-        if statistic == "alarm":
-            by_t2 = values[0] / self.limits[0] > values[1] / self.limits[1]
-        else:
-            by_t2 = np.array(statistic == "t2")
-        # A sensor's error code may be the largest number of its type, which squaring overflows.
-        largest = np.finfo(windows.dtype).max ** 0.3
-        tamed = np.clip(windows, -largest, largest)
-        parts = np.zeros((len(windows), windows.shape[1] // (self.lags + 1)))
-        for number in np.unique(modes[modes >= 0]):
-            mode, own = self.modes[number], modes == number
-            # An alarm is explained by both statistics together: either one alone is blind to
-            # some directions, and so cannot tell some sensors apart.
-            both = (1 / mode.limits.t2, 1 / mode.limits.spe)
-            weights = np.array({"t2": (1, 0), "spe": (0, 1), "alarm": both}[statistic], float)
-            parts[own] = mode.blame(tamed[own], weights / (weights.max() or 1), self.lags)
-        totals = parts.sum(axis=1, keepdims=True)
-        shares = parts / np.where(totals > 0, totals, 1)
-        return shares * np.where(by_t2, values[0], values[1])[:, None]
+        """The largest of the deciding statistics over its limit. Infinite for NaN."""
+        ratios = values[:, 2:] if self.per_sensor else values / self.limits
+        return np.fmin(ratios.max(axis=1), np.inf)
 
     def log_likelihoods(self, windows: Rows) -> Array:
         def of(block: Array) -> Array:
@@ -144,6 +130,20 @@ class Detector:
         # A row with gaps takes a q × q matrix.
         q = max(mode.manifold.subspace.q for mode in self.modes)
         return np.concatenate(list(windows.map(of, block_rows(windows.d + q**2, least=64))))
+
+
+def preprocess(X: Array, steps: Preprocessing) -> Array:
+    """Preprocessing mixes a row's cells, so it turns one gap into a row of them."""
+    if not (steps and has_gaps(X)):
+        return steps(X)
+    whole = ~np.isnan(X).any(axis=1, keepdims=True)
+    return np.where(whole, steps(np.nan_to_num(X)), np.nan)
+
+
+def preprocessed(rows: Rows, steps: Preprocessing) -> Rows:
+    if not steps:
+        return rows
+    return replace(rows.through(partial(preprocess, steps=steps)), allow_nan=True)
 
 
 def usual_least_readings(d: int) -> int:

@@ -6,97 +6,129 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from quadpca._data.rows import Rows
-from quadpca._data.types import Array
-from quadpca.gaussian.mixture_fitting import fit_mixture
-from quadpca.monitor.detector import Detector, usual_least_readings
-from quadpca.monitor.gross import gross_rows
-from quadpca.monitor.mode_fitting import fit_mode
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.folds import time_blocks
+from quadpca.monitor.cleaning import Finding, Reason, bad_rows, sample_size
+from quadpca.monitor.columns import resolutions
+from quadpca.monitor.covariance import RUNS, Allowance
+from quadpca.monitor.detector import Detector, preprocessed, usual_least_readings
+from quadpca.monitor.holds import FAR_LONGER, LEAST_HOLDS, Holds
+from quadpca.monitor.invariants import Invariants
+from quadpca.monitor.mode import Mode
+from quadpca.monitor.modes import split_at_valleys, split_by_mixture
 from quadpca.monitor.recipe import Recipe
+from quadpca.monitor.sensors import SensorLimits
 from quadpca.monitor.series import lagged, picked
-from quadpca.monitor.sketch import LEAST_ROWS, Sketch, sample_size
-from quadpca.monitor.stuck import frozen_rows
-from quadpca.monitor.valleys import split_at_valleys
+from quadpca.monitor.surface import fit_surface
+
+_STRETCHES = 120  # of consecutive rows, which stand for a long history
+_CLEAR_GAIN = 0.8  # the quadratic must shrink the median sensor's smallest fault to this share
 
 
-def fit_detector(rows: Rows, groups: Array | None, recipe: Recipe) -> tuple[Detector, Array]:
-    """The detector, and the numbers of the rows that were set aside."""
-    if recipe.preprocessing:
-        rows = rows.through(recipe.preprocessing)
+def fit_detector(
+    rows: Rows, groups: Array | None, recipe: Recipe
+) -> tuple[Detector, list[Finding]]:
+    """The detector, and the rows that were set aside."""
+    rows = preprocessed(rows, recipe.preprocessing)
 
-    # 1. Set aside rows that are too sparse or gross, before they can pass for a mode.
+    # 1. Leave out the rows that have too few readings to judge.
     readings = np.concatenate(list(rows.map(lambda X: X.shape[1] - np.isnan(X).sum(axis=1))))
-    least = _least_readings(readings, rows.d, recipe.spare_rate)
-    kept = np.arange(rows.n)
-    if recipe.robust:
-        kept = _without_gross(rows, kept[readings >= least], recipe.seed)
+    least = _least_readings(readings, rows.d)
+    unread = readings < (least if recipe.robust or recipe.preprocessing else 0)
+    findings = [Finding(np.flatnonzero(unread), Reason.UNREAD)]
 
-    # 2. Part the rest into modes. Within a mode, rows show as gross that the whole had hidden.
-    members = _find_modes(rows, kept, groups, recipe)
-    if recipe.robust and len(members[0]) < len(kept):
-        members = [_without_gross(rows, numbers, recipe.seed) for numbers in members]
-    if recipe.robust:
-        members = [numbers[~frozen_rows(picked(rows, numbers))] for numbers in members]
+    # 2. Part the rest into modes.
+    read = np.flatnonzero(~unread)
+    if recipe.n_modes is None:
+        members = split_at_valleys(rows, read, recipe.robust, recipe.seed)
+    elif recipe.n_modes > 1:
+        members = split_by_mixture(rows, read, recipe.n_modes, recipe.robust, recipe.seed)
+    else:
+        members = [read]
+
+    # 3. Clean each mode. What is gross or stuck in one may be usual in another.
     labels = np.full(rows.n, -1)
-    for label, numbers in enumerate(sorted(members, key=len, reverse=True)):
+    for label, numbers in enumerate(members):
         labels[numbers] = label
+        if recipe.robust:
+            findings += [f.among(numbers) for f in bad_rows(picked(rows, numbers), recipe.seed)]
+    labels[np.concatenate([finding.rows for finding in findings])] = -1
 
-    # 3. Give each mode a surface and limits, from its own rows and their lags.
-    windows = lagged(rows, recipe.lags)
-    usable = _usable_windows(labels, recipe)
+    # 4. Give each mode a model and limits, from its own rows and their lags.
+    windows, usable = lagged(rows, recipe.lags), _usable_windows(labels, recipe)
     modes = []
     for label in range(len(members)):
         numbers = np.flatnonzero(usable & (labels == label))
-        own_groups = None if groups is None else groups[numbers]
         own = picked(windows, numbers)
         if len(members) > 1 and readings.min() < rows.d:
             own = _with_every_column(own, windows, recipe.seed)
-        mode = fit_mode(own, own_groups, recipe)
+        mode = _fit_mode(own, None if groups is None else groups[numbers], recipe)
         modes.append(replace(mode, share=len(numbers) / usable.sum()))
 
+    # 5. Note how finely each sensor reads, and how long it may hold one value.
+    clean = picked(rows, np.flatnonzero(labels >= 0))
     detector = Detector(
-        tuple(modes), recipe.preprocessing, recipe.rate, recipe.lags, recipe.smoothing, least
+        modes=tuple(sorted(modes, key=lambda mode: -mode.share)),
+        preprocessing=recipe.preprocessing,
+        false_alarm_rate=recipe.rate,
+        lags=recipe.lags,
+        smoothing=recipe.smoothing,
+        least_readings=least,
+        consecutive=recipe.consecutive,
+        hold_limits=_hold_limits(clean) if recipe.per_sensor and recipe.detect_stuck else None,
+        resolutions=resolutions(clean.sample(sample_size(rows.d), recipe.seed)),
     )
-    return detector, np.flatnonzero(labels < 0)
+    return detector, findings
 
 
-def _least_readings(readings: Array, d: int, rate: float) -> int:
-    """Fewer than usual if sparse rows are common in the history, as with laboratory values."""
+def _fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
+    if windows.n < 2:
+        raise ValueError(
+            f"X has {windows.n} runs of {recipe.lags + 1} usable rows, and a fit needs at least 2. "
+            "Give more rows, or lower lags."
+        )
+    if groups is not None and np.ptp(groups) == 0:
+        groups = None
+    numbers = _stretches(windows)
+    sample = windows.take(numbers).astype(FLOAT64)
+
+    # 1. PCA and the quadratic, for T² and SPE.
+    mode = fit_surface(windows, sample, groups, recipe)
+    if recipe.formula:
+        return mode
+    if not recipe.per_sensor:
+        return replace(mode, invariants=Invariants.of_constants(sample) or mode.invariants)
+
+    # 2. A limit for each sensor.
+    folds = time_blocks(len(sample), RUNS) if groups is None else _folds(groups[numbers])
+    allowance = Allowance.of(sample, recipe.noise_floor, recipe.drift)
+    sensors = SensorLimits.fit(sample, folds, allowance, recipe.rate, recipe.smoothing)
+
+    # 3. The same around the quadratic, if that shows clearly smaller faults.
+    if mode.manifold.decoder is not None:
+        varying = np.fmax.reduce(sample) > np.fmin.reduce(sample)  # a constant must stay exact
+        straight = mode.straightened(sample, varying)
+        curved = SensorLimits.fit(straight, folds, allowance, recipe.rate, recipe.smoothing)
+        curved = replace(curved, scales=_optimism(mode, sample) * curved.scales, curved=varying)
+        gain = np.median(curved.smallest_faults() / sensors.smallest_faults())
+        if gain < _CLEAR_GAIN or recipe.residual == "quadratic":
+            sensors = curved
+    return replace(mode, sensors=sensors)
+
+
+def _optimism(mode: Mode, sample: Array) -> float:
+    """How much more the quadratic gains over PCA on its own training rows than on new ones."""
+    errors = mode.manifold.errors(Rows(sample, allow_nan=True))
+    pca, quadratic = mode.manifold.calibration.mean_errors()
+    return max(quadratic * errors.pca.mean() / (pca * errors.unguarded.mean() or np.inf), 1)
+
+
+def _least_readings(readings: Array, d: int) -> int:
+    """Fewer than usual if a quarter of the history has fewer, as with laboratory values."""
     if not readings.any():
         raise ValueError("X is NaN in every cell. Give rows with readings.")
-    sparse = np.quantile(readings[readings > 0], rate, method="lower")
+    sparse = np.quantile(readings[readings > 0], 0.25, method="lower")
     return min(usual_least_readings(d), int(sparse))
-
-
-def _without_gross(rows: Rows, numbers: Array, seed: int) -> Array:
-    return numbers[~gross_rows(picked(rows, numbers), seed)]
-
-
-def _find_modes(rows: Rows, numbers: Array, groups: Array | None, recipe: Recipe) -> list[Array]:
-    """The row numbers of each mode."""
-    if recipe.n_modes == 1:
-        return [numbers]
-    if recipe.n_modes is None:
-        return split_at_valleys(rows, numbers, groups, recipe.seed)
-    return _split_by_mixture(picked(rows, numbers), numbers, recipe.n_modes, recipe.seed)
-
-
-def _split_by_mixture(rows: Rows, numbers: Array, count: int, seed: int) -> list[Array]:
-    sample = rows.sample(sample_size(rows.d), seed)
-    sketch = Sketch.fit(sample, seed)
-
-    def scores(X: Array) -> Array:
-        """On the leading axes of the standardised columns, so that units do not decide."""
-        return sketch.scores(X) / sketch.subspace.whitening
-
-    mixture = fit_mixture(Rows(scores(sample)), count, None, None, seed=seed).mixture
-    labels = np.concatenate(list(rows.map(lambda X: mixture.labels(scores(X)))))
-    members = [numbers[labels == label] for label in range(count)]
-    if (least := min(map(len, members))) < LEAST_ROWS:
-        raise ValueError(
-            f"With `n_modes={count}`, one mode has {least} rows, and each needs {LEAST_ROWS} to "
-            "set its limits. Lower `n_modes`, or give more rows."
-        )
-    return members
 
 
 def _usable_windows(labels: Array, recipe: Recipe) -> Array:
@@ -128,3 +160,28 @@ def _with_every_column(own: Rows, everything: Rows, seed: int) -> Rows:
         return X
 
     return replace(own.through(filled), allow_nan=True)
+
+
+def _stretches(rows: Rows) -> Array:
+    """The numbers of all the rows, or of evenly spaced stretches if there are very many.
+
+    Moving averages need consecutive rows, which a random sample would not give.
+    """
+    length = int(np.clip(2**21 // rows.d, 1800, 24_000)) // _STRETCHES
+    if rows.n <= length * _STRETCHES:
+        return np.arange(rows.n)
+    starts = np.linspace(0, rows.n - length, _STRETCHES).astype(int)
+    return np.add.outer(starts, np.arange(length)).ravel()
+
+
+def _folds(groups: Array) -> Array:
+    """Each row's fold: a run of whole groups, in the order in which they first appear."""
+    _, firsts, labels = np.unique(groups, return_index=True, return_inverse=True)
+    return time_blocks(len(firsts), RUNS)[np.argsort(np.argsort(firsts))][labels]
+
+
+def _hold_limits(rows: Rows) -> Array:
+    """How long each sensor may hold one value, from a history without its stuck rows."""
+    holds = Holds.start(rows.d)
+    longest = np.max([holds.advance(X).max(axis=0) for X in rows.map(np.asarray)], axis=0)
+    return np.where(holds.counts >= LEAST_HOLDS, FAR_LONGER * (longest + 1), np.inf)

@@ -1,19 +1,15 @@
-"""What never varied in training: constant columns, copies, totals."""
+"""What never varied in training, for monitors that go by T² and SPE: both are blind to it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
 
 from quadpca._data.rows import has_gaps
-from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca._linalg.subspace import Subspace, squared_norms, unit_rows
-from quadpca.monitor.columns import centred, spreads
-
-_MOST_COLUMNS = 512  # past this, looking for exact relations would take as long as the fit
-_ROUNDING = 8 * float(np.finfo(FLOAT32).eps)  # so that rows may come in either float type
-_LEAST_TOLERANCE = 1e-30  # for a column of zeros; the square of any float32 over it stays finite
+from quadpca._linalg.subspace import Subspace, unit_rows
+from quadpca.monitor.columns import LEAST_TOLERANCE, ROUNDING
 
 
 @dataclass(frozen=True)
@@ -24,42 +20,14 @@ class Invariants:
     origin: Annotated[Array, Key("origin")]  # (d,)
 
     @classmethod
-    def find(cls, X: Array, rate: float) -> Self | None:
-        """None if there are none, or if more than a share `rate` of new rows would break one.
-
-        That share is estimated by the rows that alone span some direction, as does the one row
-        that has a rare flag set.
-        """
-        d = X.shape[1]
-        if d > _MOST_COLUMNS:
+    def of_constants(cls, X: Array) -> Self | None:
+        """The columns of X that have one value."""
+        highest = np.fmax.reduce(X)
+        constant = np.flatnonzero(highest == np.fmin.reduce(X))
+        if not len(constant):
             return None
-        gaps = np.isnan(X)
-        spread = spreads(X)
-        constant = (spread == 0) & (gaps.mean(axis=0) < 0.5)
-        # Relations show only in whole rows. Where those are few, only whole columns are searched.
-        searched = spread > 0
-        if gaps[:, searched].any(axis=1).mean() > 0.9:
-            searched &= ~gaps.any(axis=0)
-        whole = X[~gaps[:, searched].any(axis=1)][:, searched]
-
-        C = centred(whole) / spread[searched]
-        variances, axes = np.linalg.eigh(C.T @ C / len(C))
-        exact = variances < _ROUNDING**2
-        if not (exact.any() or constant.any()):
-            return None
-        whitened = C @ (axes[:, ~exact] / np.sqrt(variances[~exact]))
-        leverages = (1 + squared_norms(whitened)) / len(C)
-        if np.mean(leverages > 0.999) > rate:
-            return None
-
-        # Columns that take no part get exactly 0, so that a gap in them does not suspend the check.
-        axes[np.abs(axes) < _ROUNDING / 100] = 0
-        relations = np.zeros((exact.sum(), d))
-        relations[:, searched] = axes.T[exact] / spread[searched]
-        origin = np.nan_to_num(np.fmax.reduce(X, dtype=FLOAT64))
-        origin[searched] = whole.mean(axis=0, dtype=FLOAT64)
-        sizes = np.nan_to_num(np.fmax.reduce(np.abs(X), dtype=FLOAT64))
-        return cls._tolerating(np.vstack([np.eye(d)[constant], relations]), origin, sizes)
+        origin = np.nan_to_num(highest)
+        return cls._tolerating(np.equal.outer(constant, range(len(origin))), origin, abs(origin))
 
     @classmethod
     def of_axes(cls, subspace: Subspace) -> Self | None:
@@ -90,12 +58,5 @@ class Invariants:
     @classmethod
     def _tolerating(cls, weights: Array, origin: Array, sizes: Array) -> Self:
         """Scaled by the rounding of values as large as `sizes`."""
-        tolerances = np.maximum(_ROUNDING * np.abs(weights) @ sizes, _LEAST_TOLERANCE)
+        tolerances = np.maximum(ROUNDING * np.abs(weights) @ sizes, LEAST_TOLERANCE)
         return cls(weights / tolerances[:, None], origin)
-
-
-def without_rounding_axes(subspace: Subspace, spread: Array) -> Subspace:
-    """T² leaves the axes along exact relations to the invariants, which allow for gaps."""
-    sizes = spread if subspace.scale is None else spread / subspace.scale
-    exact = subspace.variances < _ROUNDING**2 * (subspace.components**2 @ sizes**2)
-    return replace(subspace, whitening=subspace.whitening * ~exact)

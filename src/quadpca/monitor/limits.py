@@ -55,7 +55,7 @@ class Limits:
         else:
             series = _held_out_series(manifold.calibration)
             usual = np.median(series, axis=1)
-            series, _ = smooth(series, smoothing, usual)
+            series = smooth(series.T, smoothing, usual)[0].T
             if series[1].max() > rounding:
                 t2, spe = _held_out_limits(list(series), rate)
             else:  # SPE at the level of rounding is no alarm, and leaves the whole rate to T²
@@ -84,10 +84,10 @@ def _held_out_limits(statistics: list[Array], rate: float) -> list[float]:
     if rate * n >= _LEAST_TAIL:  # enough alarms to see how far the statistics raise the same ones
         places = np.min([np.argsort(np.argsort(-values)) + 1 for values in statistics], axis=0)
         share = np.clip(np.quantile(places, rate, method="weibull") / (n + 1), share, rate)
-    return [_upper_quantile(values, share) for values in statistics]
+    return [upper_quantile(values, share) for values in statistics]
 
 
-def _upper_quantile(values: Array, share: float) -> float:
+def upper_quantile(values: Array, share: float) -> float:
     """The value that a new row exceeds with probability `share`, on average over samples.
 
     Where the sample does not reach that far, an exponential is fitted to its tail.

@@ -1,6 +1,6 @@
-"""One operating mode at work: T² and SPE of a block of rows, and the columns to blame."""
+"""One operating mode at work: the statistics of a block of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.monitor.invariants import Invariants
 from quadpca.monitor.limits import Limits
+from quadpca.monitor.sensors import SensorLimits
 from quadpca.quadratic.manifold import Manifold
 
 _TINY = 1e-200
@@ -31,6 +32,8 @@ class Mode:
     invariants: Annotated[Invariants | None, Key("invariants")] = None
     # Format 1 took q degrees of freedom from a row's observed cells, however few they were.
     gaps_spend_all_axes: Annotated[bool, Key("gaps_spend_all_axes")] = False
+    # If there are any, they decide on an alarm, and `limits` are only for reference.
+    sensors: Annotated[SensorLimits | None, Key("sensors")] = None
 
     @classmethod
     def guarded(cls, manifold: Manifold, limits: Limits, share: float = 1.0) -> Self:
@@ -40,12 +43,42 @@ class Mode:
             trusted = max(2 * float(np.quantile(manifold.calibration.t2, 0.99)), limits.t2)
         return cls(manifold, limits, share, trusted, Invariants.of_axes(manifold.subspace))
 
-    def statistics(self, X: Array) -> Array:
-        """T² and SPE, (2, rows)."""
-        _, t2, misses = self._split(X)
+    def at_rate(self, rate: float, smoothing: float) -> Self:
+        """With limits for another false-alarm rate."""
+        limits = Limits.at_rate(self.manifold, rate, smoothing, self.limits.textbook)
+        return replace(self, limits=limits, sensors=self.sensors and self.sensors.at_rate(rate))
+
+    def t2_and_spe(self, X: Array) -> Array:
+        """(rows, 2)."""
+        return replace(self, sensors=None).values(X)
+
+    def values(self, X: Array) -> Array:
+        """Each row's T² and SPE, then any sensors' statistics over their limits."""
+        _, t2, misses, bends = self._split(X)
         if self.invariants is not None:
             t2 += squared_norms(self.invariants.breaches(X))
-        return np.array([t2, squared_norms(misses)])
+        if self.sensors is None:
+            return np.column_stack([t2, squared_norms(misses)])
+        straight = self._less(X, bends, self.sensors.curved)
+        ratios = self.sensors.covariance.statistics(straight) / self.sensors.limits
+        return np.column_stack([t2, squared_norms(misses), ratios])
+
+    def straightened(self, X: Array, columns: Array) -> Array:
+        """X less what the guarded quadratic predicts of `columns`, which lays a curve flat."""
+        return self._less(X, self._split(X)[3], columns)
+
+    def smallest_faults(self) -> Array:
+        """How far each column alone must move, from the mean row, to reach a deciding limit."""
+        if self.sensors is not None:
+            return self.sensors.smallest_faults()
+        subspace = self.manifold.subspace
+        unit = 1 if subspace.scale is None else subspace.scale.astype(FLOAT64)
+        loadings = subspace.components.astype(FLOAT64) ** 2
+        of_t2 = subspace.whitening.astype(FLOAT64) ** 2 @ loadings / unit**2
+        if self.invariants is not None:
+            of_t2 += squared_norms(self.invariants.weights.T)
+        of_spe = (1 - loadings.sum(axis=0)) / unit**2
+        return np.maximum(of_t2 / self.limits.t2, of_spe / self.limits.spe).clip(_TINY) ** -0.5
 
     def blame(self, X: Array, weights: Array, lags: int) -> Array:
         """How far `weights` · (T², SPE) would fall if one sensor, at all its lags, were corrected.
@@ -56,7 +89,7 @@ class Mode:
         """
         subspace = self.manifold.subspace
         of_t2, of_spe = weights
-        T, t2, misses = self._split(X)
+        T, t2, misses, _ = self._split(X)
         P = subspace.components.astype(FLOAT64)
         precisions = of_t2 * subspace.whitening.astype(FLOAT64) ** 2
         pull = np.where(np.isnan(X), 0, (T * precisions) @ P + of_spe * misses)
@@ -83,19 +116,26 @@ class Mode:
             return standardised
         return standardised - ~np.isnan(X) @ np.log(subspace.scale)
 
-    def _split(self, X: Array) -> tuple[Array, Array, Array]:
-        """The scores, their T², and what the guarded quadratic leaves of the residuals."""
+    def _split(self, X: Array) -> tuple[Array, Array, Array, Array | None]:
+        """The scores, their T², what the guarded quadratic misses, and what it predicts."""
         subspace = self.manifold.subspace
         gappy = has_gaps(X)
         T, misses = subspace.split(self.manifold.ready(X) if gappy else X)
         t2 = subspace.t2(T)
-        if (predicted := self.manifold.residuals(T)) is not None:
-            misses -= self._guarded(predicted, t2)
+        if (bends := self.manifold.residuals(T)) is not None:
+            bends = self._guarded(bends, t2)
+            misses -= bends
         if gappy:
             misses = misses * self._gap_factors(~np.isnan(X))
             unsure = squared_norms(misses) < _FILL_ERROR * subspace.total_variance
             misses[unsure & np.isnan(X).any(axis=1)] = 0
-        return T, t2, misses
+        return T, t2, misses, bends
+
+    def _less(self, X: Array, bends: Array | None, columns: Array | None) -> Array:
+        if bends is None or columns is None:
+            return X
+        scale = self.manifold.subspace.scale
+        return X - bends * (columns if scale is None else columns * scale)
 
     def _gap_factors(self, seen: Array) -> Array:
         """Only observed cells can miss. Scaled by the degrees of freedom, all share one limit."""

@@ -1,5 +1,6 @@
 """Is this row like those that the model was fitted on?"""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,44 +15,58 @@ from quadpca._estimator import Model
 from quadpca._format.schema import Record, from_record
 from quadpca._linalg.folds import check_groups
 from quadpca.monitor.borrowing import detector_of_format_1, detector_over
-from quadpca.monitor.detector import STATISTICS, Detector
+from quadpca.monitor.cleaning import Finding, summarise
+from quadpca.monitor.covariance import NOISE_FLOOR
+from quadpca.monitor.detector import Detector
 from quadpca.monitor.fitting import fit_detector
 from quadpca.monitor.recipe import Recipe, check_rate
 from quadpca.monitor.stream import Stream
-
-_NO_ROWS = np.empty(0, np.intp)
+from quadpca.monitor.verdicts import STATISTICS, Verdicts, Watch
 
 
 class Monitor(OutlierMixin, Model):
-    """An alarm on Hotelling's T² and the squared prediction error (SPE).
+    """An alarm on readings that are unlike a plant's history, with the sensor to blame.
 
-    T² says that a row's scores are unusual, and SPE that the row does not fit the model. The fit
-    takes a plant's history as it comes: it sets gross rows aside, and gives each operating mode a
-    model of its own. NaN is a missing reading.
+    Each sensor has a limit on its own deviation, and one on how far it is from what the other
+    sensors predict. The fit takes a history as it comes: it sets bad rows aside, gives each
+    operating mode a model of its own, and leaves room for the sensors that drift. NaN is a missing
+    reading. The monitor also gives PCA's two statistics: Hotelling's T², and the squared prediction
+    error (SPE).
 
     Parameters
     ----------
     n_components : int, float, "all" or None
-        q, or the share of the variance to keep. None keeps 90%, or more if that clearly shows
-        smaller faults, with at most 64 components, and leaves an axis for SPE. With "all", T² is
-        the Mahalanobis distance and there is no SPE.
+        q for T², SPE and the quadratic, or the share of the variance to keep. None keeps 90%, with
+        at most 64 components, and leaves an axis for SPE. With "all", T² is the Mahalanobis
+        distance and there is no SPE.
     scale : bool or "auto"
-        Divide each column by its standard deviation first. "auto" does, unless the columns are
+        Divide each column by its standard deviation before PCA. "auto" does, unless the columns are
         alike in size already or the rows are spectra. `scale_` is None if they were not.
     false_alarm_rate : float
-        The share of familiar rows that raise an alarm, on either statistic.
-    limits : "held-out", "box" or "jackson-mudholkar"
-        "held-out" measures both statistics on rows that the fit has not seen. The others are the
-        textbook limits of SPE, with the F limit for T², at half the rate each. They keep one mode
-        and every row.
+        The share of familiar rows that raise an alarm.
+    limits : "per-sensor", "held-out", "box" or "jackson-mudholkar"
+        With the last three, an alarm is T² or SPE over its limit. "held-out" measures both on rows
+        that the fit has not seen. The others are the textbook limits of SPE, with the F limit for
+        T², at half the rate each. They keep one mode and every row.
+    noise_floor : float
+        For per-sensor limits: the noise that every sensor is taken to have at least, as a share of
+        its standard deviation. Lower it to see smaller breaks in an exact relation.
+    drift : float
+        For per-sensor limits: how much room a sensor that wandered in the history gets, as a
+        multiple of that wander. Raise it if the history is short beside the time to be watched.
     residual : "auto", "linear" or "quadratic"
-        What SPE is measured from. "auto" uses the quadratic if it helps on held-out rows, except
-        with textbook limits, which assume PCA.
+        Whether rows are measured from PCA's plane or from the quadratic. "auto" uses the quadratic
+        if it helps on held-out rows, except with textbook limits, which assume PCA.
     lags : int
         Judge each row together with this many rows before it.
     smoothing : float
         From 0 to below 1: the weight of the past in a moving average of each statistic. Small,
         lasting faults show better, and sudden ones later.
+    consecutive : int
+        Raise an alarm only once this many rows in a row are over a limit.
+    detect_stuck : bool
+        For per-sensor limits: raise an alarm on a sensor that holds one value far longer than it
+        ever did in the history. Turn it off for rows that are not in time order.
     n_modes : int or "auto"
         "auto" finds the groups of rows that lie clearly apart, and there may be one. A number
         parts the rows by a mixture of probabilistic PCAs, whose modes may overlap.
@@ -64,16 +79,24 @@ class Monitor(OutlierMixin, Model):
 
     Attributes
     ----------
+    smallest_faults_ : array of shape (d,)
+        How far each sensor alone must jump from the mean row to raise an alarm, in its own unit
+        after any preprocessing. About half of the faults of that size are caught, and nearly all
+        of twice that size.
     t2_limit_, spe_limit_ : float
-        With several modes, each statistic is divided by its own mode's limit, and these are 1.
+        Beside per-sensor limits they are for reference, and raise no alarm. With several modes,
+        each statistic is divided by its own mode's limit, and these are 1.
     n_modes_ : int
     mode_shares_ : array of shape (n_modes_,)
         Each mode's share of the training rows, largest first.
     set_aside_ : integer array
         The positions in X of the training rows that the fit did not use.
+    set_aside_reasons_ : list of str
+        Why each of them was set aside, with the column at fault.
     residual_ : "linear" or "quadratic"
     mean_, scale_, components_, n_components_, calibration_
-        As in `QuadraticPCA`, over the lagged columns. These and `residual_` are those of mode 0.
+        As in `QuadraticPCA`, over the lagged columns. These, `residual_` and `smallest_faults_`
+        are those of mode 0.
 
     Examples
     --------
@@ -97,10 +120,14 @@ class Monitor(OutlierMixin, Model):
         *,
         scale: bool | Literal["auto"] = "auto",
         false_alarm_rate: float = 0.01,
-        limits: Literal["held-out", "box", "jackson-mudholkar"] = "held-out",
+        limits: Literal["per-sensor", "held-out", "box", "jackson-mudholkar"] = "per-sensor",
+        noise_floor: float = NOISE_FLOOR,
+        drift: float = 1.0,
         residual: Literal["auto", "linear", "quadratic"] = "auto",
         lags: int = 0,
         smoothing: float = 0.0,
+        consecutive: int = 1,
+        detect_stuck: bool = True,
         n_modes: int | Literal["auto"] = "auto",
         robust: bool = True,
         snv: bool = False,
@@ -111,9 +138,13 @@ class Monitor(OutlierMixin, Model):
         self.scale = scale
         self.false_alarm_rate = false_alarm_rate
         self.limits = limits
+        self.noise_floor = noise_floor
+        self.drift = drift
         self.residual = residual
         self.lags = lags
         self.smoothing = smoothing
+        self.consecutive = consecutive
+        self.detect_stuck = detect_stuck
         self.n_modes = n_modes
         self.robust = robust
         self.snv = snv
@@ -123,6 +154,8 @@ class Monitor(OutlierMixin, Model):
     @classmethod
     def from_model(cls, model: Any, false_alarm_rate: float | None = None) -> Self:
         """Watch over a fitted model, with limits from the held-out rows of its own fit.
+
+        A monitor keeps its kind of limits. Any other model is watched by T² and SPE.
 
         Parameters
         ----------
@@ -144,12 +177,12 @@ class Monitor(OutlierMixin, Model):
         check_rate(false_alarm_rate)
         if isinstance(model, Monitor):
             settings = dict(model._fitted_parameters)
-            detector, set_aside = model._detector, model.set_aside_
+            detector, findings = model._detector, model._findings
             if false_alarm_rate != detector.false_alarm_rate:
                 detector = detector.at_rate(false_alarm_rate)
         else:
             detector, settings = detector_over(model, false_alarm_rate)
-            set_aside = _NO_ROWS
+            findings = []
         settings["false_alarm_rate"] = false_alarm_rate
         monitor = cls(**settings)
         monitor._record_parameters()
@@ -158,7 +191,7 @@ class Monitor(OutlierMixin, Model):
         monitor._labels = getattr(model, "_labels", None)
         if getattr(model, "feature_names_in_", None) is not None:
             monitor.feature_names_in_ = np.array(model.feature_names_in_, object)
-        monitor._adopt(detector, set_aside)
+        monitor._adopt(detector, findings)
         return monitor
 
     def fit(self, X: ArrayLike, y: object = None, groups: ArrayLike | None = None) -> Self:
@@ -195,14 +228,29 @@ class Monitor(OutlierMixin, Model):
         """
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
+    def excess(self, X: ArrayLike) -> Array:
+        """The statistic that decides: how many times its limit a row is. Above 1 is an alarm.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+
+        Returns
+        -------
+        excess : array of shape (n,)
+            The largest of the row's statistics, each after smoothing and over its own limit. With
+            `consecutive`, the least such value among that many latest rows. Infinite for a row with
+            too few readings.
+        """
+        return self._each_row(X, lambda block: block.excess)
+
     def decision_function(self, X: ArrayLike) -> Array:
-        """`score_samples` plus 1, which is negative for an alarm."""
+        """1 − `excess`, which is negative for an alarm."""
         return self.score_samples(X) - self.offset_
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Minus the larger of each row's two statistics over its limit. Below −1 is an alarm."""
-        _, values = self._judge(X)
-        return -self._detector.excess(values)
+        """Minus `excess`. Below −1 is an alarm."""
+        return -self.excess(X)
 
     def statistics(self, X: ArrayLike) -> tuple[Array, Array]:
         """T² and SPE in one pass.
@@ -216,7 +264,7 @@ class Monitor(OutlierMixin, Model):
         t2, spe : arrays of shape (n,)
             NaN for a row with too few readings to judge, which is an alarm.
         """
-        _, (t2, spe) = self._judge(X)
+        t2, spe = self._each_row(X, lambda block: block.averages[:, :2].copy()).T
         return t2, spe
 
     def t2(self, X: ArrayLike) -> Array:
@@ -228,7 +276,7 @@ class Monitor(OutlierMixin, Model):
         return self.statistics(X)[1]
 
     def modes(self, X: ArrayLike) -> Array:
-        """The operating mode that each row is judged in: the one whose limits it exceeds least.
+        """The operating mode that each row is judged in: the one that it suits best.
 
         Parameters
         ----------
@@ -239,7 +287,7 @@ class Monitor(OutlierMixin, Model):
         modes : integer array of shape (n,)
             From 0, the commonest in training. −1 for a row with too few readings.
         """
-        return self._judge(X)[0]
+        return self._each_row(X, lambda block: block.modes)
 
     def contributions(
         self, X: ArrayLike, statistic: Literal["alarm", "t2", "spe"] = "alarm"
@@ -250,17 +298,17 @@ class Monitor(OutlierMixin, Model):
         ----------
         X : array or data frame of shape (n, d)
         statistic : "alarm", "t2" or "spe"
-            "alarm" weighs both, and shares out the one that is higher against its limit.
+            "alarm" shares out `excess`. Where T² and SPE decide, it weighs both, and shares out
+            the one that is higher against its limit.
 
         Returns
         -------
         parts : array or data frame of shape (n, d)
-            Rescaled so that a row's parts add up to its statistic, before smoothing. A column's
-            part covers all its lags.
+            Rescaled so that a row's parts add up to its statistic; for T² and SPE, before
+            smoothing. A column's part covers all its lags.
         """
         check_choice("statistic", statistic, STATISTICS)
-        windows = self._windows(X)
-        return like(X, self._detector.explain_blocks(windows, statistic))
+        return like(X, self._each_row(X, lambda block: block.contributions(statistic)))
 
     def log_likelihood(self, X: ArrayLike) -> Array:
         """Of each row's observed cells, under probabilistic PCA on each mode's axes."""
@@ -293,15 +341,14 @@ class Monitor(OutlierMixin, Model):
         rows = self._rows(X)
         return self._detector.windows(rows)
 
-    def _judge(self, X: ArrayLike) -> tuple[Array, Array]:
-        """Each row's mode, and its T² and SPE after smoothing."""
+    def _each_row(self, X: ArrayLike, pick: Callable[[Verdicts], Array]) -> Array:
         windows = self._windows(X)
-        modes, values = self._detector.judge_blocks(windows)
-        return modes, self._detector.smoothed(values)
+        return np.concatenate([pick(block) for block in Watch(self._detector).follow(windows)])
 
-    def _adopt(self, detector: Detector, set_aside: Array) -> None:
-        self._detector = detector
-        self.set_aside_ = set_aside
+    def _adopt(self, detector: Detector, findings: list[Finding]) -> None:
+        self._detector, self._findings = detector, findings
+        self.set_aside_, self.set_aside_reasons_ = summarise(findings, self._names)
+        self.smallest_faults_ = detector.modes[0].smallest_faults()[: detector.d]
         self.t2_limit_, self.spe_limit_ = detector.limits.tolist()
         self.n_modes_ = len(detector.modes)
         self.mode_shares_ = np.array([mode.share for mode in detector.modes])
@@ -314,10 +361,11 @@ class Monitor(OutlierMixin, Model):
         self.calibration_ = manifold.calibration
 
     def _fitted_state(self) -> Record:
-        return {"detector": self._detector, "set_aside": self.set_aside_}
+        return {"detector": self._detector, "findings": self._findings}
 
     def _restore(self, state: Record) -> None:
         if "detector" in state:
-            self._adopt(from_record(Detector, state["detector"]), state["set_aside"])
+            findings = [from_record(Finding, record) for record in state["findings"]]
+            self._adopt(from_record(Detector, state["detector"]), findings)
         else:
-            self._adopt(detector_of_format_1(state), _NO_ROWS)
+            self._adopt(detector_of_format_1(state), [])

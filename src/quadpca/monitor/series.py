@@ -38,22 +38,22 @@ def picked(rows: Rows, numbers: Array) -> Rows:
 
 
 def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:
-    """The moving averages sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ of T² and SPE, and the last.
+    """Each column's moving averages sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ, and the last of them.
 
-    `values` is (2, rows). A row that is NaN stays so, and leaves the averages as they were.
+    A row that is NaN stays so, and leaves the averages as they were.
     """
     if not memory:
         return values, start
-    if has_gaps(values):
-        judged = ~np.isnan(values[0])
+    if has_gaps(values[:, 0]):
+        judged = ~np.isnan(values[:, 0])
         averages = values.copy()
         if judged.any():
-            averages[:, judged], start = smooth(values[:, judged], memory, start)
+            averages[judged], start = smooth(values[judged], memory, start)
         return averages, start
-    if values.shape[1] == 1:  # calling the filter takes longer than judging the row
-        averages = (1 - memory) * values + memory * start[:, None]
+    if len(values) == 1:  # calling the filter takes longer than judging the row
+        averages = (1 - memory) * values + memory * start
     else:
         from scipy.signal import lfilter
 
-        averages, _ = lfilter([1 - memory], [1, -memory], values, zi=memory * start[:, None])
-    return averages, averages[:, -1].copy()
+        averages, _ = lfilter([1 - memory], [1, -memory], values, axis=0, zi=memory * start[None])
+    return averages, averages[-1].copy()

@@ -1,4 +1,4 @@
-"""Judge rows as they arrive, with the memory that lags and smoothing need."""
+"""Judge rows as they arrive, with the memory that a series needs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,8 +10,8 @@ from quadpca._data.checks import check_choice
 from quadpca._data.inputs import as_rows, is_vector, like
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, FLOAT64, Array
-from quadpca.monitor.detector import STATISTICS, Detector
-from quadpca.monitor.series import smooth
+from quadpca.monitor.detector import Detector, preprocess
+from quadpca.monitor.verdicts import STATISTICS, Watch
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Status:
     mode : int
         As `Monitor.modes` gives it.
     excess : float
-        The larger of the two statistics over its limit.
+        As `Monitor.excess` gives it.
     alarm : bool
         Whether `excess` is above 1.
     """
@@ -58,9 +58,9 @@ class Stream:
     def __init__(self, detector: Detector, names: list[str] | None) -> None:
         self._detector = detector
         self._names = names
-        self._d = detector.modes[0].manifold.subspace.d // (detector.lags + 1)
+        self._d = detector.d
         self._history = np.full((detector.lags, self._d), np.nan)  # preprocessed, oldest first
-        self._averages = detector.usual
+        self._watch = Watch(detector)
 
     def update(self, X: Any) -> Status:
         """Judge the next row, or the next batch of rows. An update that raises changes nothing.
@@ -77,22 +77,23 @@ class Stream:
         """
         one_row = isinstance(X, Mapping) or is_vector(X)
         detector = self._detector
-        block = detector.preprocess(self._one_row(X) if one_row else self._batch(X))
-        windows = self._advance(block)
+        block = self._one_row(X) if one_row else self._batch(X)
+        windows = self._advance(preprocess(block, detector.preprocessing))
         if one_row:
-            modes, values = detector.judge(windows)
-        else:
-            modes, values = detector.judge_blocks(Rows(windows, allow_nan=True))
-        values, self._averages = smooth(values, detector.smoothing, self._averages)
-        excess = detector.excess(values)
+            row = self._watch.advance(windows, *detector.judge(windows))
+            (t2, spe), excess = row.averages[0, :2].tolist(), row.excess.item()
+            first = lambda statistic: row.contributions(statistic)[0]  # noqa: E731
+            return Status(t2, spe, row.modes.item(), excess, excess > 1, first)
+
+        blocks = list(self._watch.follow(Rows(windows, allow_nan=True)))
 
         def explain(statistic: str) -> Any:
-            parts = detector.explain_blocks(Rows(windows, allow_nan=True), statistic)
-            return parts[0] if one_row else like(X, parts)
+            return like(X, np.vstack([block.contributions(statistic) for block in blocks]))
 
-        found: list[Any] = [*values, modes, excess]
-        t2, spe, mode, over = [each.item() for each in found] if one_row else found
-        return Status(t2, spe, mode, over, over > 1, explain)
+        t2, spe = np.vstack([block.averages[:, :2] for block in blocks]).T
+        modes = np.concatenate([block.modes for block in blocks])
+        excess = np.concatenate([block.excess for block in blocks])
+        return Status(t2, spe, modes, excess, excess > 1, explain)
 
     def _advance(self, block: Array) -> Array:
         """The windows that end in these rows, in memory of their own. The history moves on."""

@@ -1,5 +1,6 @@
 """Any fitted model as reports and plots see it. Nothing above this module reads private parts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.monitor.cleaning import summarise
 from quadpca.monitor.detector import Detector
 from quadpca.monitor.monitor import Monitor
 from quadpca.monitor.series import picked
+from quadpca.monitor.verdicts import Verdicts, Watch
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import Preprocessing
 
@@ -51,9 +54,33 @@ class View:
         lags = range(1, self.detector.lags + 1)
         return names + [f"{name} (lag {lag})" for lag in lags for name in names]
 
+    def reasons(self, names: list[str] | None) -> list[str]:
+        """`Monitor.set_aside_reasons_`, for columns with these names."""
+        return summarise(self.monitor._findings, names)[1]
+
     def rows(self, X: Any) -> Rows:
         """X, checked, preprocessed and lagged. Gaps are still NaN."""
         return self.monitor._windows(X)
+
+    def verdicts(self, X: Any) -> Iterator[Verdicts]:
+        """On the rows of X, a block at a time."""
+        return Watch(self.detector).follow(self.rows(X))
+
+    def blame(self, X: Any, numbers: Array, statistic: str = "alarm") -> Array:
+        """`Monitor.contributions` of the rows at `numbers` alone, each with its past."""
+        parts, start = np.empty((len(numbers), self.detector.d)), 0
+        for block in self.verdicts(X):
+            here = (start <= numbers) & (numbers < start + len(block.modes))
+            if here.any():
+                parts[here] = block.contributions(statistic, numbers[here] - start)
+            start += len(block.modes)
+            if start > numbers.max(initial=0):
+                break
+        return parts
+
+    def sample(self, X: Any, count: int) -> Array:
+        """At most `count` rows of X, checked but otherwise as they were given."""
+        return self.monitor._rows(X).sample(count)
 
     def missing_share(self, X: Any) -> float:
         """The share of the cells of X that are gaps."""

@@ -1,4 +1,4 @@
-"""Control charts: T² and SPE beside their limits. Import them from `quadpca.plots`."""
+"""Control charts: alarms, T² and SPE, and the blame. Import them from `quadpca.plots`."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,20 +12,21 @@ from quadpca._data.extras import require
 from quadpca._data.inputs import row_labels
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
-from quadpca.monitor.detector import STATISTICS
-from quadpca.monitor.series import picked
+from quadpca.monitor.verdicts import STATISTICS
 from quadpca.monitor.view import View
 from quadpca.report import canvas
 from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
+from quadpca.report.verdict import plural
 
 _MOST_BARS = 200  # any more are thinner than a pixel or two, and become a filled curve
 _NAMED_BARS = 3
 
 
 def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> Figure:
-    """T² and SPE of each row in turn, with their limits. Rows over a limit are marked.
+    """T² and SPE of each row in turn, with the alarms marked and counted.
 
-    A long series is thinned to the highest row of each short run, so that no peak is lost.
+    Where they do not decide alone, a last panel has the statistic that does: `Monitor.excess`. A
+    long series is thinned to the highest row of each short run, so that no peak is lost.
 
     Parameters
     ----------
@@ -39,35 +40,47 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
     figure : matplotlib.figure.Figure
     """
     view = View.of(model)
-    values = view.monitor.statistics(X)
-    n = len(values[0])
+    t2, spe, excess = _statistics(view, X)
+    n = len(excess)
     times = row_times(X) if times is None else times
     places = np.arange(n) if times is None else np.asarray(times)
     if places.shape != (n,):
         raise ValueError(f"times has shape {places.shape}, but X has {n} rows. Give one to each.")
-    count = 2 if np.isfinite(view.monitor.spe_limit_) else 1
-    figure, panels = canvas.panels("row" if times is None else "time", "", down=count)
-    for axes, name, series, limit in zip(
-        panels, _axis_names(view), values, view.detector.limits, strict=False
-    ):
-        shown = _peaks(series)
-        x, y = places[shown], canvas.loggable(series)[shown]
-        axes.plot(x, y, c=OURS, lw=0.8)
-        axes.axhline(limit, **LIMIT, label=_limit_name(view))
-        axes.plot(x[y > limit], y[y > limit], ".", c=WARNING, ms=5, label="over the limit")
-        if (unread := np.isnan(series[shown])).any():
+    detector = view.detector
+    charts = list(zip(_axis_names(view), (t2, spe), detector.limits, strict=True))
+    charts = charts[: 1 + np.isfinite(detector.limits[1])]
+    if detector.per_sensor or detector.consecutive > 1:
+        charts = [(name, series, None) for name, series, _ in charts]
+        charts.append(("times the limit", np.where(np.isnan(t2), np.nan, excess), 1))
+
+    figure, panels = canvas.panels("row" if times is None else "time", "", down=len(charts))
+    unread = np.isnan(t2)
+    alarms = (excess > 1) & ~unread
+    for axes, (name, series, limit) in zip(panels, charts, strict=True):
+        heights, shown = canvas.loggable(series), _peaks(series)
+        axes.plot(places[shown], heights[shown], c=OURS, lw=0.8)
+        if limit is not None:
+            axes.axhline(limit, **LIMIT, label=_limit_name(view))
+        marked = _thinned(alarms, series)
+        label = plural(alarms.sum(), "alarm")
+        axes.plot(places[marked], heights[marked], ".", c=WARNING, ms=5, label=label)
+        if unread.any():
+            x, label = places[_thinned(unread, series)], f"{unread.sum():,} with too few readings"
             on_the_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-            axes.plot(x[unread], 0 * unread[unread], "|", c=PCA, label="no reading", **on_the_axis)
+            axes.plot(x, np.zeros(len(x)), "|", c=PCA, label=label, **on_the_axis)
         axes.set(yscale="log", ylabel=name)
     if places.dtype.kind == "M":
         concise = require("matplotlib.dates", "report").ConciseDateFormatter
         panels[-1].xaxis.set_major_formatter(concise(panels[-1].xaxis.get_major_locator()))
-    canvas.legend(panels[0])
+    canvas.legend(panels[-1])
     return figure
 
 
 def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
-    """T² against SPE, with their limits. To the right, scores are unusual; above, a row misfits.
+    """T² against SPE, with the alarms marked and counted.
+
+    To the right, scores are unusual; above, a row misfits. The limits of T² and SPE are drawn if
+    they are what raises an alarm.
 
     Parameters
     ----------
@@ -82,17 +95,25 @@ def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
     """
     view = View.of(model)
     figure, (axes,) = canvas.panels(*_axis_names(view))
-    for name, colour, rows in (("other data", WARNING, other), ("rows", OURS, X)):
-        if rows is not None:
-            values = np.array(view.monitor.statistics(rows))
-            # An even sample shows the cloud, and the highest rows what is outside it.
-            even = np.arange(0, values.shape[1], values.shape[1] // MOST_POINTS + 1)
-            highest = np.argsort(-view.detector.excess(values))[: MOST_POINTS // 10]
-            t2, spe = map(canvas.loggable, values[:, np.union1d(even, highest)])
-            axes.scatter(t2, spe, c=colour, label=name, **DOTS)
-    axes.axvline(view.monitor.t2_limit_, **LIMIT, label=_limit_name(view))
-    if np.isfinite(view.monitor.spe_limit_):
-        axes.axhline(view.monitor.spe_limit_, **LIMIT)
+    t2, spe, excess = _statistics(view, X)
+    alarms = (excess > 1) & ~np.isnan(t2)
+    clouds = [("familiar", OURS, t2[excess <= 1], spe[excess <= 1])]
+    clouds.append((plural(alarms.sum(), "alarm"), WARNING, t2[alarms], spe[alarms]))
+    if other is not None:
+        other_t2, other_spe, _ = _statistics(view, other)
+        clouds.insert(0, ("other data", PCA, other_t2, other_spe))
+    for label, colour, x, y in clouds:
+        # An even sample shows the cloud, and the highest rows what is outside it.
+        even = np.arange(0, len(x), len(x) // MOST_POINTS + 1)
+        highest = [np.argsort(-each)[: MOST_POINTS // 20] for each in (x, y)]
+        shown = np.unique(np.concatenate([even, *highest]))
+        axes.scatter(
+            *(canvas.loggable(each[shown]) for each in (x, y)), c=colour, label=label, **DOTS
+        )
+    if not view.detector.per_sensor:
+        axes.axvline(view.monitor.t2_limit_, **LIMIT, label=_limit_name(view))
+        if np.isfinite(view.monitor.spe_limit_):
+            axes.axhline(view.monitor.spe_limit_, **LIMIT)
     axes.set(xscale="log", yscale="log")
     canvas.legend(axes)
     return figure
@@ -135,12 +156,12 @@ def contributions(
     if not -windows.n <= row < windows.n:
         raise ValueError(f"row={row} is not in X. Give a position below {windows.n}.")
     row %= windows.n
-    (parts,) = view.detector.explain_blocks(picked(windows, np.array([row])), statistic)
+    (parts,) = view.blame(X, np.array([row]), statistic)
     shares = 100 * np.nan_to_num(parts / (parts.sum() or 1))
     names = view.columns if columns is None else columns
     names = None if names is None else names[: len(parts)]
 
-    subject = {"alarm": "T² and SPE", "t2": "T²", "spe": "SPE"}[statistic]
+    subject = {"alarm": "the alarm", "t2": "T²", "spe": "SPE"}[statistic]
     figure, (axes,) = canvas.panels("column", f"contribution to {subject}, %")
     if len(parts) <= _MOST_BARS:
         axes.bar(range(len(parts)), shares, color=OURS)
@@ -181,6 +202,18 @@ def row_times(X: Any) -> Array | None:
         return None
     # Any four digits pass for a year.
     return times if times.dtype != "datetime64[Y]" and np.all(times[1:] >= times[:-1]) else None
+
+
+def _statistics(view: View, X: Any) -> Array:
+    """T², SPE and the excess of each row, (3, n)."""
+    blocks = view.verdicts(X)
+    return np.hstack([np.vstack([block.averages[:, :2].T, block.excess]) for block in blocks])
+
+
+def _thinned(mask: Array, series: Array) -> Array:
+    """The positions of the rows in `mask`, or of their peaks if they are too many to draw."""
+    numbers = np.flatnonzero(mask)
+    return numbers[_peaks(series[numbers])] if len(numbers) else numbers
 
 
 def _peaks(series: Array) -> Array:

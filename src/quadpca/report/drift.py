@@ -1,6 +1,7 @@
 """Is a batch still what the model was fitted on?"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
 from quadpca._data.inputs import column_names, row_labels
-from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.monitor.series import picked
+from quadpca.monitor.verdicts import Verdicts
 from quadpca.monitor.view import View
 
 _SAMPLE_ROWS = 10_000  # on which the quadratic's gain is measured
+_ROUNDED_ROWS = 200  # that are searched for rounding
+_LEAST_CHANGES = 8  # in a column, for its round values to be no accident
 _TOLERATED_ALARMS = 3  # times the stated rate: the limits are estimates themselves
 _TOLERATED_ERROR = 1.25
 _LEAST_GAIN_KEPT = 0.5
@@ -33,7 +35,7 @@ class StrangeRow:
     id
         Its label in the frame or file, or else its position.
     excess : float
-        The larger of T² and SPE over its limit.
+        As `Monitor.excess` gives it.
     column : str or int
         The column that contributes most to it.
     """
@@ -53,7 +55,8 @@ class Drift:
     rows : int
     alarm_rate, expected_alarm_rate : float
     error_ratio : float or None
-        The batch's mean SPE over that of held-out rows.
+        The batch's mean error over the usual. The error is the squared Mahalanobis distance for
+        a monitor with per-sensor limits, and otherwise SPE.
     gain_kept : float or None
         The share of the quadratic's held-out gain that it has on the batch.
     strangest : list of StrangeRow
@@ -63,6 +66,12 @@ class Drift:
         The rows with too few readings to judge. Each counts as an alarm.
     missing_share : float
         The share of the cells that are gaps.
+    smallest_faults : dict
+        For each column, by name or position, the smallest jump that would raise an alarm, as in
+        `Monitor.smallest_faults_` but in the batch's commonest mode.
+    rounded : dict
+        The columns that are rounded more coarsely than in training, and so coarsely that rounding
+        may raise alarms. Each has its step, such as 0.01.
     """
 
     rows: int
@@ -74,6 +83,8 @@ class Drift:
     reasons: list[str]
     unread_rows: int = 0
     missing_share: float = 0.0
+    smallest_faults: dict[str | int, float] = field(default_factory=dict)
+    rounded: dict[str | int, float] = field(default_factory=dict)
 
     @property
     def familiar(self) -> bool:
@@ -116,28 +127,34 @@ def check(
     """
     view = View.of(model, false_alarm_rate)
     rate = view.detector.false_alarm_rate
-    windows = view.rows(X)
-    modes, values = view.detector.judge_blocks(windows)
-    excess = view.detector.excess(view.detector.smoothed(values))
+    found = [(block.modes, block.excess, _errors(block)) for block in view.verdicts(X)]
+    modes, excess, errors = map(np.concatenate, zip(*found, strict=True))
     unread = modes < 0
 
     # Errors are comparable only within a mode, so the batch's commonest stands for it.
     mode = int(np.bincount(modes[~unread], minlength=1).argmax())
     in_mode = np.flatnonzero(modes == mode)
-    error_ratio, error_reason = _error_growth(view, mode, values[1, in_mode])
+    error_ratio, error_reason = _error_growth(view, mode, errors[in_mode])
     gain_kept, gain_reason = _gain_kept(*view.gains(X, mode, in_mode, _SAMPLE_ROWS))
+    if (sensors := view.detector.modes[mode].sensors) and sensors.curved is None:
+        gain_reason = None  # the alarms do not rest on the quadratic
     reasons = (_alarm_reason(excess > 1, unread, rate), error_reason, gain_reason)
 
+    faults = view.detector.modes[mode].smallest_faults()[: view.detector.d]
+    names = (view.columns or column_names(X) or range(len(faults)))[: len(faults)]
+    steps = _harmful_rounding(view, X, faults)
     return Drift(
-        rows=windows.n,
+        rows=len(excess),
         alarm_rate=float(np.mean(excess > 1)),
         expected_alarm_rate=rate,
         error_ratio=error_ratio,
         gain_kept=gain_kept,
-        strangest=_strangest(view, X, windows, np.where(unread, np.nan, excess), n_strangest),
+        strangest=_strangest(view, X, names, np.where(unread, np.nan, excess), n_strangest),
         reasons=[reason for reason in reasons if reason],
         unread_rows=int(unread.sum()),
         missing_share=view.missing_share(X),
+        smallest_faults=dict(zip(names, faults.tolist(), strict=True)),
+        rounded={names[j]: float(steps[j]) for j in np.flatnonzero(steps)},
     )
 
 
@@ -154,18 +171,54 @@ def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
     return f"{reason} ({unread.mean():.1%} have too few readings)" if unread.any() else reason
 
 
-def _error_growth(view: View, mode: int, spe: Array) -> tuple[float | None, str | None]:
-    """The mean SPE over that of held-out rows, and a reason if it has grown."""
-    unit, limit = view.detector.units[mode, 1], view.detector.modes[mode].limits.spe
-    usual = view.detector.modes[mode].manifold.calibration.decoded_spe
-    # Far below its limit, the usual SPE is only rounding.
-    if not (len(spe) and len(usual) and usual.mean() > 1e-3 * limit):
+def _errors(block: Verdicts) -> Array:
+    """Each row's distance if the sensors have limits, else its SPE, over that one's limit."""
+    if block.detector.per_sensor:
+        return block.values[:, 2].copy()
+    with np.errstate(over="ignore"):
+        return block.values[:, 1] / block.detector.limits[1]
+
+
+def _error_growth(view: View, number: int, errors: Array) -> tuple[float | None, str | None]:
+    """The mean of `errors` over the usual in that mode, and a reason if it has grown."""
+    mode = view.detector.modes[number]
+    if mode.sensors is None:
+        usual = mode.manifold.calibration.decoded_spe / mode.limits.spe
+    else:
+        # The room left for drift shortens held-out distances. Later rows may use that room, and
+        # then have a mean squared distance of 1 for each column.
+        usual = mode.sensors.distances
+        room = max(mode.manifold.subspace.d - usual.mean(), 0)
+        usual = (usual + room) / mode.sensors.limits[0]
+    # Far below its limit, the usual error is only rounding.
+    if not (len(errors) and len(usual) and usual.mean() > 1e-3):
         return None, None
-    ratio = float(min(unit * spe.mean() / usual.mean(), 1e300))
+    ratio = float(min(errors.mean() / usual.mean(), 1e300))
     # Capped, so that one wild row is an alarm and not a drift.
-    now, before = np.minimum(unit * spe, limit), np.minimum(usual, limit)
+    now, before = np.minimum(errors, 1), np.minimum(usual, 1)
     grown = now.mean() - _doubt(now, before) > _TOLERATED_ERROR * before.mean()
     return ratio, f"their error is {ratio:.3g} times that of familiar rows" if grown else None
+
+
+def _harmful_rounding(view: View, X: Any, faults: Array) -> Array:
+    """The power of ten that each column is rounded to, if that is new and matters; else 0."""
+    steps = np.zeros(len(faults))
+    if view.preprocessing:  # which changes the units
+        return steps
+    sample = view.sample(X, _ROUNDED_ROWS).astype(float)
+    # A step of half the smallest fault adds half as much noise again as the monitor expects.
+    finest = faults / 2
+    if view.detector.resolutions is not None:
+        finest = np.maximum(finest, 2 * view.detector.resolutions)
+    step = 10 ** np.ceil(np.log10(finest))
+    possible = np.sum(np.abs(np.diff(sample, axis=0)) > 0, axis=0) >= _LEAST_CHANGES
+    with np.errstate(over="ignore", invalid="ignore"):
+        while possible.any():
+            possible &= ~np.any(np.abs(sample / step - np.rint(sample / step)) > 0.01, axis=0)
+            possible &= np.any(np.abs(sample) > step / 2, axis=0)
+            steps[possible] = step[possible]
+            step *= 10
+    return steps
 
 
 def _gain_kept(now: Array, before: Array) -> tuple[float | None, str | None]:
@@ -182,16 +235,15 @@ def _doubt(now: Array, before: Array) -> float:
     return float(_STANDARD_ERRORS * before.std() * np.sqrt(1 / len(now) + 1 / len(before)))
 
 
-def _strangest(view: View, X: Any, windows: Rows, excess: Array, count: int) -> list[StrangeRow]:
+def _strangest(
+    view: View, X: Any, names: Sequence[str | int], excess: Array, count: int
+) -> list[StrangeRow]:
     """Rows whose `excess` is NaN are left out."""
     worst = np.argsort(-excess, kind="stable")[: min(count, np.sum(~np.isnan(excess)))]
     labels = row_labels(X)
-    names = view.columns or column_names(X)
 
-    def describe(row: int) -> StrangeRow:
-        window = picked(windows, np.array([row]))
-        column = int(view.detector.explain_blocks(window, "alarm").argmax())
+    def describe(row: int, column: int) -> StrangeRow:
         label = row if labels is None else np.asarray(labels[row]).item()
-        return StrangeRow(row, label, float(excess[row]), names[column] if names else column)
+        return StrangeRow(row, label, float(excess[row]), names[column])
 
-    return list(map(describe, worst.tolist()))
+    return list(map(describe, worst.tolist(), view.blame(X, worst).argmax(axis=1)))

@@ -66,7 +66,10 @@ def build_report(
     evaluation: Any = None,
     **settings: Any,
 ) -> Report:
-    """`other` is a second data set to try the model on, and `settings` go to `QuadraticPCA`."""
+    """`other` is a second data set to try the model on, and `settings` go to `QuadraticPCA`.
+
+    Without `scale`, the columns are scaled if a `Monitor` would scale them.
+    """
     require("matplotlib", "report")
     rows = replace(as_rows(X), allow_nan=True)
     if rows.n < _LEAST_ROWS:
@@ -79,7 +82,8 @@ def build_report(
         others = other_rows.sample(_sample_size(other_rows, _OTHER_ROWS))
 
     screen = Screen.of(X, rows, numbers, sample.groups, settings)
-    clean = sample[~np.isin(numbers, screen.gross)]
+    settings["scale"] = screen.monitor.scale_ is not None  # one rule for the whole page
+    clean = sample[~np.isin(numbers, list(screen.set_aside))]
     train, test = _split(clean)
     curve = error_curve(train.values, test.values, components, train.groups, **settings)
     verdict = judge(curve)
@@ -137,11 +141,10 @@ def _notices(model: QuadraticPCA, names: list[str] | None, screen: Screen) -> li
     notices = []
     if dominant := View.of(model).dominant_column(names):
         notices.append(f"{dominant} If the columns have different units, use --scale.")
-    if len(screen.gross):
+    if screen.set_aside:
         notices.append(
-            f"Left out of the fits as grossly wrong or nearly empty: "
-            f"{plural(len(screen.gross), 'row')}, listed under Outliers. Correct or remove such "
-            "rows before fitting a model."
+            f"Left out of the fits: {plural(len(screen.set_aside), 'row')}, listed under Outliers "
+            "with the reason. Correct or remove such rows before fitting a model."
         )
     return notices
 

@@ -181,7 +181,9 @@ def guard_comparison(model: Any, X: Any) -> Figure:
 
 def _by_mode(view: View, rows: Rows) -> Iterator[tuple[Manifold, Array]]:
     """Each surface, and the numbers of the rows that are judged on it."""
-    modes = np.maximum(view.detector.judge_blocks(rows)[0], 0)
+    detector = view.detector
+    found = rows.map(lambda X: detector.judge(X)[0], detector.block_rows)
+    modes = np.maximum(np.concatenate(list(found)), 0)
     for mode in np.unique(modes):
         yield view.detector.modes[mode].manifold, np.flatnonzero(modes == mode)
 

@@ -8,7 +8,9 @@ import numpy as np
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.monitor.columns import centred, means
 from quadpca.monitor.monitor import Monitor
+from quadpca.monitor.view import View
 from quadpca.report import charts, markup
 from quadpca.report.verdict import plural
 
@@ -21,24 +23,28 @@ class Screen:
     X: Any  # as the user gave it, with its names
     rows: Rows
     monitor: Monitor
-    gross: Array  # the numbers of the rows that its fit set aside
-    excess: Array  # each row's higher statistic over its limit; infinite with too few readings
+    set_aside: dict[int, str]  # the rows that its fit left out, and why
+    excess: Array  # of each row; infinite with too few readings
 
     @classmethod
     def of(
         cls, X: Any, rows: Rows, numbers: Array, groups: Array | None, settings: dict[str, Any]
     ) -> Self:
         """Fit on the rows at `numbers`, which `groups` labels, and judge them all."""
-        steps = {name: settings[name] for name in ("snv", "savgol") if name in settings}
-        monitor = Monitor(scale=settings.get("scale") or "auto", **steps)
+        steps = {name: settings[name] for name in ("scale", "snv", "savgol") if name in settings}
+        # The rows of a sample are not neighbours, so their holds say nothing of the whole file's.
+        monitor = Monitor(detect_stuck=len(numbers) == rows.n, **steps)
         monitor.fit(rows.take(numbers), groups=groups)
-        excess = -np.concatenate(list(rows.map(monitor.score_samples)))
-        return cls(X, rows, monitor, numbers[monitor.set_aside_], excess)
+        reasons = View.of(monitor).reasons(column_names(X))
+        set_aside = dict(zip(numbers[monitor.set_aside_].tolist(), reasons, strict=True))
+        source: Any = rows.source
+        return cls(X, rows, monitor, set_aside, monitor.excess(source))
 
     @property
     def outliers(self) -> Array:
-        """The numbers of the rows over a limit, the furthest first, and the unreadable last."""
-        flagged = np.union1d(np.flatnonzero(self.excess > 1), self.gross)
+        """The numbers of the rows that raise an alarm or were set aside, the furthest first, and
+        the unreadable last."""
+        flagged = np.union1d(np.flatnonzero(self.excess > 1), np.array(list(self.set_aside), int))
         excess = self.excess[flagged]
         return flagged[np.argsort(np.where(np.isfinite(excess), -excess, 0), kind="stable")]
 
@@ -59,55 +65,81 @@ class Screen:
             parts.append(markup.folded(more, self._table(listed)))
         parts += [
             markup.section(
-                "T² and SPE, row by row",
+                "Row by row",
                 "A high T² means unusual scores. A high SPE, the squared prediction error, means "
-                "that the row does not fit the model.",
+                "that the row does not fit the model. The last panel decides: each sensor has "
+                "limits of its own, and it shows the one that a row exceeds most.",
                 charts.statistics_over_time(self.monitor, source, charts.row_times(self.X)),
             ),
             markup.section(
                 "T² against SPE",
-                "Familiar rows are below and to the left of the limits.",
+                "One sensor can raise an alarm in a row whose T² and SPE are both ordinary.",
                 charts.control_chart(self.monitor, source, other),
             ),
         ]
-        return [*parts, self._contributions()]
+        return [*parts, self._contributions(), *self._smallest_faults()]
 
     def _contributions(self) -> str:
         row = int(np.argmax(np.where(np.isfinite(self.excess), self.excess, 0)))
-        values = self.rows.take(np.array([row]))
-        names = column_names(self.X)
-        figure = charts.contributions(self.monitor, values, label=self.name(row), columns=names)
-        text = "How far correcting each column alone would bring the strangest row back."
+        names, source = column_names(self.X), self.rows.source
+        figure = charts.contributions(self.monitor, source, row, "alarm", self.name(row), names)
+        text = "Each column's share of the blame for the strangest row."
         return markup.section("Contributions", text, figure)
+
+    def _smallest_faults(self) -> list[str]:
+        faults = self.monitor.smallest_faults_
+        familiar = np.flatnonzero(self.excess <= 1)
+        sample = self.rows.take(familiar[:: len(familiar) // _MOST_LISTED + 1])
+        deviations = np.sqrt(means(centred(View.of(self.monitor).rows(sample).read()) ** 2))
+        ratios = np.divide(faults, deviations, out=0 * faults, where=deviations > 0)
+        names = column_names(self.X) or [f"column {j}" for j in range(len(faults))]
+        lines = [
+            (names[j], _three_digits(faults[j]), f"{ratios[j]:.2g}" if ratios[j] else "constant")
+            for j in np.argsort(-ratios, kind="stable")
+        ]
+        header = "column", "smallest fault", "in standard deviations"
+        text = (
+            "How far each column alone would have to jump to raise an alarm, after any "
+            "preprocessing. The least closely watched come first."
+        )
+        parts = [markup.section("The smallest faults that show", text)]
+        parts.append(markup.table(header, lines[: 2 * _SHOWN]))
+        if others := lines[2 * _SHOWN : _MOST_LISTED]:
+            parts.append(markup.folded(f"The next {len(others):,}", markup.table(header, others)))
+        return parts
 
     def _summary(self) -> str:
         monitor, n = self.monitor, self.rows.n
-        model = plural(monitor.n_components_, "component")
-        model += " of unscaled columns" if monitor.scale_ is None else " of standardised columns"
-        if monitor.n_modes_ > 1:
-            model += f" in the commonest of {monitor.n_modes_} modes"
-        by_chance = round(monitor.false_alarm_rate * n)
-        return (
-            f"All {n:,} rows were screened by a monitor with {model}. It flags "
-            f"{len(self.outliers):,}, where chance alone would flag up to about {by_chance:,}. "
-            "Row 0 is the first row of values, below any header."
+        modes = f" of {monitor.n_modes_} operating modes" if monitor.n_modes_ > 1 else ""
+        unread = np.sum(np.isinf(self.excess))
+        alarms = np.sum(self.excess > 1) - unread
+        text = (
+            f"All {n:,} rows were screened by a monitor{modes}. It raises {plural(alarms, 'alarm')}"
+            f", where chance alone would raise up to about {monitor.false_alarm_rate * n:,.0f}."
         )
+        if unread:
+            text += f" It cannot judge {plural(unread, 'row')} with too few readings."
+        if quiet := len(self.outliers) - alarms - unread:
+            text += f" Also listed: {plural(quiet, 'row')} that it set aside, with no alarm."
+        return f"{text} Row 0 is the first row of values, below any header."
 
     def _table(self, numbers: Array) -> str:
-        in_order = np.sort(numbers)
-        parts = np.nan_to_num(self.monitor.contributions(self.rows.take(in_order)))
-        blamed = dict(zip(in_order, parts.argmax(axis=1), strict=True))
+        parts = np.nan_to_num(View.of(self.monitor).blame(self.rows.source, numbers))
+        blamed = dict(zip(numbers, parts.argmax(axis=1), strict=True))
         ids, names = row_labels(self.X), column_names(self.X)
 
         def line(row: int) -> list[object]:
             found = ["", "", "too few readings"]
             if np.isfinite(self.excess[row]):
                 column = f"column {blamed[row]}" if names is None else names[blamed[row]]
-                three_digits = float(f"{self.excess[row]:.3g}")
-                found = [f"{three_digits:,g}", column, "gross" * (row in self.gross)]
+                found = [_three_digits(self.excess[row]), column, self.set_aside.get(row, "")]
             return [row, *found] if ids is None else [ids[row], row, *found]
 
-        header = ["row", "times its limit", "most to blame", ""]
+        header = ["row", "times its limit", "most to blame", "set aside because"]
         if ids is not None:
             header.insert(0, getattr(self.X, "id_name", None) or "id")
         return markup.table(header, map(line, numbers))
+
+
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"

@@ -1,0 +1,171 @@
+"""The covariance of a plant's sensors, widened by what its history cannot know.
+
+    C = S + diag(floor) + diag(wander) + bbᵀ
+
+S is the history's own covariance. The floor keeps any relation between sensors from being exact.
+The last two terms leave room for drift, in the sensors that drifted during the history.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+
+from quadpca._data.rows import has_gaps, spans
+from quadpca._data.types import FLOAT32, FLOAT64, Array
+from quadpca._format.schema import Key
+from quadpca._linalg.subspace import squared_norms
+from quadpca.gaussian.distribution import Gaussian
+from quadpca.monitor.columns import LEAST_TOLERANCE, ROUNDING, centred, means, resolutions
+
+RUNS = 6  # that a history is cut into; real plants do alike with 5 to 8
+NOISE_FLOOR = 0.03  # of a column's deviation
+_LEAST_FLOOR = 1e-4  # with less, rows with gaps would lose most of float64's digits
+_MOST_AXES = 128  # a row with gaps costs their cube. What they leave of S goes on the diagonal.
+_ROWS_PER_AXIS = 4  # with fewer, the small variances come out far below the true ones
+_EM_STEPS = 8
+_FARTHEST = 1e100  # noise deviations; an error code may be further out, and its square overflow
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What is added to S: diag(variances) + bbᵀ."""
+
+    variances: Array  # (d,)
+    trend: Array  # (d,) b
+
+    @classmethod
+    def of(cls, X: Array, noise_floor: float = NOISE_FLOOR, drift: float = 0.0) -> Self:
+        """For rows in time order. `drift` multiplies the room for drift, as a deviation."""
+        C = centred(X)
+        variances = means(C**2)
+        floor = max(noise_floor, _LEAST_FLOOR) ** 2 * variances + resolutions(X) ** 2 / 12
+        floor = np.where(variances > 0, floor, (ROUNDING * means(X)) ** 2 + LEAST_TOLERANCE**2)
+
+        # A steady sensor's runs differ a little by chance. Weighting by the share of the variance
+        # that lies between runs gives it next to no room, and a wandering sensor all of it.
+        levels = run_means(C)
+        wander = levels.var(axis=0, ddof=1)
+        share = np.minimum(levels.var(axis=0) / np.where(variances > 0, variances, 1), 1)
+        first_to_last = np.polyfit(np.linspace(0, 1, len(levels)), levels, 1)[0]
+        return cls(floor + drift**2 * share * wander, drift * np.sqrt(share) * first_to_last)
+
+
+def run_means(X: Array) -> Array:
+    """Each column's mean in each run of rows, (runs, d)."""
+    return np.array([means(run) for run in np.array_split(X, min(RUNS, len(X)))])
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """In units of `noise`, C = WWᵀ + I. That is probabilistic PCA, which handles gaps."""
+
+    mean: Annotated[Array, Key("mean")]  # (d,)
+    noise: Annotated[Array, Key("noise")]  # (d,) deviations
+    W: Annotated[Array, Key("weights")]  # (d, k), with orthogonal columns, longest first
+
+    @classmethod
+    def fit(cls, X: Array, allowance: Allowance) -> Self:
+        """With gaps, by a few steps of EM."""
+        if not has_gaps(X):
+            return cls._of_whole_rows(X, allowance)
+        fitted = cls._of_whole_rows(np.where(np.isnan(X), means(X), X), allowance)
+        for _ in range(_EM_STEPS):
+            fitted = cls._of_whole_rows(fitted.filled(X), allowance)
+        return fitted
+
+    @classmethod
+    def _of_whole_rows(cls, X: Array, allowance: Allowance) -> Self:
+        (n, d), mean = X.shape, means(X)
+        factor = np.vstack([(X - mean) / np.sqrt(max(n - 1, 1)), allowance.trend])
+        sizes = np.sqrt(squared_norms(factor.T) + allowance.variances)
+        factor /= sizes
+        loadings = _leading_loadings(factor, max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1))
+        left_over = np.maximum(squared_norms(factor.T) - squared_norms(loadings), 0)
+        noise = np.sqrt(left_over * sizes**2 + allowance.variances)
+        W = loadings * (sizes / noise)[:, None]
+        return cls(mean, noise, W @ np.linalg.eigh(W.T @ W)[1][:, ::-1])
+
+    @cached_property
+    def variances(self) -> Array:
+        """The diagonal of C, in units of `noise`."""
+        return 1 + squared_norms(self.W)
+
+    @cached_property
+    def precisions(self) -> Array:
+        """The diagonal of C⁻¹, likewise."""
+        return 1 - self.W**2 @ (1 / self._lengths)
+
+    def statistics(self, X: Array) -> Array:
+        """Each row's squared Mahalanobis distance, then each column's squared deviation, then
+        each column's squared miss: (rows, 1 + 2d). A gap has neither, and gets 0.
+
+        A miss is the error of predicting a column from the others: (C⁻¹x)ⱼ / √(C⁻¹)ⱼⱼ. For
+        Gaussian rows, deviations and misses are standard normal.
+        """
+        C = self._standardised(X)
+        scores, precisions = self._posterior(C)
+        errors = C - scores @ self.W.T  # which is C⁻¹x
+        if has_gaps(C):
+            errors, C = np.nan_to_num(errors), np.nan_to_num(C)
+        distances = squared_norms(errors) + squared_norms(scores)
+        statistics = np.column_stack([distances, C, errors])
+        deviations, misses = statistics[:, 1 : 1 + C.shape[1]], statistics[:, 1 + C.shape[1] :]
+        for part, variances in ((deviations, self.variances), (misses, precisions)):
+            part *= part
+            part /= variances
+        return statistics
+
+    def scores(self, X: Array) -> Array:
+        """Nearly whitened coordinates on the columns of W."""
+        return self._posterior(self._standardised(X))[0]
+
+    def filled(self, X: Array) -> Array:
+        """X with each gap at its mean, given the rest of its row."""
+        if not has_gaps(X):
+            return X
+        return np.where(np.isnan(X), self.scores(X) @ self.W.T * self.noise + self.mean, X)
+
+    def _standardised(self, X: Array) -> Array:
+        with np.errstate(over="ignore"):
+            C = X - self.mean
+            C /= self.noise
+        return C.clip(-_FARTHEST, _FARTHEST, out=C)
+
+    def _posterior(self, C: Array) -> tuple[Array, Array]:
+        """Each row's scores, and the diagonal of C⁻¹ over the columns that the row has."""
+        scores = C @ self.W / self._lengths
+        if not has_gaps(C):
+            return scores, self.precisions
+        precisions = np.tile(self.precisions, (len(C), 1))
+        gappy = np.flatnonzero(np.isnan(C).any(axis=1))
+        for span in spans(len(gappy), self._gaussian.block_rows):
+            rows = gappy[span]
+            posterior = self._gaussian.posterior(C[rows])
+            scores[rows] = posterior.means
+            precisions[rows] = 2 - self._gaussian.cell_variances(posterior)
+        # A gap can only lower a precision, and never below that of the column alone.
+        return scores, np.maximum(precisions, 1 / self.variances)
+
+    @cached_property
+    def _lengths(self) -> Array:
+        """The diagonal of WᵀW + I, which has nothing else."""
+        return 1 + squared_norms(self.W.T)
+
+    @cached_property
+    def _gaussian(self) -> Gaussian:
+        return Gaussian(np.zeros(len(self.W), FLOAT64), self.W, 1.0)
+
+
+def _leading_loadings(factor: Array, count: int) -> Array:
+    """L, of `count` columns, such that LLᵀ is nearest to factorᵀ factor."""
+    if factor.shape[1] > 4 * _MOST_AXES:  # then nearly so, by two steps of subspace iteration
+        single = factor.astype(FLOAT32)
+        loadings = np.random.default_rng(0).standard_normal((factor.shape[1], count), FLOAT32)
+        for _ in range(2):
+            basis = np.linalg.qr(single @ loadings)[0]
+            loadings = single.T @ basis
+        return loadings.astype(FLOAT64)
+    variances, axes = np.linalg.eigh(factor.T @ factor)
+    return axes[:, -count:] * np.sqrt(np.maximum(variances[-count:], 0))

@@ -118,6 +118,13 @@ def test_a_bad_line_is_flagged_and_the_check_goes_on(cli, plant):
     assert_allclose(table["excess"][~flagged], load("m").excess(plant[600:612]))
 
 
+def test_a_short_list_is_a_bad_line(cli):
+    Monitor().fit(low_rank(100, d=3)).save("m")
+    text = 'id,v\nx,"[0.1,1,2]"\ny,"[0.1,1]"\nz,"[0.2,1,2]"\n'
+    table = pd.read_csv(io.StringIO(CliRunner().invoke(main, "check m -", input=text).stdout))
+    assert table["problem"].notna().tolist() == [False, True, False]
+
+
 def test_check_gives_the_smallest_faults_and_names_coarse_rounding(cli, plant):
     cli("fit history.csv -o m --monitor")
     plant[100:500].round(4).to_csv("fine.csv")

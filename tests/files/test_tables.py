@@ -369,8 +369,7 @@ def test_rows_are_streamed_as_their_lines_come():
     assert (first.line, first.id, first.values.tolist()) == (4, "t1", [1, 20.5])
     assert next(lines) == "\n"
     assert_array_equal([next(rows).values, next(rows).values], [[np.nan, np.nan], [2, np.nan]])
-    with pytest.raises(ValueError, match="column 'heat' has 'x'"):
-        next(rows)
+    assert "column 'heat' has 'x'" in next(rows).problem
 
 
 @pytest.mark.parametrize("name", ["x.csv", "x.xlsx"])

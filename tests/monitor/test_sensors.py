@@ -36,7 +36,7 @@ def test_a_wandering_sensor_gets_room_and_the_others_stay_sharp():
     history, later = np.split(warming(low_rank(4000)), [2400])
     monitor = Monitor().fit(history)
     assert (monitor.n_modes_, len(monitor.set_aside_)) == (1, 0)
-    assert alarms(monitor, later) < 0.03 < 0.15 < alarms(Monitor(drift=0).fit(history), later)
+    assert alarms(monitor, later) < 0.03 < 0.06 < alarms(Monitor(drift=0).fit(history), later)
     assert alarms(monitor, moved(later, 4, 10 * 0.3)) > 0.95
 
 

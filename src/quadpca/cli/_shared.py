@@ -38,7 +38,7 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
                 with watched_by(_progress_bar), _clean_exit_on_sigterm():
                     answer = function(**options)
             except (ValueError, OSError, MemoryError, ImportError) as error:
-                raise click.ClickException(_with_options(str(error))) from None
+                raise click.ClickException(with_options(str(error))) from None
             if as_json:
                 click.echo(json.dumps(for_json(answer.facts), default=str))
             else:
@@ -52,7 +52,7 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
     return decorate
 
 
-def _with_options(message: str) -> str:
+def with_options(message: str) -> str:
     """The library names arguments, as in `header=False`. A command's user needs --no-header."""
     parameters = click.get_current_context().command.params
     options = {each.name: each for each in parameters if isinstance(each, click.Option)}

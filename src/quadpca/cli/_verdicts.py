@@ -11,7 +11,7 @@ import numpy as np
 
 from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import Array
-from quadpca.cli._shared import for_json
+from quadpca.cli._shared import for_json, with_options
 from quadpca.files.streaming import StreamedRow
 from quadpca.files.vectors import Vectors
 from quadpca.files.writing import escape_formula, write_table
@@ -43,9 +43,14 @@ def print_verdicts(
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for position, row in enumerate(rows):
         line: dict[str, Any] = {"id": position if row.id is None else row.id}
-        for name, values in _columns(stream, row.values[None], names, top).items():
+        readings, problem = row.values, row.problem and with_options(row.problem)
+        if position and not problem and len(readings) != len(names):  # a list that was cut
+            problem = f"line {row.line} has {len(readings)} values, and not {len(names)}."
+        if problem:
+            readings = np.full(len(names), np.nan)
+        for name, values in _columns(stream, readings[None], names, top).items():
             line[name] = for_json(values.item())
-        line["problem"] = row.problem
+        line["problem"] = problem
         if as_json:
             print(json.dumps(line))
         else:

@@ -27,7 +27,7 @@ class StreamedRow:
     line: int
     id: str | None
     values: Array  # NaN for a gap, so all NaN for a line of only delimiters
-    problem: str | None = None  # why the line could not be read; its values are then all NaN
+    problem: str | None = None  # why the line could not be read; it then has no values
 
 
 def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]:
@@ -43,8 +43,6 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
         shortlist = make_shortlist(table, dialect.block(waiting[-1], len(head.holds)), options)
         shortlist = replace(shortlist, watched=[])
         width = len(head.holds)
-        blank = dialect.block(Chunk(b'""' + dialect.delimiter * (width - 1) + b"\n", 0), width)
-        (gaps,) = to_vectors(table, shortlist, options, blank)[1]
         for chunk in chain(waiting[head.end - 1 :], chunks):
             if not chunk.text.strip(b" \n"):
                 continue
@@ -59,7 +57,7 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
                 if np.isinf(values).any():
                     raise ValueError(f"line {chunk.first} has an infinite value.")
             except ValueError as error:
-                yield StreamedRow(chunk.first, name, gaps, str(error))
+                yield StreamedRow(chunk.first, name, np.empty(0), str(error))
             else:
                 yield StreamedRow(chunk.first, name, values[0])
     except ValueError as error:

@@ -1,10 +1,12 @@
 """Pick the model that fills a table's gaps best, and measure how far off its fills are."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from quadpca._data.inputs import as_rows
 from quadpca._data.rows import Rows
@@ -28,8 +30,9 @@ _TRIAL_ROWS = 4000  # rank the models as more would
 _MIXED_ROWS = 20_000  # give each Gaussian several hundred
 _HIDDEN_SHARE = 0.1
 _TOLERANCE = 1e-3  # of EM: fills settle long before the likelihood does
+_TRIAL_STEPS = 15  # of EM, which are enough to rank the planes
+_LEAST_TRIED_Q = 8  # too few components can fill as badly as one does
 # Past these, one model would take many times as long as the rest of the command.
-_MOST_DOUBLED_Q = 48
 _MOST_CURVED_Q = 12  # or twice that, if the user chose it
 _MOST_MIXED_Q = 12
 _MIXTURE_SIZES = (2, 4, 8, 16, 32)
@@ -151,23 +154,20 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     sample = _sampled(rows, max(_SAMPLE_VALUES // rows.d, 2000))
     trial = Trial.of(_sampled(sample, _TRIAL_ROWS).read())
 
-    if rows.d == 1:
-        n_components = n_components or 1  # there is nothing to choose
     scalings = _scalings(scale, trial.spreads)
-    plane = trial.best(
-        [trial.fitted(ProbabilisticPCA(n_components, tol=_TOLERANCE), units) for units in scalings]
-    )
+    plane = trial.best([_best_plane(trial, units, n_components) for units in scalings])
     units, q = plane.imputer.units, plane.imputer.components
-    rivals = [trial.fitted(model, units) for model in _rivals(n_components, q, trial.gappy)]
-    best = trial.best([plane, *(each for each in rivals if not _is_disguised_plane(each.imputer))])
+    curves = [trial.fitted(model, units) for model in _curves(n_components, q, rows.d)]
+    best = trial.best([plane, *(each for each in curves if not _is_disguised_plane(each.imputer))])
 
     gaussian = plane.imputer.models[0]._mixture.gaussians[0]  # type: ignore[union-attr]
     mixed, size = _best_mixtures(trial, gaussian, units, n_components)
     if mixed is None or trial.best([best, mixed]) is best:
-        model: Any = best.imputer.models[0]
+        if best is plane:  # its deviations must be corrected as they are once EM has settled
+            best = trial.fitted(ProbabilisticPCA(q, tol=_TOLERANCE), units)
         imputer = trial.corrected(best)
-        model.set_params(n_components=imputer.components).fit(sample.read() / units)
-        return imputer
+        model: Any = imputer.models[0]
+        return replace(imputer, models=[model.fit(sample.read() / units)])
     clustered = Sample.of(_sampled(sample, _MIXED_ROWS).read() / units, gaussian, seed=0)
     count = _affordable(_FINAL_PAIRS, rows.n, size)
     mixtures = clustered_mixtures(clustered, size, mixed.imputer.components, count)
@@ -199,6 +199,28 @@ def _scalings(scale: bool | None, spreads: Array) -> list[Array | float]:
     return [spreads if scale else 1.0]
 
 
+def _best_plane(trial: Trial, units: Array | float, given: int | None) -> Attempt:
+    """Double q until the fills stop gaining, then try the counts halfway to the best's sides."""
+    attempts: dict[int, Attempt] = {}
+
+    def best_with(count: int) -> int:
+        if count not in attempts:
+            model = ProbabilisticPCA(count, tol=_TOLERANCE, max_iter=_TRIAL_STEPS)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                attempts[count] = trial.fitted(model, units)
+        return trial.best([attempts[q] for q in sorted(attempts)]).imputer.components
+
+    if given:
+        return attempts[best_with(given)]
+    most = max(min(most_with_gaps(trial.gappy), len(trial.gappy) // 2), 1)
+    q = best = best_with(1)
+    while q < min(max(2 * best, _LEAST_TRIED_Q), most):
+        best = best_with(q := min(2 * q, most))
+    for count in (max(3 * best // 4, 1), min(3 * best // 2, most)):
+        best = best_with(count)
+    return attempts[best]
+
+
 def _best_mixtures(
     trial: Trial, plane: Gaussian, units: Array | float, given: int | None
 ) -> tuple[Attempt | None, int]:
@@ -223,17 +245,11 @@ def _affordable(pairs: int, n: int, size: int) -> int:
     return min(max(pairs // (n * size), 2), 8)
 
 
-def _rivals(given: int | None, q: int, X: Array) -> list[Filler]:
-    """Other planes, since the likeliest q may not fill best, and curves, which need fewer."""
-    fewer = {given or max(q // part, 1) for part in (1, 2, 4)}
-    more = set() if given else {min(2 * q, most_with_gaps(X), len(X) // 2, _MOST_DOUBLED_Q)}
-    planes = [count for count in sorted(fewer | more) if count not in (0, q)]
-    most_curved = min(2 * _MOST_CURVED_Q if given else _MOST_CURVED_Q, X.shape[1] - 1)
-    curves = [count for count in sorted(fewer) if count <= most_curved]
-    return [
-        *(ProbabilisticPCA(count, tol=_TOLERANCE) for count in planes),
-        *map(QuadraticPCA, curves),
-    ]
+def _curves(given: int | None, q: int, d: int) -> list[Filler]:
+    """A curve needs fewer components than the plane's q."""
+    counts = {given or max(q // part, 1) for part in (1, 2, 4)}
+    most = min(2 * _MOST_CURVED_Q if given else _MOST_CURVED_Q, d - 1)
+    return [QuadraticPCA(count) for count in sorted(counts) if count <= most]
 
 
 def _is_disguised_plane(imputer: Imputer) -> bool:

@@ -8,7 +8,18 @@ import click
 from threadpoolctl import threadpool_info
 
 SUITES = (
-    *("quality", "speed", "plain", "guard", "hallucination", "network", "picture", "missing"),
+    *(
+        "quality",
+        "speed",
+        "plain",
+        "guard",
+        "hallucination",
+        "network",
+        "landmarks",
+        "language",
+        "picture",
+        "missing",
+    ),
     *("compression", "building", "search", "filters", "writes"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )

@@ -76,6 +76,19 @@ def fashion_mnist() -> Dataset:
     return Dataset("Fashion-MNIST", train, test[N_QUERIES:], test[:N_QUERIES], "l2")
 
 
+def distilgpt2() -> Dataset:
+    """What the third block passes on, for each token of Python's manual."""
+
+    def record() -> np.ndarray:
+        from examples import language_model as lm
+
+        model, tokens = lm.load()
+        return lm.record(model, tokens[:400], lm.activations(model))[0].numpy()
+
+    test, train = np.split(cached("distilgpt2", record), [64 * 128])
+    return Dataset("distilgpt2", train, test, test[:N_QUERIES], "l2")
+
+
 def sift() -> Dataset:
     X, queries = sift_million()
     return Dataset("SIFT", X[:60_000].copy(), X[60_000:120_000].copy(), queries, "l2")

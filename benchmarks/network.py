@@ -1,7 +1,7 @@
-"""The quadratic decoder beside a one-hidden-layer network of equal bytes on the same scores.
+"""The decoders beside a one-hidden-layer network of equal bytes, given ten times our fit time.
 
-Times are CPU seconds on one thread. The quadratic's include finding the axes; the network is given
-its scores for nothing, and in the short runs the best of several learning rates.
+Times are CPU seconds on one thread. Ours include finding the axes. The network is given its scores
+and the choice of its learning rate for nothing.
 """
 
 import time
@@ -15,9 +15,8 @@ from benchmarks import datasets
 from benchmarks.measure import Table, errors
 from quadpca import QuadraticPCA
 
-COMPONENTS = 32
 BATCH = 256
-RATES = (0.003, 0.01, 0.03)
+RATES = (0.001, 0.003, 0.01, 0.03)
 VALIDATION_ROWS = 2000
 
 
@@ -74,41 +73,33 @@ def train_for(problem, seconds, rate):
         problem.step(network, optimiser, batch)
 
 
-def converge(problem, seconds, rate):
-    """Double the time until that gains under 0.002 of PCA's error on the validation rows."""
-    best = np.inf, None, None
-    while True:
-        seconds *= 2
-        network = train_for(problem, seconds, rate)
-        found = ratio(network, *problem.validation), network, seconds
-        if found[0] > best[0] - 0.002:
-            return min(best, found, key=lambda run: run[0])[1:]
-        best = found
+def tuned(problem, seconds):
+    """Trained for so long, at the rate that does best in a tenth of that time."""
+    networks = {rate: train_for(problem, seconds / 10, rate) for rate in RATES}
+    rate = min(networks, key=lambda rate: ratio(networks[rate], *problem.validation))
+    return train_for(problem, seconds, rate), rate
 
 
-def compare(dataset, q):
+def compare(dataset, q, n_landmarks):
     start = time.process_time()
-    model = QuadraticPCA(q).fit(dataset.train)
+    model = QuadraticPCA(q, n_landmarks=n_landmarks).fit(dataset.train)
     seconds = time.process_time() - start
     X = dataset.base[:8000]
     T = model.transform(X)
     ours = errors(X, model.inverse_transform(T)).sum() / errors(X, model.decode(T, 0)).sum()
 
     problem = Problem(model, dataset.train)
-    test = problem.pairs(X)
-
-    def best_rate(seconds):
-        networks = {rate: train_for(problem, seconds, rate) for rate in RATES}
-        return min(networks.items(), key=lambda item: ratio(item[1], *problem.validation))
-
-    _, equal = best_rate(seconds)
-    rate, longer = best_rate(3 * seconds)
-    converged, needed = converge(problem, 3 * seconds, rate)
-    mirrored = problem.pairs((2 * model.mean_ - X).astype(X.dtype))
+    network, rate = tuned(problem, 10 * seconds)
+    mirrored = (2 * model.mean_ - X).astype(X.dtype)
+    theirs = (ratio(network, *problem.pairs(rows)) for rows in (X, mirrored))
     return (
-        *(model.model_bytes_ / 1e6, seconds, ours),
-        *(ratio(network, *test) for network in (equal, longer, converged)),
-        *(needed, ratio(converged, *mirrored)),
+        model.n_landmarks_,
+        model.model_bytes_ / 1e6,
+        seconds,
+        ours,
+        problem.hidden,
+        rate,
+        *theirs,
     )
 
 
@@ -116,9 +107,12 @@ def run(data):
     torch.set_num_threads(1)
     table = Table(
         "Held-out error ÷ PCA's, from the scores alone",
-        *("data", "q", "model MB", "fit s", "quadratic", "network, equal time", "3 times the time"),
-        *("converged", "its fit s", "converged, on mirrored rows"),
+        *("data", "q", "landmarks", "model MB", "fit s", "ours"),
+        *("hidden units", "rate", "network", "on mirrored rows"),
     )
-    dataset = datasets.wordnet_minilm()
+    cases = (datasets.fashion_mnist, 16), (datasets.wordnet_minilm, 32), (datasets.distilgpt2, 16)
     with threadpool_limits(1):
-        table.add(dataset.name, COMPONENTS, *compare(dataset, COMPONENTS))
+        for load, q in cases:
+            dataset = load()
+            for n_landmarks in (0, "auto"):
+                table.add(dataset.name, q, *compare(dataset, q, n_landmarks))

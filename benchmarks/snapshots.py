@@ -1,4 +1,4 @@
-"""The greedy basis on a travelling pulse and elsewhere, and the ridge in a Galerkin solve."""
+"""The greedy basis on a travelling pulse and elsewhere, and a reduced model's Galerkin solve."""
 
 import numpy as np
 from scipy.integrate import solve_ivp
@@ -47,31 +47,34 @@ def solve(rate, start):
     return solution.y.T if solution.success else None
 
 
-def ridges():
+def reduced_models():
     wave = np.sin(2 * np.pi * np.arange(256) / 256)
     *runs, truth = (solve(burgers, 1 + amplitude * wave) for amplitude in (0.4, 0.6, 0.8, 0.7))
 
-    def relative(states):
-        return f"{np.linalg.norm(states - truth) / np.linalg.norm(truth):.2g}"
+    def error(q, groups=None, **settings):
+        model = QuadraticPCA(q, **settings).fit(np.vstack(runs), groups=groups)
 
-    def errors_of(model):
-        T = model.transform(truth)
-        solved = solve(lambda t: model.components_ @ burgers(model.decode(t[None], 1)[0]), T[0])
-        galerkin = "fails" if solved is None else relative(model.decode(solved, 1))
-        return relative(model.inverse_transform(T)), relative(model.decode(T, 1)), galerkin
+        def rate(t):
+            J, u = model.jacobian(t[None])[0], model.decode(t[None], 1)[0]
+            return np.linalg.lstsq(J, burgers(u))[0]
+
+        solved = solve(rate, model.transform(truth[:1])[0])
+        if solved is None:
+            return "fails"
+        return f"{np.linalg.norm(model.decode(solved, 1) - truth) / np.linalg.norm(truth):.2g}"
 
     table = Table(
-        "Burgers, q = 10", "alpha", "groups", "alpha_", "inverse_transform", "unguarded", "Galerkin"
+        "Burgers in one dimension: relative error of a Galerkin solve at a new amplitude",
+        *("q", "linear basis", "quadratic", "with groups", "landmarks", "with groups"),
     )
     by_run = np.repeat(range(3), len(truth))
-    given = [(alpha, None) for alpha in (1e-4, 0.01, 1, 100, np.inf)]
-    for alpha, groups in [("auto", None), ("auto", by_run), *given]:
-        model = QuadraticPCA(10, alpha=alpha).fit(np.vstack(runs), groups=groups)
-        table.add(str(alpha), groups is not None, model.alpha_, *errors_of(model))
+    for q in range(6, 13):
+        curved = (error(q, g, n_landmarks=count) for count in (0, "auto") for g in (None, by_run))
+        table.add(q, error(q, alpha=np.inf), *curved)
 
 
 def run(data):
-    ridges()
+    reduced_models()
     train, test = pulse()[::2], pulse()[1::2]
 
     def relative(rebuilt):
@@ -83,7 +86,7 @@ def run(data):
     )
     for q in (15, 20):
         for basis in ("leading", "greedy"):
-            model, seconds = timed(QuadraticPCA(q, basis=basis).fit, train)
+            model, seconds = timed(QuadraticPCA(q, basis=basis, hold_out="rows").fit, train)
             T = model.transform(test)
             rebuilt = (
                 model.decode(T, 0),

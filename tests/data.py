@@ -18,6 +18,15 @@ def curved(n, d=12, q=3, noise=0.05, seed=0):
     return inside @ axes + noise * rng.standard_normal((n, d)) + shape.standard_normal(d)
 
 
+def rippled(n, d=12, noise=0.02, seed=0):
+    """Rows near a surface over 2 dominant directions, with waves that no quadratic follows."""
+    shape, rng = np.random.default_rng(d), np.random.default_rng(seed)
+    z = rng.uniform(-1, 1, (n, 2))
+    waves = 0.5 * np.sin(z @ shape.normal(0, 4, (2, d - 2)) + shape.uniform(0, 6, d - 2))
+    inside = np.hstack([z * [12, 8], waves]) + noise * rng.standard_normal((n, d))
+    return inside @ np.linalg.qr(shape.standard_normal((d, d)))[0]
+
+
 def low_rank(n, d=12, q=3, noise=0.3, seed=0):
     """Rows from a probabilistic PCA model. The model ignores `seed`."""
     shape, rng = np.random.default_rng(d * q), np.random.default_rng(seed)

@@ -43,6 +43,14 @@ def test_text_search(run, tmp_path):
     assert run("text_search.py", "documents.txt", "a string instrument").count("violin") == 3
 
 
+@pytest.mark.skipif(not find_spec("transformers"), reason="needs the examples extra")
+def test_a_language_model_loses_less_than_through_pca(run):
+    whole, *rebuilt = map(int, re.findall(r"\d+", run("language_model.py", "16")))
+    for pca, quadratic in zip(rebuilt[::2], rebuilt[1::2], strict=True):
+        assert whole < quadratic < 0.9 * pca
+    assert len(rebuilt) == 4
+
+
 @pytest.mark.skipif(not POSTGRES, reason="needs a server: run the tests through .ci/postgres")
 def test_codes_in_postgresql_rerank_its_short_list(run, tmp_path):
     X = embeddings(2000, d=96)

@@ -20,6 +20,7 @@ torch = pytest.importorskip("torch")
         (12_000, 12, {"n_components": 6, "alpha": 5, "scale": True}),
         (12_000, 12, {"decoder": "factored", "alpha": 5}),
         (300, 12, {}),
+        (300, 12, {"n_landmarks": 30, "alpha": 1}),
         (40, 30, {"n_components": 9, "alpha": 1}),
         (40, 60, {"alpha": 1}),
     ],
@@ -91,6 +92,7 @@ def test_gradients_are_never_cut_off_silently():
 MODULES = {
     "dense": {},
     "factored": {"decoder": "factored", "n_squares": 8},
+    "landmarks": {"n_landmarks": 40},
     "linear": {"alpha": np.inf},
     "scaled and whitened": {"scale": True, "whiten": True},
     "an unused column": {"column_weights": np.arange(12) ** 0.1},

@@ -34,3 +34,8 @@ def test_leaving_one_cell_out_is_filling_it():
         hidden = np.where(np.arange(12) == column, np.nan, X)
         right = np.nan_to_num(X - model.impute(hidden))[:, column]
         assert_allclose(errors[:, column], right, atol=1e-9)
+
+
+def test_one_column_with_gaps():
+    X = with_gaps(low_rank(50)[:, :1])
+    assert_allclose(ProbabilisticPCA().fit(X).impute([[np.nan]]), np.nanmean(X), rtol=1e-3)

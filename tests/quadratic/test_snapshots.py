@@ -15,14 +15,16 @@ def pulse(n=400, d=512):
     return np.exp(-((x - 0.1 - 8 * t) ** 2) / 2e-3)
 
 
+def burgers_rate(u):
+    left, right = np.roll(u, 1), np.roll(u, -1)
+    return 32 * (left**2 - right**2) + 0.005 * 128**2 * (left - 2 * u + right)
+
+
 @cache
 def burgers_run(amplitude):
-    def rate(_, u):
-        left, right = np.roll(u, 1), np.roll(u, -1)
-        return 32 * (left**2 - right**2) + 0.005 * 128**2 * (left - 2 * u + right)
-
     start = 1 + amplitude * np.sin(2 * np.pi * np.arange(128) / 128)
-    return solve_ivp(rate, (0, 0.5), start, t_eval=np.linspace(0, 0.5, 101), rtol=1e-6).y.T
+    times = np.linspace(0, 0.5, 101)
+    return solve_ivp(lambda _, u: burgers_rate(u), (0, 0.5), start, t_eval=times, rtol=1e-6).y.T
 
 
 @pytest.mark.parametrize(("q", "dtype"), [(10, np.float64), (10, np.float32), (14, np.float64)])

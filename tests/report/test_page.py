@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from quadpca.report import page as report_page
-from tests.data import curved, low_rank
+from tests.data import curved, low_rank, rippled
+from tests.quadratic.test_series import wandering
 
 HOSTILE = "<script>document.write('ran')</script>$\\oops$"
 
@@ -100,3 +101,15 @@ def test_the_page_states_its_preprocessing_and_a_dominant_column(cli):
 def test_one_column_has_no_error_to_draw_and_still_gets_a_page():
     report = report_page.build_report(low_rank(30)[:, :1], "title")
     assert "keeps 100.0% of the variance" in report.verdict
+
+
+def test_it_says_what_landmarks_would_add(cli):
+    for name, X in {"waves": rippled(600), "series": wandering(0.01)[:1500, :10]}.items():
+        np.save(f"{name}.npy", X)
+    assert (
+        "landmarks take the held-out error from"
+        in cli("report waves.npy -o page.html -q 2,3")["landmarks"]
+    )
+    found = cli("report series.npy -o page.html -q 3,4")  # which has no curve, only a path
+    assert "less than 5%" in found["landmarks"]
+    assert not found["worthwhile"]

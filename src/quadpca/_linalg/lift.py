@@ -7,6 +7,7 @@ runs over contiguous memory.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _STEP_ROWS = 160  # thinner matrix products run slowly; thicker ones repeat more
 
 class Lift(ABC):
     """Features, and the mergeable sums ("moments") from which their Gram matrix follows."""
+
+    least_ridge: ClassVar[float] = 0.0  # that held-out rows may choose, as a share of ‖Φ‖²
 
     @property
     @abstractmethod
@@ -53,17 +56,30 @@ class Lift(ABC):
     def slopes(self, Z: Array, weights: Array) -> Array:
         """The derivative of Φ(z) W with respect to z at each row, (rows, q, width)."""
 
-    @abstractmethod
-    def on_monomials(self, weights: Array) -> Array:
-        """The same quadratic as weights on the plain yᵢyⱼ, ordered as in `Products`."""
+    @property
+    def usual_alpha(self) -> float:
+        """Where the search for a ridge strength starts."""
+        return float(self.size)
+
+    def as_plain(self, weights: Array) -> tuple["Lift", Array]:
+        """The lift and the weights that give the same predictions with the least work."""
+        return self, weights
 
     def kernel(self, A: Array, B: Array) -> Array:
         """Φ(A) Φ(B)ᵀ."""
         return self(A).T @ self(B)
 
 
+class Quadratic(Lift):
+    """A lift whose features are polynomials of degree 2."""
+
+    @abstractmethod
+    def on_monomials(self, weights: Array) -> Array:
+        """The same quadratic as weights on the plain yᵢyⱼ, ordered as in `Products`."""
+
+
 @dataclass(frozen=True)
-class Squares(Lift):
+class Squares(Quadratic):
     """1, z and k squares (a·z + b)², centred and scaled as if z were Gaussian."""
 
     directions: Array  # (k, 1 + q): b, then a
@@ -94,7 +110,7 @@ class Squares(Lift):
 
 
 @dataclass(frozen=True)
-class Products(Lift):
+class Products(Quadratic):
     """Every quadratic: with y = (1, z), the yᵢyⱼ for i ≤ j, ordered by i and then by j.
 
     zᵢ² becomes (zᵢ² − 1)/√2, which makes the features orthonormal for Gaussian scores.

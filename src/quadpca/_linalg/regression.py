@@ -1,6 +1,6 @@
 """Fit a quadratic to pairs (z, e), with its strength and its worth judged on held-out rows."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self
@@ -60,12 +60,9 @@ class Attempt:
     alpha: float
     coefficients: Array  # of the first trial
     errors: Array  # of each held-out row
+    error: float  # what is minimised: their sum, or their geometric mean times their number
     step: float  # the Gauss–Newton change of ln α
     promise: float  # the fall in error that this step predicts
-
-    @property
-    def error(self) -> float:
-        return float(self.errors.sum())
 
     @property
     def is_improvable(self) -> bool:
@@ -79,20 +76,21 @@ class Regression:
     def __init__(
         self,
         trials: list[Trial],
-        make_lift: Callable[[Pairs], Lift],
+        lifts: Sequence[Lift],
         dtype: DType,
         alpha: float | None = None,
+        by_ratio: bool = False,
     ) -> None:
+        """`by_ratio` chooses the strength by the geometric mean of the errors, not their sum."""
         tame = is_tame(np.concatenate([squared_norms(trial.Z) for trial in trials]))
         masks = np.split(tame, np.cumsum([len(trial.Z) for trial in trials])[:-1])
         tests = [(t.Z[mask], t.E[mask]) for t, mask in zip(trials, masks, strict=True)]
-        lifts = [make_lift(trial.train) for trial in trials]
         for precision in Precision.ladder(dtype):
             self._systems = [
                 build_system(lift, trial.train, precision)
                 for lift, trial in zip(lifts, trials, strict=True)
             ]
-            if attempt := _settle(self._systems, tests, alpha):
+            if attempt := _settle(self._systems, tests, alpha, by_ratio):
                 break
         assert attempt is not None  # the last precision always answers
         self.alpha = attempt.alpha
@@ -103,11 +101,11 @@ class Regression:
         self.ratios = np.ones(len(tame))
         self.ratios[tame] = np.divide(after, before, out=np.ones_like(after), where=before > 0)
         self.helps = is_clear_gain(before, after)
-        self._errors = before, after
+        self.errors_before, self.errors = before, after  # of the rows that are not wild
 
     def pays_for(self, cost: float) -> bool:
         """Whether it `helps` by enough for a decoder that costs so many times the usual."""
-        return is_clear_gain(*self._errors, cost)
+        return is_clear_gain(self.errors_before, self.errors, cost)
 
     def first_fit(self) -> tuple[Lift, Array]:
         """The lift and weights of the first trial, as they were judged."""
@@ -128,11 +126,14 @@ class Regression:
 
 
 def try_strength(
-    systems: list[System], tests: list[tuple[Array, Array]], alpha: float, is_final: bool = False
+    systems: list[System],
+    tests: list[tuple[Array, Array]],
+    alpha: float,
+    by_ratio: bool = False,
+    is_final: bool = False,
 ) -> Attempt:
     """A final attempt does not work out which way to go next."""
-    solutions, errors = [], []
-    pull = curvature = 0.0
+    solutions, terms = [], []
     for system, (Z, E) in zip(systems, tests, strict=True):
         with serial_blas() if 0 < system.size <= _SERIAL_SIZE else nullcontext():
             coefficients, find_slope = system.solve(alpha)
@@ -140,17 +141,23 @@ def try_strength(
         del find_slope  # and with it the factor, so that the design adds nothing to the peak
         design = system.design(Z)
         miss = E - design @ coefficients
-        if slope is not None:
-            change = design @ slope
-            pull += _dot(miss, change)
-            curvature += _dot(change, change)
+        change = np.zeros_like(miss[:, :1]) if slope is None else design @ slope
+        pulls = np.zeros(len(miss)) if slope is None else np.vecdot(miss, change)
         solutions.append(coefficients)
-        errors.append(squared_norms(miss))
+        terms.append([squared_norms(miss), pulls, np.vecdot(change, change)])
+    errors, pulls, curvatures = np.hstack(terms)
+    weights = np.ones(len(errors))
+    if by_ratio and errors.any():  # the geometric mean changes as this weighted sum does
+        sizes = np.maximum(errors, np.finfo(FLOAT64).eps * errors.mean())
+        weights = np.exp(np.log(sizes).mean()) / sizes
+    pull, curvature = float(weights @ pulls), float(weights @ curvatures)
     step = pull / curvature if curvature else 0.0
-    return Attempt(alpha, solutions[0], np.concatenate(errors), step, step * pull)
+    return Attempt(alpha, solutions[0], errors, float(weights @ errors), step, step * pull)
 
 
-def best_strength(systems: list[System], tests: list[tuple[Array, Array]], least: float) -> Attempt:
+def best_strength(
+    systems: list[System], tests: list[tuple[Array, Array]], least: float, by_ratio: bool = False
+) -> Attempt:
     """Minimise the held-out error over α, with as few factorisations as possible.
 
     A Cholesky factor gives the predictions' slope in α for one more back-substitution. The slope
@@ -159,10 +166,10 @@ def best_strength(systems: list[System], tests: list[tuple[Array, Array]], least
     """
     low = least
     high = 100 * max(system.trace for system in systems)  # by here the weights have vanished
-    starts = [max(float(systems[0].lift.size), low)]
+    starts = [max(systems[0].lift.usual_alpha, low)]
     if max(system.size for system in systems) <= _CHEAP_SIZE:
         starts += np.geomspace(low, high, int(np.log10(high / low) / 2) + 2).tolist()
-    attempts = (try_strength(systems, tests, alpha) for alpha in starts)
+    attempts = (try_strength(systems, tests, alpha, by_ratio) for alpha in starts)
     best = latest = min(attempts, key=lambda attempt: attempt.error)
     tried = {best.alpha}
     for _ in range(_MOST_SOLVES):
@@ -177,14 +184,14 @@ def best_strength(systems: list[System], tests: list[tuple[Array, Array]], least
             break
         if alpha in tried:
             alpha = np.sqrt(low * high)
-        latest = try_strength(systems, tests, float(alpha))
+        latest = try_strength(systems, tests, float(alpha), by_ratio)
         tried.add(latest.alpha)
         best = min(best, latest, key=lambda attempt: attempt.error)
     return best
 
 
 def _settle(
-    systems: list[System], tests: list[tuple[Array, Array]], alpha: float | None
+    systems: list[System], tests: list[tuple[Array, Array]], alpha: float | None, by_ratio: bool
 ) -> Attempt | None:
     """The best strength, or the given one, on every trial; None where that needs more precision."""
     is_last = systems[0].precision is Precision.ORTHOGONAL
@@ -194,7 +201,8 @@ def _settle(
     deciding = 1 if is_enough else len(systems)
     try:
         if alpha is None:
-            best = best_strength(systems[:deciding], tests[:deciding], floor)
+            least = max(floor, systems[0].lift.least_ridge * systems[0].trace)
+            best = best_strength(systems[:deciding], tests[:deciding], least, by_ratio)
             stopped_by_rounding = best.alpha < 2 * floor and best.step < 0 and best.is_improvable
             if stopped_by_rounding and not is_last:
                 return None
@@ -208,7 +216,3 @@ def _settle(
         if is_last:
             raise
         return None
-
-
-def _dot(A: Array, B: Array) -> float:
-    return float(np.vecdot(A, B).sum(dtype=FLOAT64))

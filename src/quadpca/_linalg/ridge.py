@@ -60,6 +60,15 @@ class Pairs:
         numbers = self.rows.by_weight(self.rows.sample_numbers(count, seed))
         return self.of(self.rows.gathered(numbers))
 
+    def inputs(self, count: int, seed: int) -> Array:
+        """The Z of `sample`."""
+        some = self.drawn(count, seed)
+        Z, roots = zip(*((Z, roots) for Z, _, roots in some.blocks()), strict=True)
+        return Rows(np.vstack(Z), weights=np.concatenate(roots) ** 2).sample(count)
+
+    def drawn(self, count: int, seed: int) -> Self:
+        return replace(self, rows=self.rows.drawn(count, seed))
+
     def of(self, rows: Rows) -> tuple[Array, Array]:
         """Z and E of other rows, on the host."""
         rows = rows.as_stored() if self.rows.keeps_sparse else replace(rows, keeps_sparse=False)
@@ -223,7 +232,7 @@ def require_room(lift: Lift, n: int, width: int, precision: Precision) -> None:
     require_memory(
         precision.dtype.itemsize * (matrices + 5 * m * width),
         f"A decoder with {m:,} features, fitted on {n:,} rows,",
-        "Lower `n_components`, or use `decoder='factored'`.",
+        "Lower `n_components` or `n_landmarks`, or use `decoder='factored'`.",
     )
 
 
@@ -232,7 +241,7 @@ def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
     system: System
     if precision is Precision.ORTHOGONAL:
         system = Orthogonal(lift)
-    elif pairs.rows.n < lift.size:
+    elif pairs.rows.n < 0.9 * lift.size:  # nearer than that, its smaller solves save nothing
         system = Dual(lift, precision)
     else:
         system = Primal(lift, precision)

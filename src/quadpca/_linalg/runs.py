@@ -12,7 +12,7 @@ from quadpca._linalg.subspace import squared_norms
 _ANCHORS = 32  # rows, each of which is compared with rows ever further on
 _NEAR_COPY = 0.5  # of the squared distance to a far row
 _MOST_ANCHORS = 0.75  # in shuffled rows, so many are near their neighbours once in a million
-_GRADUAL = 1.25  # the least factor by which a squared distance counts as larger than another
+_JUMP = 0.6  # of the whole rise in distance: a series takes several doublings of the lag over it
 
 
 def memory_span(X: Array) -> float:
@@ -46,9 +46,11 @@ def is_series(rows: Rows, describe: Callable[[Rows], Array]) -> bool:
     distances = np.array([squared_norms(values[row[1:]] - values[row[0]]) for row in places])
     to_far_rows = np.median(distances[:, len(lags) // 2 :], axis=1)
     are_near = np.mean(distances[:, 0] < _NEAR_COPY * to_far_rows) >= _MOST_ANCHORS
-    by_lag = np.median(distances, axis=0)
-    on_the_way = (by_lag > _GRADUAL * by_lag[0]) & (by_lag < by_lag.max() / _GRADUAL)
-    return bool(are_near and on_the_way.sum() >= 2)
+    # The rise of each anchor's distance as the lag doubles, on a log scale
+    logarithms = np.log(np.maximum.accumulate(distances, axis=1) + np.finfo(float).tiny)
+    rises = np.diff(logarithms, axis=1, prepend=logarithms[:, :1])
+    are_gradual = np.mean(rises.max(axis=1) < _JUMP * rises.sum(axis=1)) > 0.5
+    return bool(are_near and are_gradual)
 
 
 def with_duplicates_together(runs: Array, rows: Rows, seed: int) -> Array:

@@ -54,6 +54,7 @@ def model_facts(path: str) -> dict[str, Any]:
     return facts | {
         "components": manifold.subspace.q,
         "decoder": manifold.kind,
+        "landmarks": manifold.n_landmarks,
         "alpha": manifold.decoder and manifold.decoder.alpha,
         "pca_error": pca_error,
         "error": error,

@@ -17,7 +17,7 @@ from quadpca.cli.info import describe
 
 _PREPROCESSING = ("scale", "snv", "savgol")
 _OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "predict")
-_OF_SCORES = ("alpha", "hold_out", "decoder", "basis", "device")
+_OF_SCORES = ("alpha", "n_landmarks", "hold_out", "decoder", "basis", "device")
 _OF_MONITORS = (
     *("false_alarm_rate", "limits", "noise_floor", "drift", "residual", "lags", "smoothing"),
     *("consecutive", "detect_stuck", "n_modes", "robust"),
@@ -35,6 +35,13 @@ _LISTED = 10  # reasons for setting rows aside, and rows for each
     help='A count, a share of the variance, "cv", or for a monitor "all".',
 )
 @click.option("--alpha", type=float, help="The ridge strength.  [default: from held-out rows]")
+@click.option(
+    "--landmarks",
+    "n_landmarks",
+    type=lambda text: text if text == "auto" else int(text),
+    metavar="COUNT|auto",
+    help="Landmarks to add to the quadratic.  [default: 0]",
+)
 @click.option(
     "--hold-out",
     type=click.Choice(["auto", "rows", "runs"]),

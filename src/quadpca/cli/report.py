@@ -76,7 +76,10 @@ def run(
         "worthwhile": report.worthwhile,
         "components": report.components,
         "verdict": report.verdict,
+        "landmarks": report.landmarks,
         "outliers": report.outliers,
         "notices": report.notices,
     }
-    return Answer(facts, "\n".join([report.verdict, *report.notices, f"Wrote {output}."]))
+    return Answer(
+        facts, "\n".join([report.verdict, report.landmarks, *report.notices, f"Wrote {output}."])
+    )

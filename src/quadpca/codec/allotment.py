@@ -92,7 +92,7 @@ def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predicto
 
     pairs = Pairs(Rows(train), split, q, test_tail.shape[1])
     trial = Trial(pairs, test_head * whitening, test_tail)
-    regression = Regression([trial], lambda _: Products(q), FLOAT32)
+    regression = Regression([trial], [Products(q)], FLOAT32)
     if not regression.helps:
         return None
     return Predictor(whitening, regression.first_fit()[1].astype(np.float16))

@@ -14,7 +14,7 @@ from quadpca.gaussian.em import Stopping, condensed, converge, noise_floor, star
 from quadpca.gaussian.mixture import Mixture
 
 ROUGHLY = Stopping(max_iter=30, tol=1e-3)  # enough to rank fits, whose gaps are far wider
-_HELD_OUT = 300  # rows, at least, each of which has many cells to fill
+_HELD_OUT_CELLS = 4000  # with fewer in one fold, more folds are fitted
 _PRICE = 0.03  # of the fills' squared error: what twice the components must gain
 _LEAST_TRIED = 8  # components: too few of them can fill as badly as one does
 _CLOSE = 1 / 8  # of the best count: the error is flat over such a step
@@ -53,7 +53,9 @@ def best_filler(X: Array, start: Spectrum, groups: Array | None, seed: int) -> G
     spurious correlations among many columns raise it without improving the fills. `start` is the
     spectrum of X with its gaps at the columns' means.
     """
-    held_out = choose_held_out(Rows(X, allow_nan=True), None, groups, _HELD_OUT, seed)
+    enough = _HELD_OUT_CELLS * len(X) // np.isfinite(X).sum()
+    least = int(max(enough, min(len(X) // 8, LEAST_HELD_OUT), 1))
+    held_out = choose_held_out(Rows(X, allow_nan=True), None, groups, least, seed)
     trains = [condensed(Rows(np.delete(X, fold, axis=0), allow_nan=True)) for fold in held_out]
     most = min(len(X) - max(map(len, held_out), default=len(X)) - 2, X.shape[1] - 1)
     if most < 2:

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from quadpca._data.rows import GapError, Rows
-from quadpca._data.types import FLOAT64, Array
+from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.columns import column_means

@@ -1,4 +1,4 @@
-"""r(t): the fitted quadratic."""
+"""r(t): the fitted quadratic, and any landmarks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,8 @@ import numpy as np
 from quadpca._data.rows import block_rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca._linalg.lift import Lift, Products, Squares
+from quadpca._linalg.landmarks import Landmarks, WithLandmarks
+from quadpca._linalg.lift import Lift, Products, Quadratic, Squares
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,19 @@ class Decoder:
     # V: (width, d), kept apart from W only where that is smaller
     axes: Annotated[Array | None, Key("axes")]
     alpha: Annotated[float, Key("alpha")]
+    landmarks: Annotated[Landmarks | None, Key("landmarks")] = None
 
     @cached_property
-    def lift(self) -> Lift:
+    def quadratic(self) -> Quadratic:
         if self.directions is None:
             return Products(len(self.whitening))
         return Squares(self.directions)
+
+    @cached_property
+    def lift(self) -> Lift:
+        if self.landmarks is None:
+            return self.quadratic
+        return WithLandmarks(self.quadratic, self.landmarks)
 
     @property
     def block_rows(self) -> int:

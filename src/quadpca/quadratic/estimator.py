@@ -74,6 +74,9 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     alpha : float or "auto"
         The ridge strength. "auto" chooses it on held-out rows, and drops the quadratic where
         they show no clear gain. `np.inf` gives plain PCA.
+    n_landmarks : int or "auto"
+        Add to the quadratic a bump around each of so many landmarks among the scores, which follows
+        curves that a quadratic cannot. "auto" takes 256, 1,024 or 4,096 while held-out rows gain.
     hold_out : "auto", "rows" or "runs"
         What is held out when `fit` gets no groups. "auto" takes runs of consecutive rows if
         neighbours are near copies, as in a time series, and otherwise single rows. "rows" suits a
@@ -123,6 +126,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         Where none is discarded, it is a floor of 1e-13 times the largest variance.
     decoder_ : "dense", "factored" or "linear"
         The decoder in use. "linear" means that the model is PCA.
+    n_landmarks_ : int
+        The landmarks in use, which are no more than the distinct rows.
     alpha_ : float
         The ridge strength in use; infinite for the linear decoder.
     held_out_error_, held_out_pca_error_ : float
@@ -158,6 +163,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         whiten: bool = False,
         scale: bool = False,
         alpha: float | Literal["auto"] = "auto",
+        n_landmarks: int | Literal["auto"] = 0,
         hold_out: Literal["auto", "rows", "runs"] = "auto",
         basis: Literal["leading", "greedy"] = "leading",
         pool: int | None = None,
@@ -181,6 +187,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.whiten = whiten
         self.scale = scale
         self.alpha = alpha
+        self.n_landmarks = n_landmarks
         self.hold_out = hold_out
         self.basis = basis
         self.decoder = decoder
@@ -412,6 +419,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def polynomial(self) -> Polynomial:
         """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units.
 
+        A model with landmarks has none.
+
         Returns
         -------
         Polynomial
@@ -559,6 +568,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             noise_variance_=subspace.discarded / n_discarded if n_discarded > 0 else 0.0,
             residual_variance_=model.density.noise,
             decoder_=manifold.kind,
+            n_landmarks_=manifold.n_landmarks,
             curve_fills_gaps_=manifold.curve_fills_gaps,
             alpha_=np.inf if manifold.decoder is None else manifold.decoder.alpha,
             calibration_=manifold.calibration,

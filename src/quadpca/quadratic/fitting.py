@@ -14,7 +14,7 @@ from quadpca._linalg.ridge import require_room
 from quadpca._linalg.runs import is_series, runs_to_hold_out, with_duplicates_together
 from quadpca._linalg.spectrum import Precision, Spectrum, Standard
 from quadpca._linalg.subspace import Subspace
-from quadpca.quadratic.decoder_fitting import fit_decoder
+from quadpca.quadratic.decoder_fitting import DecoderFit
 from quadpca.quadratic.greedy import greedy_axes
 from quadpca.quadratic.guard_fitting import fit_fade
 from quadpca.quadratic.incomplete import curve_fills_better, fit_with_gaps
@@ -70,18 +70,18 @@ def _fit(
     # 3. The decoder, unless nothing is left to predict or the folds show no gain.
     fitted = None
     if folds and wants_decoder:
-        fitted = fit_decoder(spectrum, subspace, folds, fold_spaces, settings)
+        fitted = DecoderFit(spectrum, subspace, folds, fold_spaces, settings).run()
     if fitted is None and settings.greedy and wants_decoder:
         # Those axes were picked for a decoder. Without one, the leading axes are better.
         return _fit(rows, standard, q, groups, replace(settings, greedy=False))
     if fitted is None:
         return Manifold(subspace, calibrate(folds, fold_spaces))
-    decoder, error_ratios = fitted
-    calibration = calibrate(folds, fold_spaces, error_ratios)
+    decoder = fitted.decoder
+    calibration = calibrate(folds, fold_spaces, fitted.ratios)
 
     # 4. The guard for scores that come without their rows.
     tested = [fold.tested for fold in folds]
-    fade = fit_fade(rows, subspace, decoder, calibration, tested, settings.seed)
+    fade = fit_fade(rows, subspace, decoder, calibration, tested, settings.seed, fitted.distances)
     manifold = Manifold(subspace, calibration, decoder, fade)
 
     # 5. Whether gaps are better filled from the curve or from the plane.

@@ -13,9 +13,10 @@ from quadpca._data.devices import beside, float_of, namespace
 from quadpca._data.types import Array
 from quadpca._format.gains import GAINS, MIDPOINTS
 from quadpca._format.schema import Key
-from quadpca._linalg.lift import Lift, Products
+from quadpca._linalg.lift import Products
 from quadpca._linalg.ramp import ramp
 from quadpca._linalg.subspace import squared_norms
+from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.leverage import Leverage
 
 PAST_THE_RANGE = 1.01  # of the training rows' T²: where the fade has reached 0 at the latest
@@ -82,16 +83,19 @@ class Fade:
     knots: Annotated[Array, Key("knots")]
     self_check: Annotated[SelfCheck | None, Key("self_check")] = None
     leverage: Annotated[Leverage | None, Key("leverage")] = None
+    # The squared distance to the nearest landmark where the gain leaves 1 and reaches 0
+    reach: Annotated[Array | None, Key("landmark_reach")] = None
 
-    def __call__(self, Z: Array, lift: Lift) -> Array:
-        """`lift` is the decoder's."""
+    def __call__(self, Z: Array, decoder: Decoder) -> Array:
         t2, knots = squared_norms(Z), self.knots
         gains = ramp(t2, knots[0], knots[1]) * ramp(t2, knots[3], knots[2])
         Z = namespace(Z).where(gains[:, None] > 0, Z, 0.0)  # whose products might overflow
         if self.self_check is not None:
             gains = gains * self.self_check(Z)
         if self.leverage is not None:
-            gains = gains * self.leverage(Z, lift)
+            gains = gains * self.leverage(Z, decoder.lift)
+        if self.reach is not None and decoder.landmarks is not None:
+            gains = gains * ramp(decoder.landmarks.nearest(Z), self.reach[1], self.reach[0])
         return gains
 
     @property

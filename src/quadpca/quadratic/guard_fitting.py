@@ -31,6 +31,9 @@ _STRICTEST = 0.5  # of the median agreement: past this, no more strange rows are
 _LEAST_RAMP = 0.1  # its width, so that the gain has no jump
 _MARGIN = 0.1  # new rows may agree this much less than any held-out row
 
+_REACH_WIDTH = 2.0  # in squared distance to the nearest landmark, from full trust to none
+_LEAST_REACH = 1e-5  # float32 can round a distance of 0 to this
+
 
 def fit_fade(
     rows: Rows,
@@ -39,8 +42,12 @@ def fit_fade(
     calibration: Calibration,
     folds: list[Array],
     seed: int,
+    distances: Array | None = None,
 ) -> Fade:
-    """`folds` are the numbers of the rows that `calibration` measured."""
+    """`folds` are the numbers of the rows that `calibration` measured.
+
+    With landmarks, `distances` are those rows' squared distances to their nearest, fold by fold.
+    """
     inputs = min(subspace.q, _MOST_INPUTS, isqrt(rows.n // 4))  # about 8 rows for each feature
     count = min(_ROWS_PER_FEATURE * Products(inputs).size, _SAMPLE_ROWS)
     tested = np.sort(np.concatenate(folds))  # in the order of `calibration`
@@ -58,6 +65,9 @@ def fit_fade(
         self_check = _fit_self_check(
             Z, inputs, labels, np.searchsorted(numbers, tested), calibration
         )
+    if distances is not None:
+        in_order = distances[np.argsort(np.concatenate(folds), kind="stable")]
+        return Fade(knots, self_check, reach=_landmark_reach(in_order, calibration))
     return Fade(knots, self_check, fit_leverage(rows, subspace, decoder, calibration, seed))
 
 
@@ -95,6 +105,17 @@ def fade_knots(calibration: Calibration, lowest: float, highest: float) -> Array
     if lowest < _NO_HOLE * np.median(t2):
         outer_low, low = -1, 0
     return np.array([outer_low, low, high, outer_high])
+
+
+def _landmark_reach(distances: Array, calibration: Calibration) -> Array:
+    """The nearest ramp that costs held-out rows little, or else one past them all."""
+    gained = calibration.spe - calibration.decoded_spe
+    allowance = _GIVEN_UP * min(gained.sum(), calibration.decoded_spe.sum())
+    for start in np.quantile(distances, np.linspace(0.5, 1, 101)):
+        ramp = np.array([1, _REACH_WIDTH]) * max(start, _LEAST_REACH)
+        if np.interp(distances, ramp, (0, 1)) ** 2 @ gained <= allowance:
+            break
+    return ramp
 
 
 def _fit_self_check(

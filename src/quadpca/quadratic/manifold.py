@@ -62,6 +62,11 @@ class Manifold:
         return "dense" if self.decoder.directions is None else "factored"
 
     @property
+    def n_landmarks(self) -> int:
+        landmarks = self.decoder and self.decoder.landmarks
+        return landmarks.count if landmarks else 0
+
+    @property
     def block_rows(self) -> int:
         rows = block_rows(self.subspace.d, least=32)
         return rows if self.decoder is None else min(max(rows, 128), self.decoder.block_rows)
@@ -178,7 +183,7 @@ class Manifold:
         """Each row's gain from its scores alone."""
         if self.fade is None or self.decoder is None:
             return namespace(T).zeros_like(T[:, 0])
-        return self.fade(T * self.subspace.whitening, self.decoder.lift)
+        return self.fade(T * self.subspace.whitening, self.decoder)
 
     def residuals(self, T: Array) -> Array | None:
         """r(t), in standardised units."""

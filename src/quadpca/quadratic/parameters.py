@@ -41,12 +41,18 @@ def settings(given: Parameters) -> Settings:
     for name in ("n_squares", "pool"):
         if given[name] is not None:
             check_count(name, given[name])
+    landmarks = given["n_landmarks"]
+    if landmarks not in (0, "auto") and not is_count(landmarks):
+        raise ValueError(
+            f"`n_landmarks={landmarks!r}` is not valid. Give a whole number from 0, or 'auto'."
+        )
     if given["max_rows"] not in ("auto", None):
         check_count("max_rows", given["max_rows"])
     return Settings(
         alpha=None if alpha == "auto" else float(alpha),
         decoder=given["decoder"],
         n_squares=given["n_squares"],
+        landmarks=landmarks,
         hold_out=given["hold_out"],
         max_rows=given["max_rows"],
         greedy=given["basis"] == "greedy",

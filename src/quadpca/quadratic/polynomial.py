@@ -42,10 +42,15 @@ class Polynomial:
         )
         q, d, m = subspace.q, subspace.d, Products(subspace.q).size
         require_memory(24 * m * d, f"An operator of {d:,} × {m:,}", "Use decode and jacobian.")
+        if decoder is not None and decoder.landmarks is not None:
+            raise ValueError(
+                "A decoder with landmarks is not a polynomial. Use decode(T, 1) and jacobian(T), "
+                "or fit with `n_landmarks=0`."
+            )
         terms = np.zeros((m, d))
         if decoder is not None:
             stretch = np.append(1, subspace.whitening * units)
-            terms = decoder.lift.on_monomials(decoder.weights.astype(FLOAT64))
+            terms = decoder.quadratic.on_monomials(decoder.weights.astype(FLOAT64))
             terms = terms * np.outer(stretch, stretch)[np.triu_indices(q + 1)][:, None]
             terms = terms if decoder.axes is None else terms @ decoder.axes
         terms = model.columns.widen(terms * subspace.units)

@@ -8,12 +8,15 @@ from scipy import sparse
 from quadpca._data.devices import beside, placed, to_device
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import dense
-from quadpca._data.types import Array
+from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.krylov import KrylovSpectrum
+from quadpca._linalg.landmarks import WithLandmarks
 from quadpca._linalg.lift import Lift, Squares
 from quadpca._linalg.ridge import Pairs
-from quadpca._linalg.spectrum import Spectrum, WideSpectrum
+from quadpca._linalg.spectrum import Spectrum, WideSpectrum, orthonormal_completion
 from quadpca._linalg.subspace import Subspace
+from quadpca._linalg.sums import gram
 from quadpca.quadratic.decoder import Decoder
 
 _SKETCH_WIDTH = 1024  # keeps the squared length of any one residual to about 4%
@@ -63,6 +66,10 @@ class Residuals:
     def decoder(self, lift: Lift, weights: Array, alpha: float) -> Decoder:
         """From weights fitted to `pairs`."""
         dtype = self.subspace.components.dtype
+        lift, weights = lift.as_plain(weights)
+        landmarks = None
+        if isinstance(lift, WithLandmarks):
+            landmarks, lift = lift.landmarks, lift.quadratic
         weights, axes = self._place(weights)
         return Decoder(
             self.subspace.whitening,
@@ -70,6 +77,7 @@ class Residuals:
             np.ascontiguousarray(weights, dtype),
             None if axes is None else np.array(axes, dtype, order="C"),
             alpha,
+            landmarks,
         )
 
     def _place(self, weights: Array) -> tuple[Array, Array | None]:
@@ -146,3 +154,23 @@ class SketchedResiduals(Residuals):
         T = self.subspace.scores(X)
         E = dense(X @ self._of_rows) - self._of_mean - T @ self._of_axes
         return T * self.subspace.whitening, E
+
+    def leading_axes(self, rows: Rows, tolerance: float) -> Array | None:
+        """Few axes that leave a mean squared residual under `tolerance`; None if it takes many.
+
+        The sketch shows how many are needed, and which mixtures of rows lie along them.
+        """
+        subspace = self.subspace
+        _, sketch = self.pairs(rows).sample(4 * self.width, seed=0)
+        values, mixes = eigenpairs(gram(sketch.astype(FLOAT64)) / len(sketch))
+        count = max(int(np.sum(np.cumsum(values[::-1]) > tolerance)), 1)
+        if 2 * count > self.width:
+            return None
+        mixes = mixes[:count].astype(sketch.dtype)
+
+        def along_mixes(X: Array) -> Array:
+            return (mixes @ self.prepare(X)[1].T) @ subspace.split(X)[1]
+
+        spanned = rows.drawn(len(sketch)).sum(along_mixes, block_rows(rows.d, least=count))
+        both = np.vstack([subspace.components, spanned])
+        return orthonormal_completion(both, len(both))[subspace.q :]

@@ -25,6 +25,7 @@ class Settings:
     alpha: float | None = None  # None: choose it
     decoder: str = "auto"
     n_squares: int | None = None
+    landmarks: int | Literal["auto"] = 0
     held_out: int = LEAST_HELD_OUT
     hold_out: str = "rows"  # where no groups are given; or "runs", or "auto"
     max_rows: int | Literal["auto"] | None = "auto"

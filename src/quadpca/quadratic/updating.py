@@ -49,7 +49,7 @@ def _moved(
     """Ridge-fit a change of the weights to what the decoder misses on the new rows.
 
     The old rows would resist a change by ΦᵀΦ + αI. Their features are nearly orthonormal, so that
-    is taken to be (n + α)·I.
+    is taken to be (n + α)·I. Landmarks' features are far from that, so their weights stay.
     """
 
     def prepare(X: Array) -> tuple[Array, Array]:
@@ -61,9 +61,11 @@ def _moved(
         return Z, E if decoder.axes is None else E @ decoder.axes.T
 
     pairs = Pairs(rows, prepare, subspace.q, decoder.weights.shape[1])
-    system = build_system(decoder.lift, pairs, Precision.ladder(decoder.weights.dtype)[0])
+    system = build_system(decoder.quadratic, pairs, Precision.ladder(decoder.weights.dtype)[0])
     change = system.weights_at(max(n_seen + decoder.alpha, system.weakest_alpha))
-    return replace(decoder, weights=decoder.weights + change)
+    weights = decoder.weights.copy()
+    weights[: len(change)] += change
+    return replace(decoder, weights=weights)
 
 
 def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Manifold | None:
@@ -76,7 +78,9 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
     residuals = Residuals(subspace)
     trial = Trial.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
     size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
-    regression = Regression([trial], size.make_lift, subspace.components.dtype, settings.alpha)
+    regression = Regression(
+        [trial], [size.make_lift(trial.train)], subspace.components.dtype, settings.alpha
+    )
     if not regression.helps:
         return None
     decoder = residuals.decoder(*regression.first_fit(), regression.alpha)

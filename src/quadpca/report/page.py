@@ -11,6 +11,7 @@ from quadpca._data.inputs import as_rows, column_names
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.folds import hold_out
+from quadpca._linalg.runs import is_series, runs_to_hold_out
 from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.validation import cross_validate
@@ -18,13 +19,14 @@ from quadpca.report import curve_plots, markup, plots
 from quadpca.report.curves import ErrorCurve, error_curve, row_errors
 from quadpca.report.drift import check
 from quadpca.report.screen import Screen
-from quadpca.report.verdict import judge, plural
+from quadpca.report.verdict import judge, on_landmarks, plural
 
 # Every count of components is fitted, and for Q² several times over, so both go by a sample.
 _SAMPLE_VALUES = 2**25
 _MOST_ROWS = 100_000
 _VALIDATED_ROWS = 3000
 _OTHER_ROWS = 20_000
+_MOST_LANDMARKS = 512  # a second or two; `quadpca fit --landmarks auto` may take more
 _LEAST_ROWS = 10
 _HELD_OUT_SHARE = 0.2
 
@@ -37,6 +39,7 @@ class Report:
     components: int
     outliers: int
     notices: list[str]
+    landmarks: str
 
 
 @dataclass(frozen=True)
@@ -84,18 +87,33 @@ def build_report(
     screen = Screen.of(X, rows, numbers, sample.groups, settings)
     settings["scale"] = screen.monitor.scale_ is not None  # one rule for the whole page
     clean = sample[~np.isin(numbers, list(screen.set_aside))]
+    if clean.groups is None:
+        clean = replace(clean, groups=_runs(clean.values))
     train, test = _split(clean)
     curve = error_curve(train.values, test.values, components, train.groups, **settings)
     verdict = judge(curve)
     model, names = verdict.model, column_names(X)
+    count = min(len(train.numbers) // 2, _MOST_LANDMARKS)
+    richer = error_curve(
+        train.values,
+        test.values,
+        [model.n_components_],
+        train.groups,
+        n_landmarks=count,
+        **settings,
+    )
+    landmarks = on_landmarks(curve, model, richer)
     notices = _notices(model, names, screen)
 
     shown = None if labels is None else labels[clean.numbers]
     parts = [
         markup.opening(title, verdict.text),
         *map(markup.notice, notices),
-        markup.section("The data", _preparation(rows, sample, View.of(model))),
+        markup.section(
+            "The data", _preparation(rows, replace(sample, groups=clean.groups), View.of(model))
+        ),
         *_on_components(curve, train, test),
+        markup.section("Landmarks", landmarks),
         _on_q2(clean, curve.components, settings),
         *_on_bytes(evaluation),
         markup.section(
@@ -118,11 +136,22 @@ def build_report(
         *_on_other_data(model, test.values, others),
     ]
     facts = verdict.text, verdict.worthwhile, model.n_components_, len(screen.outliers), notices
-    return Report("\n".join(parts), *facts)
+    return Report("\n".join(parts), *facts, landmarks)
 
 
 def _sample_size(rows: Rows, most: int) -> int:
     return min(max(_SAMPLE_VALUES // rows.d, 500), most)
+
+
+def _runs(X: Array) -> Array | None:
+    """Groups for a time series, in which single rows would be given away by their neighbours."""
+    means, spreads = np.nanmean(X, axis=0), np.nanstd(X, axis=0)
+
+    def standardised(rows: Rows) -> Array:
+        return np.nan_to_num((rows.read() - means) / np.where(spreads > 0, spreads, 1))
+
+    rows = Rows(X, allow_nan=True)
+    return runs_to_hold_out(rows, always=True) if is_series(rows, standardised) else None
 
 
 def _split(sample: Sample) -> tuple[Sample, Sample]:

@@ -1,0 +1,151 @@
+"""Features that each peak at a landmark among the whitened scores, and die away from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+
+from quadpca._data.devices import beside, cast, float_of, namespace
+from quadpca._data.rows import spans
+from quadpca._data.types import FLOAT64, Array, DType
+from quadpca._format.schema import Key
+from quadpca._linalg.lift import Lift
+
+_PANELS = 4  # a triangular product in so many parts skips most of the zeros
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """kⱼ(z) = (1 + s)·exp(−s), where s = ‖zA − cⱼ‖.
+
+    This is Matérn's kernel of order 3/2, the roughest that has a derivative at the landmark.
+    """
+
+    metric: Annotated[Array, Key("metric")]  # A: (q, q)
+    centres: Annotated[Array, Key("centres")]  # c: (k, q)
+
+    @property
+    def count(self) -> int:
+        return self.centres.shape[0]
+
+    def squared_distances(self, Z: Array) -> Array:
+        """s² from each landmark to each row, (k, rows). Rounding may leave it just below 0."""
+        return _squared_distances(_like(Z, self.centres), Z @ _like(Z, self.metric))
+
+    def nearest(self, Z: Array) -> Array:
+        """s² from each row to its nearest landmark."""
+        return namespace(Z).min(self.squared_distances(Z), axis=0)
+
+    def __call__(self, Z: Array) -> Array:
+        """(k, rows)."""
+        return _matern(self.squared_distances(Z))
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        """The derivative of k(z) W at each row, (rows, q, width). ∂kⱼ/∂y is −exp(−s)·(y − cⱼ)."""
+        decays = np.exp(-np.sqrt(np.maximum(self.squared_distances(Z), 0))).T
+        pulls = self.metric @ self.centres.T - (Z @ self.metric @ self.metric.T)[:, :, None]
+        pulls *= decays[:, None]
+        return np.tensordot(pulls, weights, 1)
+
+    def whitener(self, dtype: DType) -> Array:
+        """L⁻¹, where LLᵀ is K, the kernel among the landmarks.
+
+        The raw features are nearly dependent. L⁻¹k is well conditioned, and a plain ridge on it
+        penalises wᵀKw, the kernel's own norm. K gets a little more on its diagonal, which bounds
+        the weights that must cancel in `dtype`.
+        """
+        from scipy.linalg import cholesky, lapack
+
+        centres = self.centres.astype(FLOAT64)
+        K = _matern(_squared_distances(centres, centres))
+        K.flat[:: self.count + 1] += self.count * np.finfo(dtype).eps
+        lower = cholesky(K.T, lower=True, overwrite_a=True, check_finite=False)
+        return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class WithLandmarks(Lift):
+    """A quadratic's features, and then the landmarks'."""
+
+    quadratic: Lift
+    landmarks: Landmarks
+
+    @property
+    def size(self) -> int:
+        return self.quadratic.size + self.landmarks.count
+
+    def __call__(self, Z: Array) -> Array:
+        return namespace(Z).concat([self.quadratic(Z), self.landmarks(Z)])
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        m = self.quadratic.size
+        return self.quadratic.slopes(Z, weights[:m]) + self.landmarks.slopes(Z, weights[m:])
+
+
+@dataclass(frozen=True)
+class Balanced(Lift):
+    """The features of `plain`, mixed so that one ridge strength suits them all.
+
+    The quadratic's features and the landmarks' then each have a total square of about 1.
+    """
+
+    plain: WithLandmarks
+    dtype: DType
+
+    # A fold with a landmark at every row is tame with no ridge at all, and the final fit is not.
+    least_ridge = 1e-8
+
+    @property
+    def size(self) -> int:
+        return self.plain.size
+
+    @property
+    def usual_alpha(self) -> float:
+        return 1.0
+
+    def __call__(self, Z: Array) -> Array:
+        xp, raw = namespace(Z), self.plain.landmarks(Z)
+        panels = spans(len(raw), -(-len(raw) // _PANELS))
+        whitened = [
+            _like(Z, self._whitener[span, : span.stop]) @ raw[: span.stop] for span in panels
+        ]
+        return xp.concat([self.plain.quadratic(Z) * self._shrinkage, *whitened])
+
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        return self.plain.slopes(Z, self.as_plain(weights)[1])
+
+    def as_plain(self, weights: Array) -> tuple[Lift, Array]:
+        m = self.plain.quadratic.size
+        return self.plain, np.vstack(
+            [weights[:m] * self._shrinkage, self._whitener.T @ weights[m:]]
+        )
+
+    @property
+    def _shrinkage(self) -> float:
+        return self.plain.quadratic.size**-0.5
+
+    @cached_property
+    def _whitener(self) -> Array:
+        return self.plain.landmarks.whitener(self.dtype)
+
+
+def _squared_distances(A: Array, B: Array) -> Array:
+    """Between each row of A and each row of B, in one product."""
+    xp = namespace(A)
+    a, b = (xp.sum(M * M, axis=1, keepdims=True) for M in (A, B))
+    return (
+        xp.concat([A, a, xp.ones_like(a)], axis=1)
+        @ xp.concat([-2 * B, xp.ones_like(b), b], axis=1).T
+    )
+
+
+def _matern(squared_distances: Array) -> Array:
+    xp = namespace(squared_distances)
+    s = xp.sqrt(xp.clip(squared_distances, 1e-30, None))  # the root of 0 would have no gradient
+    return (1 + s) * xp.exp(-s)
+
+
+def _like(Z: Array, array: Array) -> Array:
+    """`array` in Z's type, and where Z is."""
+    return cast(beside(array, Z) if isinstance(array, np.ndarray) else array, float_of(Z))

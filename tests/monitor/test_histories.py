@@ -286,3 +286,16 @@ def test_an_error_code_is_not_blamed_on_the_setpoint_of_another_mode():
     monitor, fresh = Monitor().fit(history(0)), history(1)[::30]
     assert (monitor.contributions(moved(fresh, 4, 1e9)).argmax(axis=1) == 4).all()
     assert (monitor.contributions(moved(fresh, 12, 0.01)).argmax(axis=1) == 12).all()
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.7])
+def test_a_pump_that_is_off_in_one_mode_takes_no_rows_or_blame_from_another(smoothing):
+    def history(seed):
+        flow = np.append(5 + np.random.default_rng(seed).random(600), np.zeros(300))
+        return np.column_stack([np.vstack(campaigns(600, seed)), flow])
+
+    monitor, running = Monitor(smoothing=smoothing).fit(history(0)), history(1)[:600]
+    faulty = moved(running, 4, 6 * SPREAD[4])
+    assert (monitor.modes(running) == 0).all()
+    assert (monitor.modes(faulty) == 0).all()
+    assert (monitor.contributions(faulty).argmax(axis=1) == 4).all()

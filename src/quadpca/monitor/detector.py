@@ -91,7 +91,7 @@ class Detector:
         if len(each) == 1:
             modes, values = np.zeros(len(windows), np.intp), each[0]
         else:
-            modes = self._nearest(each)
+            modes = self._nearest(windows, each)
             values = np.array(each)[modes, np.arange(len(windows))]
         if has_gaps(windows):
             least = max(self.least_readings, bool(self.preprocessing))
@@ -100,21 +100,20 @@ class Detector:
             values[unread] = np.nan
         return modes, values
 
-    def _nearest(self, each: list[Array]) -> Array:
+    def _nearest(self, windows: Array, each: list[Array]) -> Array:
         """From each mode's values, the mode whose limits a window exceeds least.
 
         A fault in one sensor stands out most in the row's true mode. So a row that suits no mode
         goes to the one that it would be nearest to, if that sensor were corrected.
         """
         excess = np.array([self.excess(values) for values in each])
-        corrected = [
-            mode.sensors.corrected_distances(values[:, 2:])
-            for mode, values in zip(self.modes, each, strict=True)
-            if mode.sensors is not None
-        ]
-        return np.where(excess.min(axis=0) > 1, np.array(corrected or excess), excess).argmin(
-            axis=0
-        )
+        strange = excess.min(axis=0) > 1
+        if self.per_sensor and strange.any():
+            excess[:, strange] = [
+                mode.corrected_excess(windows[strange], values[strange])
+                for mode, values in zip(self.modes, each, strict=True)
+            ]
+        return excess.argmin(axis=0)
 
     @np.errstate(over="ignore")
     def excess(self, values: Array) -> Array:

@@ -63,6 +63,18 @@ class Mode:
         ratios = self.sensors.covariance.statistics(straight) / self.sensors.limits
         return np.column_stack([t2, squared_norms(misses), ratios])
 
+    def corrected_excess(self, X: Array, values: Array) -> Array:
+        """Each row's distance over its limit, once the sensor with the largest miss is corrected.
+
+        That is the distance less the miss, whatever the sensor reads. Both may be so large that
+        their difference is only rounding, so the sensor is first put at its mean.
+        """
+        assert self.sensors is not None
+        limits, d = self.sensors.limits, X.shape[1]
+        worst = np.argmax(values[:, -d:] * limits[-d:], axis=1)[:, None] == np.arange(d)
+        values = self.values(np.where(worst, self.sensors.covariance.mean, X))
+        return values[:, 2] - (values[:, -d:] * limits[-d:])[worst] / limits[0]
+
     def straightened(self, X: Array, columns: Array) -> Array:
         """X less what the guarded quadratic predicts of `columns`, which lays a curve flat."""
         return self._less(X, self._split(X)[3], columns)

@@ -65,11 +65,6 @@ class SensorLimits:
     def limits(self) -> Array:
         return self.factor * self.scales
 
-    def corrected_distances(self, ratios: Array) -> Array:
-        """From statistics over their limits: the distance less the largest miss, likewise."""
-        d = len(self.covariance.mean)
-        return ratios[:, 0] - np.max(ratios[:, -d:] * self.limits[-d:], axis=1) / self.limits[0]
-
     def smallest_faults(self) -> Array:
         """How far each column alone must move, from the mean row, to reach a limit."""
         covariance = self.covariance

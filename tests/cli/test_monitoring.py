@@ -29,6 +29,17 @@ def plant(cli):
     return frame
 
 
+@pytest.mark.parametrize("options", ["--monitor", "-q 3"])
+def test_a_column_without_readings_is_ignored(cli, plant, options):
+    X = np.insert(plant.to_numpy(), 1, np.nan, axis=1)
+    np.save("history.npy", X[10:600])
+    np.save("today.npy", X[600:])
+    cli(f"fit history.npy -o m {options}")
+    cli("check m today.npy -o verdicts.csv")
+    verdicts = pd.read_csv("verdicts.csv")
+    assert verdicts.loc[20, ["alarm", "column_1"]].tolist() == [True, 3]
+
+
 def test_every_setting_reaches_the_monitor(cli, plant):
     options = "-q all --false-alarm-rate 0.02 --residual linear --lags 2 --smoothing 0.5 --modes 1"
     options += " --no-robust --no-scale --snv --savgol 3,1,0 --seed 3"

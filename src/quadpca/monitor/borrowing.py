@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from quadpca._format.schema import Record, from_record
+from quadpca._linalg.columns import ALL_COLUMNS
 from quadpca.monitor.detector import Detector, usual_least_readings
 from quadpca.monitor.limits import Limits, Textbook
 from quadpca.monitor.mode import Mode
@@ -14,7 +15,8 @@ from quadpca.quadratic.preprocessing import NO_PREPROCESSING
 def detector_over(model: Any, rate: float) -> tuple[Detector, dict[str, Any]]:
     """A detector on a model's own surfaces, and the `Monitor` settings that would fit its like.
 
-    This is all that a model has to offer: `_as_manifold()`, or for Gaussians `_planes()`.
+    This is all that a model has to offer: `_as_manifold()`, or for Gaussians `_planes()`, and
+    `_columns` if it may leave some out.
     """
     if hasattr(model, "_planes"):
         manifolds = [Manifold(*plane) for plane in model._planes()]
@@ -40,7 +42,9 @@ def detector_over(model: Any, rate: float) -> tuple[Detector, dict[str, Any]]:
         "savgol": preprocessing.savgol,
     }
     least = usual_least_readings(subspace.d)
-    return Detector(tuple(modes), preprocessing, rate, least_readings=least), settings
+    columns = getattr(model, "_columns", ALL_COLUMNS)
+    detector = Detector(tuple(modes), preprocessing, rate, least_readings=least, columns=columns)
+    return detector, settings
 
 
 def detector_of_format_1(state: Record) -> Detector:

@@ -9,9 +9,9 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca.monitor.columns import quantiles, resolutions, sorted_columns
 from quadpca.monitor.covariance import Allowance, Covariance
 from quadpca.monitor.holds import FAR_LONGER, LEAST_HOLDS, Holds
+from quadpca.monitor.summaries import quantiles, resolutions, sorted_columns
 
 LEAST_ROWS = 30  # fewer say nothing of a tail or a valley
 MOST_GROSS = 0.07  # a larger share of far rows is a tail or a mode
@@ -52,9 +52,9 @@ class Finding:
     reason: Annotated[int, Key("reason")]
     column: Annotated[int, Key("column")] = 0
 
-    def among(self, numbers: Array) -> Self:
-        """For a finding in the rows at `numbers`, the same in the whole history."""
-        return type(self)(numbers[self.rows], self.reason, self.column)
+    def among(self, rows: Array, columns: Array) -> Self:
+        """For a finding in the rows and columns with these numbers, the same in the history."""
+        return type(self)(rows[self.rows], self.reason, int(columns[self.column]))
 
     def in_words(self, names: list[str] | None) -> str:
         name = names[self.column] if names else f"column {self.column}"

@@ -17,7 +17,7 @@ from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.monitor.columns import LEAST_TOLERANCE, ROUNDING, centred, means, resolutions
+from quadpca.monitor.summaries import LEAST_TOLERANCE, ROUNDING, centred, means, resolutions
 
 RUNS = 6  # that a history is cut into; real plants do alike with 5 to 8
 NOISE_FLOOR = 0.03  # of a column's deviation

@@ -9,6 +9,7 @@ import numpy as np
 from quadpca._data.rows import Rows, block_rows, has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
+from quadpca._linalg.columns import ALL_COLUMNS, Columns
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.series import lagged
 from quadpca.quadratic.preprocessing import Preprocessing
@@ -18,7 +19,8 @@ _LARGEST = 1e300  # stands for infinity, from which a moving average would never
 
 @dataclass(frozen=True)
 class Detector:
-    """A *window* is a preprocessed row beside the `lags` rows before it, newest first.
+    """The *sensors* are the columns that the fit used. A *window* is a preprocessed row of them
+    beside the `lags` rows before it, newest first.
 
     A window's *values* are its T² and SPE, and then, if the modes have limits for each sensor,
     those statistics over their limits.
@@ -35,6 +37,7 @@ class Detector:
     # (d,) the most readings for which each sensor may hold one value
     hold_limits: Annotated[Array | None, Key("hold_limits")] = None
     resolutions: Annotated[Array | None, Key("resolutions")] = None  # (d,) in the history
+    columns: Annotated[Columns, Key("columns")] = ALL_COLUMNS
 
     @property
     def d(self) -> int:
@@ -77,7 +80,17 @@ class Detector:
         return replace(self, modes=modes, false_alarm_rate=rate)
 
     def windows(self, rows: Rows) -> Rows:
-        return lagged(preprocessed(rows, self.preprocessing), self.lags)
+        return lagged(preprocessed(self.columns.rows(rows), self.preprocessing), self.lags)
+
+    def widen(self, values: Array, fill: float = 0) -> Array:
+        """Values for each sensor, or each column of a window, with `fill` for unused columns."""
+        *shape, width = values.shape
+        wide = self.columns.widen(values.reshape(*shape, width // self.d, self.d), fill)
+        return wide.reshape(*shape, -1)
+
+    def smallest_faults(self, mode: int) -> Array:
+        """For every column. No fault shows in an unused one."""
+        return self.widen(self.modes[mode].smallest_faults()[: self.d], np.inf)
 
     @np.errstate(over="ignore", invalid="ignore")
     def judge(self, windows: Array) -> tuple[Array, Array]:

@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.columns import Columns
 from quadpca._linalg.folds import time_blocks
 from quadpca.monitor.cleaning import Finding, Reason, bad_rows, sample_size
-from quadpca.monitor.columns import resolutions
 from quadpca.monitor.covariance import RUNS, Allowance
 from quadpca.monitor.detector import Detector, preprocessed, usual_least_readings
 from quadpca.monitor.holds import FAR_LONGER, LEAST_HOLDS, Holds
@@ -19,6 +19,7 @@ from quadpca.monitor.modes import split_at_valleys, split_by_mixture
 from quadpca.monitor.recipe import Recipe
 from quadpca.monitor.sensors import SensorLimits
 from quadpca.monitor.series import lagged, picked
+from quadpca.monitor.summaries import resolutions
 from quadpca.monitor.surface import fit_surface
 
 _STRETCHES = 120  # of consecutive rows, which stand for a long history
@@ -29,9 +30,10 @@ def fit_detector(
     rows: Rows, groups: Array | None, recipe: Recipe
 ) -> tuple[Detector, list[Finding]]:
     """The detector, and the rows that were set aside."""
-    rows = preprocessed(rows, recipe.preprocessing)
-
-    # 1. Leave out the rows that have too few readings to judge.
+    # 1. Leave out the empty columns, and the rows that have too few readings to judge.
+    columns = Columns.of(rows)
+    used = columns.narrow(np.arange(rows.d))
+    rows = preprocessed(columns.rows(rows), recipe.preprocessing)
     readings = np.concatenate(list(rows.map(lambda X: X.shape[1] - np.isnan(X).sum(axis=1))))
     least = _least_readings(readings, rows.d)
     unread = readings < (least if recipe.robust or recipe.preprocessing else 0)
@@ -51,7 +53,9 @@ def fit_detector(
     for label, numbers in enumerate(members):
         labels[numbers] = label
         if recipe.robust:
-            findings += [f.among(numbers) for f in bad_rows(picked(rows, numbers), recipe.seed)]
+            findings += [
+                f.among(numbers, used) for f in bad_rows(picked(rows, numbers), recipe.seed)
+            ]
     labels[np.concatenate([finding.rows for finding in findings])] = -1
 
     # 4. Give each mode a model and limits, from its own rows and their lags.
@@ -77,6 +81,7 @@ def fit_detector(
         consecutive=recipe.consecutive,
         hold_limits=_hold_limits(clean) if recipe.per_sensor and recipe.detect_stuck else None,
         resolutions=resolutions(clean.sample(sample_size(rows.d), recipe.seed)),
+        columns=columns,
     )
     return detector, findings
 

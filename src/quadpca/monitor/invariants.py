@@ -9,7 +9,7 @@ from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import Subspace, unit_rows
-from quadpca.monitor.columns import LEAST_TOLERANCE, ROUNDING
+from quadpca.monitor.summaries import LEAST_TOLERANCE, ROUNDING
 
 
 @dataclass(frozen=True)

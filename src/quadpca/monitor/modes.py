@@ -14,9 +14,9 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca.gaussian.mixture_fitting import fit_mixture
 from quadpca.monitor.cleaning import LEAST_ROWS, MOST_GROSS, sample_size
-from quadpca.monitor.columns import means, quantiles, resolutions
 from quadpca.monitor.covariance import Allowance, Covariance, run_means
 from quadpca.monitor.series import picked
+from quadpca.monitor.summaries import means, quantiles, resolutions
 
 _MOST_AXES = 32
 _ROWS_PER_AXIS = 10

@@ -82,7 +82,7 @@ class Monitor(OutlierMixin, Model):
     smallest_faults_ : array of shape (d,)
         How far each sensor alone must jump from the mean row to raise an alarm, in its own unit
         after any preprocessing. About half of the faults of that size are caught, and nearly all
-        of twice that size.
+        of twice that size. Infinite for a column that the fit left out.
     t2_limit_, spe_limit_ : float
         Beside per-sensor limits they are for reference, and raise no alarm. With several modes,
         each statistic is divided by its own mode's limit, and these are 1.
@@ -335,7 +335,7 @@ class Monitor(OutlierMixin, Model):
         (True, 1)
         """
         self._require_fit()
-        return Stream(self._detector, self._names)
+        return Stream(self._detector, self.n_features_in_, self._names)
 
     def _windows(self, X: ArrayLike) -> Rows:
         rows = self._rows(X)
@@ -348,15 +348,16 @@ class Monitor(OutlierMixin, Model):
     def _adopt(self, detector: Detector, findings: list[Finding]) -> None:
         self._detector, self._findings = detector, findings
         self.set_aside_, self.set_aside_reasons_ = summarise(findings, self._names)
-        self.smallest_faults_ = detector.modes[0].smallest_faults()[: detector.d]
+        self.smallest_faults_ = detector.smallest_faults(0)
         self.t2_limit_, self.spe_limit_ = detector.limits.tolist()
         self.n_modes_ = len(detector.modes)
         self.mode_shares_ = np.array([mode.share for mode in detector.modes])
         manifold = detector.modes[0].manifold
-        self.mean_ = manifold.subspace.mean
-        self.scale_ = manifold.subspace.scale
-        self.components_ = manifold.subspace.components
-        self.n_components_ = manifold.subspace.q
+        subspace = manifold.subspace
+        self.mean_ = detector.columns.restore(subspace.mean.reshape(-1, detector.d)).ravel()
+        self.scale_ = None if subspace.scale is None else detector.widen(subspace.scale, 1)
+        self.components_ = detector.widen(subspace.components)
+        self.n_components_ = subspace.q
         self.residual_ = "linear" if manifold.decoder is None else "quadratic"
         self.calibration_ = manifold.calibration
 

@@ -55,11 +55,11 @@ class Stream:
     rounding. A stream keeps the monitor as it was at the start, and serves one thread at a time.
     """
 
-    def __init__(self, detector: Detector, names: list[str] | None) -> None:
+    def __init__(self, detector: Detector, d: int, names: list[str] | None) -> None:
         self._detector = detector
         self._names = names
-        self._d = detector.d
-        self._history = np.full((detector.lags, self._d), np.nan)  # preprocessed, oldest first
+        self._d = d
+        self._history = np.full((detector.lags, detector.d), np.nan)  # preprocessed, oldest first
         self._watch = Watch(detector)
 
     def update(self, X: Any) -> Status:
@@ -78,7 +78,7 @@ class Stream:
         one_row = isinstance(X, Mapping) or is_vector(X)
         detector = self._detector
         block = self._one_row(X) if one_row else self._batch(X)
-        windows = self._advance(preprocess(block, detector.preprocessing))
+        windows = self._advance(preprocess(detector.columns.narrow(block), detector.preprocessing))
         if one_row:
             row = self._watch.advance(windows, *detector.judge(windows))
             (t2, spe), excess = row.averages[0, :2].tolist(), row.excess.item()

@@ -8,10 +8,10 @@ from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, decompose
 from quadpca._linalg.runs import runs_to_hold_out
 from quadpca._linalg.spectrum import Standard
-from quadpca.monitor.columns import needs_scaling
 from quadpca.monitor.limits import Limits, Textbook
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.recipe import Recipe
+from quadpca.monitor.summaries import needs_scaling
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING

@@ -41,7 +41,8 @@ class Verdicts:
         shares = np.divide(
             parts, sums, out=np.full(parts.shape, 1 / parts.shape[1]), where=sums > 0
         )
-        return shares * np.where(self.modes[rows] < 0, np.nan, totals)[:, None]
+        totals = np.where(self.modes[rows] < 0, np.nan, totals)
+        return self.detector.columns.widen(shares) * totals[:, None]
 
     def _blame_by_sensor(self, rows: Array | slice) -> Array:
         """A sensor's miss or its deviation, whichever is larger; or its hold, if that decides.

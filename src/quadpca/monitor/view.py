@@ -47,7 +47,7 @@ class View:
 
     @property
     def columns(self) -> list[str] | None:
-        """A name for each column of `rows`, if the model was fitted with names."""
+        """A name for each column at each lag, used or not, if the model was fitted with names."""
         names = self.monitor._names
         if names is None:
             return None
@@ -59,7 +59,7 @@ class View:
         return summarise(self.monitor._findings, names)[1]
 
     def rows(self, X: Any) -> Rows:
-        """X, checked, preprocessed and lagged. Gaps are still NaN."""
+        """The used columns of X, checked, preprocessed and lagged. Gaps are still NaN."""
         return self.monitor._windows(X)
 
     def verdicts(self, X: Any) -> Iterator[Verdicts]:
@@ -68,7 +68,7 @@ class View:
 
     def blame(self, X: Any, numbers: Array, statistic: str = "alarm") -> Array:
         """`Monitor.contributions` of the rows at `numbers` alone, each with its past."""
-        parts, start = np.empty((len(numbers), self.detector.d)), 0
+        parts, start = np.empty((len(numbers), self.monitor.n_features_in_)), 0
         for block in self.verdicts(X):
             here = (start <= numbers) & (numbers < start + len(block.modes))
             if here.any():
@@ -79,12 +79,12 @@ class View:
         return parts
 
     def sample(self, X: Any, count: int) -> Array:
-        """At most `count` rows of X, checked but otherwise as they were given."""
-        return self.monitor._rows(X).sample(count)
+        """The used columns of at most `count` rows of X, in their own units."""
+        return self.detector.columns.narrow(self.monitor._rows(X).sample(count))
 
     def missing_share(self, X: Any) -> float:
-        """The share of the cells of X that are gaps."""
-        rows = self.monitor._rows(X)
+        """The share of gaps among the cells in the used columns of X."""
+        rows = self.detector.columns.rows(self.monitor._rows(X))
         return int(rows.sum(lambda block: np.isnan(block).sum())) / (rows.n * rows.d)
 
     def gains(self, X: Any, mode: int, numbers: Array, count: int) -> tuple[Array, Array]:
@@ -112,6 +112,7 @@ class View:
         """A sentence that names the column with most of the variance, if one has."""
         subspace = self.manifold.subspace
         shares = subspace.variances @ subspace.components**2 / (subspace.total_variance or 1)
+        shares = self.detector.widen(shares)
         column = int(np.argmax(shares))
         # Halfway from an even share to all of it, since one of two columns always has half.
         if subspace.scale is not None or shares[column] <= (1 + 1 / subspace.d) / 2 + 1e-6:

@@ -67,8 +67,8 @@ class Drift:
     missing_share : float
         The share of the cells that are gaps.
     smallest_faults : dict
-        For each column, by name or position, the smallest jump that would raise an alarm, as in
-        `Monitor.smallest_faults_` but in the batch's commonest mode.
+        For each column that the model uses, by name or position, the smallest jump that would
+        raise an alarm, as in `Monitor.smallest_faults_` but in the batch's commonest mode.
     rounded : dict
         The columns that are rounded more coarsely than in training, and so coarsely that rounding
         may raise alarms. Each has its step, such as 0.01.
@@ -140,9 +140,10 @@ def check(
         gain_reason = None  # the alarms do not rest on the quadratic
     reasons = (_alarm_reason(excess > 1, unread, rate), error_reason, gain_reason)
 
-    faults = view.detector.modes[mode].smallest_faults()[: view.detector.d]
+    faults = view.detector.smallest_faults(mode)
     names = (view.columns or column_names(X) or range(len(faults)))[: len(faults)]
-    steps = _harmful_rounding(view, X, faults)
+    used = view.detector.columns.narrow(np.arange(len(faults)))
+    steps = view.detector.widen(_harmful_rounding(view, X, faults[used]))
     return Drift(
         rows=len(excess),
         alarm_rate=float(np.mean(excess > 1)),
@@ -153,7 +154,7 @@ def check(
         reasons=[reason for reason in reasons if reason],
         unread_rows=int(unread.sum()),
         missing_share=view.missing_share(X),
-        smallest_faults=dict(zip(names, faults.tolist(), strict=True)),
+        smallest_faults={names[j]: float(faults[j]) for j in used},
         rounded={names[j]: float(steps[j]) for j in np.flatnonzero(steps)},
     )
 

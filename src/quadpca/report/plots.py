@@ -90,7 +90,7 @@ def loadings(model: Any, count: int = 3, columns: Sequence[str] | None = None) -
     view = View.of(model)
     subspace = view.manifold.subspace
     figure, (axes,) = canvas.panels("column", "loading")
-    for j, loading in enumerate(subspace.components[:count]):
+    for j, loading in enumerate(view.detector.widen(subspace.components[:count])):
         axes.plot(loading, lw=1.2, label=f"component {j + 1} ({_share(subspace, j)})")
     canvas.name_columns(axes, view.columns if columns is None else columns)
     canvas.legend(axes)
@@ -131,7 +131,8 @@ def worst_rows(
     unit = "value" if view.manifold.subspace.scale is None else "standardised value"
     figure, panels = canvas.panels("column", unit, across=2, down=len(worst))
     for left, right, row in zip(panels[::2], panels[1::2], worst, strict=True):
-        seen, pca, ours = _beside_reconstructions(surfaces[row], rows.take(np.array([row])))
+        three = _beside_reconstructions(surfaces[row], rows.take(np.array([row])))
+        seen, pca, ours = view.detector.widen(three, np.nan)
         left.plot(seen, c="black", lw=1.6, label="row")
         decoders = [("PCA", PCA, pca)]
         if view.manifold.decoder is not None:

@@ -8,8 +8,8 @@ import numpy as np
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.monitor.columns import centred, means
 from quadpca.monitor.monitor import Monitor
+from quadpca.monitor.summaries import centred, means
 from quadpca.monitor.view import View
 from quadpca.report import charts, markup
 from quadpca.report.verdict import plural
@@ -90,12 +90,14 @@ class Screen:
         faults = self.monitor.smallest_faults_
         familiar = np.flatnonzero(self.excess <= 1)
         sample = self.rows.take(familiar[:: len(familiar) // _MOST_LISTED + 1])
-        deviations = np.sqrt(means(centred(View.of(self.monitor).rows(sample).read()) ** 2))
-        ratios = np.divide(faults, deviations, out=0 * faults, where=deviations > 0)
+        view = View.of(self.monitor)
+        deviations = view.detector.widen(np.sqrt(means(centred(view.rows(sample).read()) ** 2)))
+        ratios = np.divide(faults, deviations, out=np.zeros_like(faults), where=deviations > 0)
         names = column_names(self.X) or [f"column {j}" for j in range(len(faults))]
         lines = [
             (names[j], _three_digits(faults[j]), f"{ratios[j]:.2g}" if ratios[j] else "constant")
             for j in np.argsort(-ratios, kind="stable")
+            if np.isfinite(faults[j])
         ]
         header = "column", "smallest fault", "in standard deviations"
         text = (

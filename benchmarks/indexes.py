@@ -19,7 +19,6 @@ import scann
 import quadpca
 from benchmarks import peers
 from benchmarks.datasets import CACHE
-from benchmarks.measure import instructions
 from quadpca import Codec, Index
 
 THREADS = faiss.omp_get_max_threads()
@@ -85,7 +84,7 @@ class Quadpca(Contestant):
         return crc_of("codec")
 
     def search_version(self):
-        return f"{crc_of('index/scan')}-{crc_of('_simd')}-{instructions()}"
+        return f"{crc_of('index/scan')}-{crc_of('_simd')}"
 
     def build(self, folder, corpus):
         size = len(corpus.rows) if self.for_corpus else None

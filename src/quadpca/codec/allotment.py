@@ -11,10 +11,10 @@ from quadpca._linalg.lift import Products
 from quadpca._linalg.regression import Regression, Trial
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
-from quadpca.codec.codebooks import Coarse
+from quadpca.codec.codebooks import Coarse, Offsets
 from quadpca.codec.encoder import row_scales
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import Sample
+from quadpca.codec.sample import FLOOR_ROWS, Sample
 from quadpca.codec.scheme import Predictor, level_steps
 from quadpca.codec.trellis import quantise
 
@@ -35,11 +35,12 @@ class Allotment:
 def allot(sample: Sample, coarse: Coarse) -> Allotment:
     """Without a predictor. Spreads, rates and the rows' scales each depend on the others."""
     offsets = coarse.test_offsets
-    spreads = np.sqrt(sample.variances_of(offsets, coarse.train_offsets))
+    some_train = coarse.train_offsets[Rows(sample.train).sample_numbers(FLOOR_ROWS)]
+    spreads = np.sqrt(sample.variances_of(offsets, some_train))
     for _ in range(2):
         coded = allot_bits(spreads**2 * sample.importance, coarse.bits) > 0
         scales = np.maximum(row_scales(offsets[:, coded], spreads[coded]), 1e-3)
-        spreads = np.sqrt(sample.variances_of(offsets / scales[:, None], coarse.train_offsets))
+        spreads = np.sqrt(sample.variances_of(offsets / scales[:, None], some_train))
     rates = allot_bits(spreads**2 * sample.importance, coarse.bits)
     return Allotment(rates, spreads, spreads, scales)
 
@@ -98,20 +99,21 @@ def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predicto
     return Predictor(whitening, regression.first_fit()[1].astype(np.float16))
 
 
-def _pairs(Y: Array, offsets: Array, rates: Array, spreads: Array) -> Array:
+def _pairs(Y: Array, offsets: Array | Offsets, rates: Array, spreads: Array) -> Array:
     """The head as the predictor will see it, quantised, beside the tail's offset."""
     q = len(rates)
     steps = level_steps(spreads[:q], rates)
     weights = (steps / steps.max()) ** 2
 
-    def decode_head(block: Array, span: slice) -> tuple[Array]:
+    def pair(rows: Array, span: slice) -> tuple[Array, Array]:
+        block = offsets[span]
         row_steps = np.maximum(row_scales(block, spreads), 1e-6).astype(FLOAT32)[:, None] * steps
         levels = block[:, :q] / row_steps
         states = np.zeros(len(block), np.intp)
         unused_codes = np.zeros((len(block), 2 * q), np.uint8)
         quantise(levels, weights, rates.astype(np.intp), 0, states, unused_codes)
-        return (Y[span, :q] - block[:, :q] + levels * row_steps,)
+        return rows[:, :q] - block[:, :q] + levels * row_steps, block[:, q:]
 
-    pairs = offsets.copy()
-    Rows(offsets).fill((pairs[:, :q],), decode_head)
+    pairs = np.empty_like(Y)
+    Rows(Y).fill((pairs[:, :q], pairs[:, q:]), pair)
     return pairs

@@ -30,14 +30,16 @@ def cluster(Y: Array, count: int, rng: np.random.Generator) -> Array:
     return labels
 
 
-def group_by_direction(Y: Array, count: int, rng: np.random.Generator) -> Array:
-    """A quick first grouping of offsets, into groups of about even size.
+def group_by_direction(Y: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """A quick first grouping of offsets, into groups of about even size. `weights` are the axes'.
 
     Started from distances, nearly all offsets would join the few shortest seeds.
     """
 
+    roots = np.sqrt(weights)
+
     def assign(seeds: Array) -> Array:
-        directions = unit_rows(seeds)[0].T
+        directions = (unit_rows(seeds * roots)[0] * roots).T
         found = Rows(Y).map(lambda block: (block @ directions).argmax(axis=1), block_rows(count))
         return np.concatenate(list(found))
 

@@ -26,6 +26,22 @@ _MOST_LEVERAGE = 0.5  # a row that is alone in its cluster says little about new
 
 
 @dataclass(frozen=True)
+class Offsets:
+    """Each training row's offset from a fit without that row. As an array they would be as large as
+    the sample, and a fit keeps several, so they are computed when they are read."""
+
+    rows: Array
+    centroids: Array
+    codebooks: Array
+    paths: Array
+    inflation: Array
+
+    def __getitem__(self, which: slice | Array) -> Array:
+        reached = _reached(self.centroids, self.codebooks, self.paths[which])
+        return (self.rows[which] - reached) * self.inflation[which, None]
+
+
+@dataclass(frozen=True)
 class Coarse:
     """What comes before the trellis, and where it leaves the sample's rows."""
 
@@ -33,7 +49,7 @@ class Coarse:
     codebooks: Array  # (M, 2^b, r) float16
     weights: Array  # (r,) of the axes, in the choice of a path
     bits: int  # that are left for the trellis
-    train_offsets: Array  # each training row's offset from a fit without that row
+    train_offsets: Offsets
     test_offsets: Array
     expected_error: float  # held-out and weighted, once the trellis has coded the offsets
 
@@ -91,8 +107,7 @@ class _Learner:
 
     def add_codebook(self) -> None:
         size = 1 << self._sizes.entry_bits
-        weighted = self._offsets * np.sqrt(self._weights)
-        self._append(group_by_direction(weighted, size, self._rng), size)
+        self._append(group_by_direction(self._offsets, self._weights, size, self._rng), size)
 
     def drop_codebook(self) -> None:
         self._offsets += self._vectors.pop()[self._paths[:, -1]]
@@ -105,7 +120,7 @@ class _Learner:
         leverages = self._row_leverages()
         errors = np.einsum("ij,ij,j->i", self._offsets, self._offsets, self._weights)
         handicaps = leverages * (errors * _inflation(leverages))[:, None]
-        self._paths, self._offsets = self._search(self._sample.train, self._starts, handicaps)
+        self._paths = self._search(self._sample.train, self._starts, self._offsets, handicaps)
         noise = self._noise()
         for _ in range(_SWEEPS):
             for step in range(1, len(self._vectors)):
@@ -117,18 +132,22 @@ class _Learner:
         sample, (centroids, *codebooks) = self._sample, self._vectors
         bits = self._bits - len(codebooks) * self._sizes.entry_bits
         if codebooks:
-            _, offsets = self._search(sample.test, self._test_starts)
+            offsets = np.empty_like(sample.test)
+            self._search(sample.test, self._test_starts, offsets)
         else:
             offsets = sample.test - centroids[self._test_starts[:, 0]]
         variances = sample.variances_of(offsets, self._offsets)
         rates = allot_bits(variances * sample.importance, bits)
         self._weights = _axis_weights(variances, sample.importance, rates)
+        inflation = _inflation(self._row_leverages())
         return Coarse(
             centroids=centroids.astype(np.float16),
             codebooks=np.array(codebooks, np.float16),
             weights=self._weights,
             bits=bits,
-            train_offsets=self._offsets * _inflation(self._row_leverages())[:, None],
+            train_offsets=Offsets(
+                sample.train, centroids, self._codebooks(), self._paths, inflation
+            ),
             test_offsets=offsets,
             expected_error=float(variances * sample.importance @ ERRORS[rates]),
         )
@@ -163,22 +182,31 @@ class _Learner:
         return np.vstack(list(Rows(Y).map(lambda block: nearest(block, centroids, STARTS), size)))
 
     def _search(
-        self, Y: Array, starts: Array, handicaps: Array | None = None
-    ) -> tuple[Array, Array]:
-        """The best paths, and the rows' offsets from them."""
-        centroids, codebooks = self._vectors[0], np.array(self._vectors[1:])
+        self, Y: Array, starts: Array, offsets: Array, handicaps: Array | None = None
+    ) -> Array:
+        """The best paths. The rows' offsets from them are written to `offsets`."""
+        centroids, codebooks = self._vectors[0], self._codebooks()
         beam = Beam(centroids, codebooks, self._weights)
 
         def search(block: Array, span: slice) -> tuple[Array, Array]:
             handicap = None if handicaps is None else (self._paths[span], handicaps[span])
             paths = beam.search(block, starts[span], _BREADTH, handicap)[0]
-            reached = centroids[paths[:, 0]]
-            add_entries(codebooks, paths[:, 1:], reached)
-            return paths, block - reached
+            return paths, block - _reached(centroids, codebooks, paths)
 
-        found = np.empty((len(Y), len(self._vectors)), np.intp), np.empty_like(Y)
-        Rows(Y).fill(found, search, block_rows(sum(map(len, self._vectors)), least=512))
+        found = np.empty((len(Y), len(self._vectors)), np.intp)
+        Rows(Y).fill((found, offsets), search, block_rows(sum(map(len, self._vectors)), least=512))
         return found
+
+    def _codebooks(self) -> Array:
+        """(M, 2^b, r), even if M is 0."""
+        shape = -1, 1 << self._sizes.entry_bits, self._offsets.shape[1]
+        return np.array(self._vectors[1:], FLOAT32).reshape(shape)
+
+
+def _reached(centroids: Array, codebooks: Array, paths: Array) -> Array:
+    reached = centroids[paths[:, 0]]
+    add_entries(codebooks, paths[:, 1:], reached)
+    return reached
 
 
 def _inflation(leverages: Array) -> Array:

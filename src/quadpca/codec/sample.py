@@ -18,6 +18,7 @@ from quadpca.codec.frame import Frame
 _SAMPLE_VALUES = 2**26  # a fit holds a few float32 copies of the sample, so about 1 GB
 _SAMPLE_ROWS = (20_000, 200_000)
 _MOST_HELD_OUT = 4000
+FLOOR_ROWS = 1000  # training rows, which put a floor under each held-out variance
 _SMOOTHED_BELOW = 500  # held-out rows; with more, a variance is good to 6%
 _MAGNITUDES = (1e-120, 1e120)  # squares stay within float64, also for rows 10⁹ times as far out
 # A row is wild beyond these multiples of these quantiles of the distance from the median. The
@@ -132,7 +133,7 @@ def _variances(test: Array, train: Array, metric: str) -> Array:
         first = int(metric == "dot")
         variances[first:] = isotonic_regression(variances[first:], increasing=False).x
     # A few distinct held-out rows may not stir an axis at all, though the training rows do.
-    variances = np.maximum(variances, np.mean(Rows(train).sample(1000) ** 2, axis=0) / 16)
+    variances = np.maximum(variances, np.mean(Rows(train).sample(FLOOR_ROWS) ** 2, axis=0) / 16)
     return np.maximum(variances, 1e-14 * max(variances.max(), 1e-6))
 
 

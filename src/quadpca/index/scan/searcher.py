@@ -24,7 +24,7 @@ _EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
 _LATENESS = 0.055
 _HURRIED_LATENESS = 0.17
 # Deviations that a row's interval reaches above its rough rank: by default, and by effort.
-_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.3, 4.0
+_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.75, 4.0
 _BELOW = 0.25  # as a share of that
 _LONGEST_SHORT_LIST = 2**15  # or 4k, if that is more. It bounds a query's time and memory.
 _ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
@@ -92,7 +92,7 @@ class Searcher:
             lists = math.ceil(effort * n_clusters) * (effort < 1)
             # A hurried search may also stop early, and a thorough one hardly does.
             lateness = _HURRIED_LATENESS * (1 - effort) ** 6
-            deviations = _LEAST_ABOVE + (_MOST_ABOVE - _LEAST_ABOVE) * math.sqrt(effort)
+            deviations = _LEAST_ABOVE + (_MOST_ABOVE - _LEAST_ABOVE) * effort
         unit = frame.unit if frame.multiplies else 1.0  # of the ranks
         above = deviations * unit * noise.on_axis
         spread = scheme.spreads @ scheme.spreads * unit**2

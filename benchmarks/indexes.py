@@ -84,7 +84,7 @@ class Quadpca(Contestant):
         return crc_of("codec")
 
     def search_version(self):
-        return f"{crc_of('index/scan')}-{crc_of('_simd')}"
+        return f"{self.reranked}-{crc_of('index/scan')}-{crc_of('_simd')}"
 
     def build(self, folder, corpus):
         size = len(corpus.rows) if self.for_corpus else None

@@ -67,13 +67,16 @@ def fit_smallest(sample: Sample, limits: Limits, seed: int, corpus_size: int) ->
         return float(np.log(fitted.error + 1e-300) + fitted.byte_worth * bytes_a_row)
 
     largest = _sizes(sample, limits)
-    axes_bytes = Sizes(largest.coded).model_bytes(len(sample.frame.mean))
+    d = len(sample.frame.mean)
+    axes_bytes = Sizes(largest.coded).model_bytes(d)
     fits: list[Fitted] = []
     for share in _MODEL_SHARES:
-        allowed = axes_bytes + share * corpus_size * limits.n_bytes
-        tighter = replace(limits, model_bytes=min(allowed, limits.model_bytes))
+        allowed = share * corpus_size * limits.n_bytes  # beside the axes
+        # These sizes are four times apart, so one that is half the largest needs no fit of its own.
+        is_last = 2 * allowed >= largest.model_bytes(d) - axes_bytes
+        tighter = limits if is_last else replace(limits, model_bytes=axes_bytes + allowed)
         fits.append(fit_scheme(sample, tighter, seed))
-        if min(fits, key=cost) is not fits[-1] or _sizes(sample, tighter) == largest:
+        if min(fits, key=cost) is not fits[-1] or is_last:
             break
     return min(fits, key=cost)
 

@@ -27,6 +27,8 @@ SUITES = (
 
 def give_everyone_the_best_blas():
     """FAISS bundles an old OpenBLAS, which takes a newer processor for a very old one."""
+    if "NUMBA_CPU_NAME" in os.environ:  # a run that holds every library to plainer instructions
+        return
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     import_module("numpy")

@@ -13,6 +13,7 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import netcdf_file
 
 from quadpca import read_vectors
 from tests.data import curved
@@ -229,3 +230,52 @@ def test_polars_views_and_categories(cli, output):
     for vectors in map(read_vectors, ("x.feather", output)):
         assert vectors.labels("site").tolist() == [site or "" for site in sites]
         assert vectors.ids[-1] == "w59"
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes", "expected"),
+    [
+        (np.int8([1, -56, -1]), {"_Unsigned": "true", "_FillValue": np.int8(-1)}, [1, 200, np.nan]),
+        (np.int16([1, -2, -1]), {"_Unsigned": np.bytes_("true")}, [1, 65534, 65535]),
+        (np.int8([1, -56, -1]), {"_Unsigned": "false"}, [1, -56, -1]),
+        (
+            np.int8([1, -56, -2]),
+            {"_Unsigned": "true", "valid_range": np.int8([0, -6])},
+            [1, 200, np.nan],
+        ),
+        (np.float32([0, 0.1, -999]), {"valid_range": [0, 0.1]}, [0, 0.1, np.nan]),
+        (np.float32([0, 7, -999]), {"valid_min": 0}, [0, 7, np.nan]),
+        (np.int16([5, 90, 91]), {"valid_max": np.int16(90), "scale_factor": 2}, [10, 180, np.nan]),
+        (np.int16([-5, 0, 9]), {"valid_range": [200.0, 300], "add_offset": 250}, [245, 250, 259]),
+    ],
+)
+def test_netcdf_unsigned_values_and_valid_ranges(tmp_path, stored, attributes, expected):
+    with h5py.File(tmp_path / "x.nc", "w") as file:
+        file["x"] = np.tile(stored, (2, 1))
+        file["x"].attrs.update(attributes)
+    assert_allclose(read_vectors(tmp_path / "x.nc"), [expected] * 2)
+
+
+def test_netcdf_coordinates_are_not_the_data(tmp_path):
+    with h5py.File(tmp_path / "x.nc", "w") as file:
+        file["flow"], file["time"], file["station"] = X, np.arange(60), np.arange(4)
+        file["time"].make_scale()
+        file["station"].make_scale()
+    assert_array_equal(read_vectors(tmp_path / "x.nc"), X)
+    assert_array_equal(read_vectors(tmp_path / "x.nc", key="station"), [range(4)])
+
+
+def test_classic_netcdf_is_named(tmp_path):
+    netcdf_file(tmp_path / "x.nc", "w").close()
+    with pytest.raises(ValueError, match=r"classic netCDF.*nccopy"):
+        read_vectors(tmp_path / "x.nc")
+
+
+def test_hugging_faces_classes_are_labels(read):
+    features = {"grade": {"names": ["low", "high"], "_type": "ClassLabel"}, "a": {"_type": "Value"}}
+    table = pa.table(FRAME.assign(grade=[0, 1] * 30)).replace_schema_metadata(
+        {"huggingface": json.dumps({"info": {"features": features}})}
+    )
+    assert_array_equal(read(table), X)
+    assert read(table).labels("grade").tolist() == [0, 1] * 30
+    assert_array_equal(read(table, columns="grade")[:2], [[0], [1]])

@@ -1,5 +1,6 @@
 """Parquet and Arrow files."""
 
+import json
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from quadpca.files.options import Options, check_unpacked_size
 from quadpca.files.tables.arrays import holds_of
-from quadpca.files.tables.table import Block, Table
+from quadpca.files.tables.table import Block, Holds, Table
 
 _BATCH_VALUES = 2**24  # 64 MB of float32. At half that, a wide file takes a tenth longer.
 
@@ -51,7 +52,11 @@ def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> Table | Non
     first = next(filter(len, batches), None)
     if first is None:
         return None
-    names, holds = first.schema.names, list(map(holds_of, first.columns))
+    names, classes = first.schema.names, _class_labels(first.schema)
+    columns = zip(names, first.columns, strict=True)
+    holds: list[Holds] = [
+        "other" if name in classes else holds_of(cells) for name, cells in columns
+    ]
     stated = (first.schema.pandas_metadata or {}).get("index_columns", [])
     index = [names.index(name) for name in stated if name in names]
     # pandas stores a RangeIndex as its bounds. Other tools keep those when they drop rows.
@@ -74,6 +79,17 @@ def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> Table | Non
 
     place = "row {} (counting from 0)"
     return Table(names, holds, blocks(), True, index, place, schema=first.schema)
+
+
+def _class_labels(schema: Any) -> set[str]:
+    """The columns that Hugging Face's `datasets` calls classes. It stores them as numbers."""
+    stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = stated.get("info", {}).get("features") or {}
+    return {
+        name
+        for name, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
 
 
 def _validated(batch: Any) -> Any:

@@ -26,7 +26,7 @@ READERS = {
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow.read_arrow"),
     **dict.fromkeys(DELIMITED, "tables.delimited.read_delimited"),
     **dict.fromkeys(JSON_LINES, "jsonl.read_jsonl"),
-    **dict.fromkeys((".h5", ".hdf5"), "hdf5.read_hdf5"),
+    **dict.fromkeys((".h5", ".hdf5", ".nc", ".nc4"), "hdf5.read_hdf5"),
     **dict.fromkeys(VECS, "vecs.read_vecs"),
     **dict.fromkeys(BINS, "vecs.read_bin"),
 }

@@ -1,4 +1,4 @@
-"""HDF5. In the layout of ann-benchmarks, "train" is the data and "test" the queries."""
+"""HDF5 and netCDF-4. In ann-benchmarks' layout, "train" is the data and "test" the queries."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from quadpca._data.extras import require
 from quadpca._data.rows import block_rows, float_type
-from quadpca._data.types import Array, Matrix
+from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key, with_gaps
 from quadpca.files.vectors import Changed, Stored
 
@@ -32,6 +32,9 @@ class _Dataset:
 
 def read_hdf5(path: Path, options: Options) -> Stored:
     h5py = require("h5py", "hdf5")
+    with open(path, "rb") as opened:
+        if opened.read(3) == b"CDF":
+            raise ValueError("it is classic netCDF. Convert it to netCDF-4, with `nccopy -k nc4`.")
     file = h5py.File(path, "r")
     dataset = _chosen(file, options)
     check_array(dataset.shape or (), dataset.dtype)
@@ -54,8 +57,10 @@ def read_hdf5(path: Path, options: Options) -> Stored:
 def _chosen(file: Any, options: Options) -> Any:
     datasets = dict(_datasets_in(file, "", {file}))
     key = options.key or (options.usual_key if options.usual_key in datasets else None)
-    if key is None and len(set(datasets.values())) == 1:  # perhaps under several names
-        key = next(iter(datasets))
+    # Dimension scales, such as netCDF's times and latitudes, only label the axes of the data.
+    names = {item: name for name, item in datasets.items() if item is None or not item.is_scale}
+    if key is None and len(names) == 1:
+        (key,) = names.values()
     key = choose_key(datasets, key, USUAL_KEYS)
     if datasets[key] is None:
         link = file.get(key, getlink=True)
@@ -80,17 +85,43 @@ def _datasets_in(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str,
 
 def _unpacked(values: Matrix, dataset: Any) -> Matrix:
     """By the CF conventions: gaps are marked among the stored values, which are then scaled."""
+    stored_type = _stored_type(dataset)
     gap_codes = _gap_codes(dataset)
-    scale, offset = (_numbers(dataset, name) for name in ("scale_factor", "add_offset"))
-    if not (gap_codes or scale or offset):
+    valid = _valid_range(dataset)
+    scale, offset = (_numbers(dataset, name, 1) for name in ("scale_factor", "add_offset"))
+    if not (gap_codes or valid or scale or offset or stored_type != dataset.dtype):
         return values
-    dtype = np.result_type(float_type(dataset.dtype), *scale, *offset)
+    dtype = np.result_type(float_type(stored_type), *scale, *offset)
 
     def unpack(stored: Array) -> Array:
+        stored = stored.view(stored_type)
         readings = with_gaps(stored, gap_codes).astype(dtype)
+        if valid:
+            readings[(stored < valid[0]) | (stored > valid[1])] = np.nan
         return readings * (scale[0] if scale else 1) + (offset[0] if offset else 0)
 
     return Changed(values.shape, dtype, values, unpack)
+
+
+def _stored_type(dataset: Any) -> DType:
+    """Files from classic netCDF, which has only signed integers, say so if theirs are not."""
+    flag = np.ravel(dataset.attrs.get("_Unsigned", [])).astype(str).tolist()
+    is_unsigned = flag in (["true"], ["True"])
+    return np.dtype(dataset.dtype.str.replace("i", "u")) if is_unsigned else dataset.dtype
+
+
+def _valid_range(dataset: Any) -> list[Any]:
+    """The least and the greatest stored value that is a reading, if either is stated."""
+    bounds = _numbers(dataset, "valid_range", 2)
+    least = bounds[:1] or _numbers(dataset, "valid_min", 1)
+    most = bounds[1:] or _numbers(dataset, "valid_max", 1)
+    is_packed = dataset.dtype.kind != "f" and {"scale_factor", "add_offset"} & set(dataset.attrs)
+    # Some writers bound the unpacked values instead, which the bounds' type gives away.
+    if not (least or most) or (is_packed and np.result_type(*least, *most).kind == "f"):
+        return []
+    limits = np.array((least or [-np.inf]) + (most or [np.inf]))
+    with np.errstate(over="ignore"):  # 0.1 as a float32 is greater than 0.1 as a float64
+        return list(limits.astype(dataset.dtype) if dataset.dtype.kind == "f" else limits)
 
 
 def _gap_codes(dataset: Any) -> list[Any]:
@@ -98,19 +129,21 @@ def _gap_codes(dataset: Any) -> list[Any]:
     # HDF5's own fill value is 0 unless its writer chose one. As in netCDF, it marks no gap among
     # bytes, which have no value to spare.
     if dataset.fillvalue != 0 and dataset.dtype.itemsize > 1:
-        codes.append(dataset.fillvalue)
+        codes.append(dataset.fillvalue.astype(_stored_type(dataset)))
     return codes
 
 
-def _numbers(dataset: Any, attribute: str) -> list[Any]:
+def _numbers(dataset: Any, attribute: str, count: int | None = None) -> list[Any]:
+    """An attribute's numbers: none if it is absent, and otherwise `count` of them, if given."""
     values = np.ravel(dataset.attrs.get(attribute, []))
-    most = 1 if attribute in ("scale_factor", "add_offset") else np.inf
-    if values.dtype.kind not in "fiu" or len(values) > most:
+    if values.dtype.kind not in "fiu" or (count and len(values) not in (0, count)):
         raise ValueError(
-            f"its attribute {attribute} is {values[:4].tolist()}, where one number is expected. "
+            f"its attribute {attribute} is {values[:4].tolist()}, where "
+            f"{'two numbers are' if count == 2 else 'one number is'} expected. "
             "Correct or delete that attribute."
         )
-    return list(values)
+    has_stored_type = values.dtype.str[1:] == dataset.dtype.str[1:]
+    return list(values.astype(_stored_type(dataset)) if has_stored_type else values)
 
 
 def _check_sources(dataset: Any) -> None:
@@ -150,7 +183,7 @@ def _check_written(dataset: Any) -> None:
             "ever written. Write it again, or cut it to the rows that it has."
         )
     # One run, or a chunk, is stored whole once any of it is written.
-    reads_as_gap = dataset.fillvalue in _gap_codes(dataset)
+    reads_as_gap = dataset.fillvalue.astype(_stored_type(dataset)) in _gap_codes(dataset)
     if dataset.ndim == 2 and len(dataset) > _UNWRITTEN_ROWS and not reads_as_gap:
         rows = (dataset[-back] for back in range(1, _UNWRITTEN_ROWS + 1))
         if all(np.all(row == dataset.fillvalue) for row in rows):

@@ -400,10 +400,23 @@ def test_extremes_may_be_rounded(read):
         lambda row: repr(row.astype(np.float32)),
         lambda row: f"tensor({row.tolist()}, device='cuda:0', grad_fn=<MeanBackward1>)",
         lambda row: str([row.tolist()]),
+        lambda row: str(tuple(row.tolist())),
+        lambda row: "(" + ", ".join(f"np.float64({value})" for value in row) + ")",
     ],
 )
 def test_vectors_as_python_prints_them(read, printed):
     assert_allclose(read(FRAME[["a", "b"]].assign(v=list(map(printed, X))).to_csv()), X)
+
+
+def test_a_short_tuple_is_not_the_vector(read):
+    assert_array_equal(read(FRAME.assign(place="(40.7, -74.0)").to_csv()), X)
+
+
+@pytest.mark.parametrize("cells", [X[:, 0], X.tolist()], ids=["numbers", "lists"])
+def test_pandas_header_of_one_column_is_no_title(read, cells):
+    vectors = read(pd.Series(cells, name="level").to_csv())
+    assert_array_equal(vectors, np.reshape(cells, (40, -1)))
+    assert (vectors.plan.named("value"), vectors.note) == (["level"], "")
 
 
 @pytest.mark.parametrize("printed", [str, repr])

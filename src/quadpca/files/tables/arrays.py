@@ -76,6 +76,7 @@ def as_lists(column: Any) -> tuple[Any, Array]:
     elif is_text(column):  # as JSON, pgvector, PostgreSQL, NumPy and PyTorch print them
         text = pc.utf8_trim_whitespace(column)
         if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, ")]"))).as_py():
+            text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"[\1]")  # a tuple
             text = pc.replace_substring_regex(text, f"{CALL}|{END_OF_CALL}", "")
         closed = pc.if_else(pc.or_(pc.ends_with(text, "]"), pc.ends_with(text, "}")), text, None)
         inner = pc.utf8_trim(pc.replace_substring(closed, ",", " "), "[]{} \n")

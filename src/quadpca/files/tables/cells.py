@@ -17,8 +17,10 @@ NUMBER = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+|d[-+]\d+)?|inf(inity)?)"  # 
 CALL = r"(array|tensor|np\.\w+)\("
 END_OF_CALL = r"(,\s+\w+=[^\[\]]*)?\)"
 _ITEMS = rf"(\s|,|nan|null|none|{CALL}|\))*[-+.]*(\d|inf)([-+.,\de\s)]|nan|null|none|inf|{CALL})*"
+# Shorter tuples are places, colours and boxes, which stand beside a table's own values.
+_TUPLE = rf"\(({_ITEMS},){{4}}{_ITEMS}\)"
 # A list that was cut short for display counts too, so that it is refused and not left out.
-LIST = rf"({CALL})?[\[{{]+{_ITEMS}([\]}}]+({END_OF_CALL})?|\.\.\.)"
+LIST = rf"({CALL})?[\[{{]+{_ITEMS}([\]}}]+({END_OF_CALL})?|\.\.\.)|{_TUPLE}"
 DATE = r"(\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4}|\d\d?:\d\d).*"
 # What loggers and spreadsheets write for a failed reading. It is never a name or a unit.
 STATUS = (

@@ -118,8 +118,10 @@ class _Grid:
             return len(names) if self.options.header else named, not self.misfit[i], not is_comment
 
         best = max(np.flatnonzero(self.misfit[: self.full] <= 1).tolist(), key=merit, default=None)
-        if best is not None and 2 * merit(best)[0] > self.numeric.sum():
-            return best
+        if best is not None:
+            has_unnamed_index = self.numeric[0] and not self.cells[best, 0]  # as pandas writes it
+            if 2 * merit(best)[0] > self.numeric.sum() - has_unnamed_index:
+                return best
         if self.full == len(self.lines):
             return 0 if self.options.header else None
         return self.full if self.options.header or self._numbers_are_names(self.full) else None

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca import Codec, Monitor, ProbabilisticPCA, QuadraticPCA, load
+from quadpca import Codec, Index, Monitor, ProbabilisticPCA, QuadraticPCA, load
 from quadpca._data import memory
 from quadpca._data.inputs import as_rows, is_vector
 from quadpca._data.rows import Rows
@@ -128,6 +128,16 @@ def test_labels_of_any_type_fix_the_order_of_columns(make, labels, tmp_path):
     assert_array_equal(answer(X), answer(np.array(X)))
     with pytest.raises(ValueError, match="not those of the fit, in the same order"):
         answer(X.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+def test_the_labels_of_one_row_count_too(labels):
+    X = pd.DataFrame(curved(20), columns=labels)
+    index = Index.create(None, Codec(8, metric="l2"))
+    index.add(X)
+    assert index.search(X.iloc[7], k=1)[1] == [7]
+    with pytest.raises(ValueError, match="not those of the fit, in the same order"):
+        index.search(X.iloc[7, ::-1])
 
 
 def test_a_model_of_filtered_rows_does_not_fill_raw_ones():

@@ -72,7 +72,8 @@ def column_names(X: Any) -> list[str] | None:
 
 def check_labels(X: Any, fitted: list[str] | None, name: str = "X") -> None:
     """Refuse a table whose labels show that its columns are not those of the fit."""
-    given = _labels(X)
+    is_row = library_of(X) == "pandas" and hasattr(X, "index") and is_vector(X)
+    given = [str(label) for label in X.index] if is_row else _labels(X)
     expected = fitted or _positions(len(given))
     are_both_named = fitted and column_names(X)
     if given != expected and (are_both_named or sorted(given) == sorted(expected)):

@@ -98,6 +98,7 @@ def test_filters(store, conditions, expected):
         (lambda store: store.similarity_search("a", where={"year": 1}), "does not take where"),
         (lambda store: store.similarity_search("a", filter={"$contains": "a"}), "not .and"),
         (lambda store: store.delete(filter={"$not": {"$contains": "a"}}), "not .and"),
+        (lambda store: store.delete(filter={"$not": {"year": {"$lt": 2**64}}}), "as a float"),
         (lambda store: store.similarity_search("a", filter=[]), "Give a dict"),
         (lambda store: store.similarity_search("a", score_threshold=40), "0 to 1"),
         (lambda store: store.add_texts(["x", "\ud800"], ids=["a", "d"]), "of 'd'"),

@@ -171,7 +171,13 @@ class Documents:
                 f"filter cannot test {key!r} by {operator!r} against {value!r}. Compare with text, "
                 f"a number or None, by one of {', '.join([*_COMPARISONS, '$in', *_OPPOSITES])}."
             )
-        return self._rows(_COMPARISONS[operator], {"key": key, "value": _bound(value)})
+        bound = _bound(value)
+        if isinstance(bound, bytes) and operator != "$eq":
+            raise ValueError(
+                f"filter cannot test {key!r} by {operator!r} against {value}, which needs more "
+                "than 64 bits. Give it as a float."
+            )
+        return self._rows(_COMPARISONS[operator], {"key": key, "value": bound})
 
     def _rows(self, query: str, parameters: Any = ()) -> set[int]:
         return {row for (row,) in self._db.execute(query, parameters).fetchall()}

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
+from scipy.signal import lfilter
 
 from quadpca.gaussian.autoregression import Autoregression
 from tests.data import with_gaps
@@ -25,6 +26,14 @@ def planted(order):
 def test_the_fit_finds_the_planted_filters():
     fitted = Autoregression.fit(series(40_000).reshape(2, -1, 3), order=2)
     assert_allclose(fitted.filters, planted(2), atol=0.05)
+
+
+def test_a_short_wide_series_is_predicted_about_as_well_as_by_the_truth():
+    noise = np.random.default_rng(0).standard_normal((1080, 30))
+    Z = lfilter([1], [1, -0.9], noise, axis=0)
+    now, before = Autoregression.fit(Z[None, :80], order=1).filters
+    errors = Z[81:] + Z[80:-1] @ np.linalg.solve(now, before).T
+    assert errors.std() < 1.25 * noise.std()
 
 
 @pytest.mark.parametrize("share", [0.1, 0.7])

@@ -39,11 +39,18 @@ class Autoregression:
 
     @classmethod
     def fit(cls, stretches: Array, order: int) -> Self:
-        """By least squares, on stretches of consecutive rows without gaps: (stretches, rows, d)."""
+        """By least squares, on stretches of consecutive rows without gaps: (stretches, rows, d).
+
+        A short, wide series links its columns by chance. So the moments between different columns
+        are shrunk, which leads towards an autoregression of each column alone as rows get scarce.
+        """
         d = stretches.shape[2]
         windows = sliding_window_view(stretches, (order + 1, d), (1, 2))
         lagged = np.array(windows).reshape(-1, (order + 1) * d)  # the oldest row first
-        moments = lagged.T @ lagged / len(lagged) + _RIDGE * np.eye(lagged.shape[1])
+        n, width = lagged.shape
+        same_column = np.tile(np.eye(d, dtype=bool), (order + 1, order + 1))
+        trust = np.where(same_column, 1, 1 / (1 + (width / n) ** 2))
+        moments = trust * (lagged.T @ lagged) / n + _RIDGE * np.eye(width)
         # Each row of the inverse Cholesky factor regresses one cell on all the cells before it.
         newest = _inverse_factor(moments)[-d:]
         return cls(newest.reshape(d, order + 1, d).swapaxes(0, 1)[::-1].copy())
@@ -82,11 +89,14 @@ class Autoregression:
 
     def _solve(self, rows: Array, columns: Array, pulls: Array, rng: np.random.Generator) -> Array:
         """The gaps' means, variances and a draw of noise, by block-tridiagonal elimination."""
-        reach = self.order + 1
+        # Two gaps' place in the flattened precision is the sum of a term for each. Gaps that are
+        # too far apart fall beyond its ends, and are clipped into the blocks of zeros there.
+        d = self.filters.shape[1]
+        as_first = ((self.order + 1 - rows) * d + columns) * d
+        as_second = rows * d * d + columns
 
         def coupling(first: slice, second: slice) -> Array:
-            lags = np.clip(rows[second] - rows[first, None], -reach, reach)
-            return self._precision[lags + reach, columns[first, None], columns[second]]
+            return self._precision.take(as_first[first, None] + as_second[second], mode="clip")
 
         # Forwards: each block's distribution, were the next block known.
         blocks = _blocks(rows, self.order)

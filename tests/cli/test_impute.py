@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import ProbabilisticPCA, read_vectors
+from quadpca.cli import main
 from tests.data import curved, process, with_gaps
 
 X = curved(80, d=4, q=2).round(3)
@@ -146,6 +148,21 @@ def test_fills_stay_within_the_readings_and_are_not_rounded(cli):
     cli("impute x.npy -o fitted.npy")
     assert np.load("fitted.npy").min() == 0
     assert np.any(np.load("fitted.npy") % 1)
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "options", "is_told"),
+    [(np.inf, "", True), (np.inf, "--no-clip", False), (1.5, "", False)],
+)
+def test_the_user_is_told_when_clipping_does_harm(cli, ceiling, options, is_told):
+    rng = np.random.default_rng(0)
+    strengths = np.sort(rng.normal(size=100))
+    spectra = np.outer(strengths, np.linspace(1, 2, 40)) + 1e-4 * rng.normal(size=(100, 40))
+    spectra[-1, ::4] = np.nan
+    np.save("x.npy", np.minimum(spectra, ceiling))  # a detector that saturates makes clipping right
+    result = CliRunner().invoke(main, f"impute x.npy -o y.npy -q 1 --json {options}")
+    assert ("Give --no-clip" in result.stderr) == is_told
+    assert (json.loads(result.stdout)["cells_clipped"] > 0) == (not options)
 
 
 def test_a_few_rows_do_not_bound_a_saved_models_fills(cli):

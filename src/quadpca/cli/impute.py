@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import click
@@ -5,13 +6,15 @@ import click
 from quadpca.cli._reading import Reader, names_of, reads_data
 from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs, refuse_options
 
+_HARMFUL_CLIPPING = 1.2  # times the error without it
+
 
 @command("impute")
 @click.argument("data")
 @output_option
 @click.option("--deviations", type=PATH, help="Also write each fill's standard deviation here.")
 @click.option(
-    "-q", "--components", "n_components", type=int, help="[default: by held-out likelihood]"
+    "-q", "--components", "n_components", type=int, help="[default: whichever fills best]"
 )
 @click.option(
     "--scale/--no-scale",
@@ -47,6 +50,7 @@ def run(
     from quadpca.files.writing import check_writable
     from quadpca.quadratic.fills import Fills
 
+    gc.freeze()  # or each collection, and the exit, walks through all that was just imported
     protect_inputs(output, data, model)
     if deviations is not None:
         protect_inputs(deviations, data, model)
@@ -66,6 +70,13 @@ def run(
     write_filled(output, vectors, fills.values)
     if deviations is not None:
         write_deviations(deviations, output, vectors, fills.deviations)
+    if fills.clipped and fills.imputer.clipping_cost > _HARMFUL_CLIPPING:
+        click.echo(
+            "Clipping harms the fills of this table: on hidden cells, it made the error "
+            f"{fills.imputer.clipping_cost:,.1f} times as large. Give --no-clip, unless a value "
+            "outside the range of its column's readings is impossible.",
+            err=True,
+        )
 
     return Answer(
         {

@@ -50,6 +50,7 @@ class Imputer:
     models: Sequence[Filler | Mixture]  # of one kind; their fills are averaged
     units: Array | float = 1.0  # the models see X / units
     corrections: Array | float = 1.0  # for each column, true errors over those the models expect
+    clipping_cost: float = 1.0  # the error of fills kept within the readings' range, over their own
 
     @property
     def method(self) -> str:
@@ -129,9 +130,17 @@ class Trial:
         return attempts[first_near_best(losses)]
 
     def corrected(self, attempt: Attempt) -> Imputer:
-        """Its imputer, with deviations that match its errors here."""
+        """Its imputer, with deviations that match its errors here, and the cost of clipping."""
         expected = attempt.imputer.deviations(self.gappy)
-        return replace(attempt.imputer, corrections=deviation_corrections(attempt.errors, expected))
+        corrections = deviation_corrections(attempt.errors, expected)
+        cost = self._clipping_cost(attempt.errors)
+        return replace(attempt.imputer, corrections=corrections, clipping_cost=cost)
+
+    def _clipping_cost(self, errors: Array) -> float:
+        least, most = np.fmin.reduce(self.gappy), np.fmax.reduce(self.gappy)
+        clipped_errors = np.clip(errors, least - self.sample, most - self.sample)
+        free, clipped = (np.nansum((each / self.spreads) ** 2) for each in (errors, clipped_errors))
+        return float(np.sqrt(clipped / free)) if free else 1.0
 
 
 def deviation_corrections(errors: Array, expected: Array) -> Array:

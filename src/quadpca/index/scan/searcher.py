@@ -26,7 +26,7 @@ _HURRIED_LATENESS = 0.17
 # Deviations that a row's interval reaches above its rough rank: by default, and by effort.
 _ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.75, 4.0
 _BELOW = 0.25  # as a share of that
-_LONGEST_SHORT_LIST = 2**15  # or 4k, if that is more. It bounds a query's time and memory.
+_LONGEST_SHORT_LIST = 2**15  # or 4·k, if that is more. It bounds a query's time and memory.
 _ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
 _REACH = 3  # standard deviations of a query's product with a row's offset
 

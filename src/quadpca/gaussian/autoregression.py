@@ -5,6 +5,9 @@
 The cells of such a series are jointly Gaussian, and their precision matrix couples only rows that
 are at most p apart. So the gaps, given every reading before, beside and after them, solve a banded
 system, in time proportional to their number. It is what a Kalman smoother would give.
+
+BLAS is held to one thread. The matrices are small, and the calls alternate between NumPy's BLAS and
+SciPy's, whose idle threads would spin against each other.
 """
 
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import lapack
 
+from quadpca._data.parallel import serial_blas
 from quadpca._data.types import Array
 
 _RIDGE = 1e-7  # of a column's variance: constant and duplicate columns leave S singular
@@ -38,6 +42,7 @@ class Autoregression:
     filters: Array  # (p + 1, d, d): the sum of filters[k] @ zₜ₋ₖ is white noise of unit variance
 
     @classmethod
+    @serial_blas()
     def fit(cls, stretches: Array, order: int) -> Self:
         """By least squares, on stretches of consecutive rows without gaps: (stretches, rows, d).
 
@@ -59,6 +64,7 @@ class Autoregression:
     def order(self) -> int:
         return len(self.filters) - 1
 
+    @serial_blas()
     def gaps(self, Z: Array, rng: np.random.Generator) -> Gaps:
         """The distribution of the NaN cells of these consecutive rows."""
         # The precision is that of an endless series. So each end goes on with unknown rows, and

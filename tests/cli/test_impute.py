@@ -165,6 +165,18 @@ def test_the_user_is_told_when_clipping_does_harm(cli, ceiling, options, is_told
     assert (json.loads(result.stdout)["cells_clipped"] > 0) == (not options)
 
 
+@pytest.mark.parametrize("code", [-9999.0, 9.97e36])
+def test_a_likely_code_for_a_failed_reading_is_named_with_its_remedy(cli, code):
+    table = GAPPY.assign(valve=[0.5, 0.5, 1000.5, np.nan] * 20)  # two levels are not far apart
+    table.loc[[3, 40], "b"] = code
+    table.to_csv("x.csv", index=False)
+    told = CliRunner().invoke(main, "impute x.csv -o y.csv").stderr
+    assert told.startswith("Column 'b'")
+    remedy = told.splitlines()[0].partition("give ")[2].removesuffix(".")
+    assert "Column" not in CliRunner().invoke(main, f"impute x.csv -o y.csv {remedy}").stderr
+    assert pd.read_csv("y.csv").b.between(X[:, 1].min(), X[:, 1].max()).all()
+
+
 def test_a_few_rows_do_not_bound_a_saved_models_fills(cli):
     MODEL.save("model")
     rows = GAPPY.iloc[:, ::-1][GAPS.any(axis=1)][:2]

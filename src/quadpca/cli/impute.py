@@ -49,6 +49,7 @@ def run(
     from quadpca.files.filling import check_fillable, write_deviations, write_filled
     from quadpca.files.writing import check_writable
     from quadpca.quadratic.fills import Fills
+    from quadpca.quadratic.imputers import far_readings
 
     gc.freeze()  # or each collection, and the exit, walks through all that was just imported
     protect_inputs(output, data, model)
@@ -64,6 +65,14 @@ def run(
     check_fillable(output, vectors)
 
     if saved is None:
+        if far := far_readings(vectors):
+            j, value = next(iter(far.items()))
+            click.echo(
+                f"Column {vectors.columns[j] if vectors.columns else j!r} has {value!r}, which "
+                "lies so far from its other readings that it spoils the column's fills. "
+                f"If it marks a gap, give --na {value!r}.",
+                err=True,
+            )
         fills = Fills.fit(vectors, n_components, scale, neighbours=neighbours, clip=clip)
     else:
         fills = Fills.by_model(vectors, saved, clip=clip)

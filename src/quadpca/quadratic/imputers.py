@@ -41,6 +41,7 @@ _TRIAL_PAIRS = 2**13
 _FINAL_PAIRS = 2**21
 _LIKE_SPREADS = 2  # columns within this factor of each other gain too little from scaling to try
 _LEAST_CELLS = 20  # hidden ones, for their errors to say as much as the model does
+_FAR_SPANS = 100  # a lone value that lies so far beyond the others decides its column's variance
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,31 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
     model.__dict__.pop("feature_names_in_", None)  # matched already, and batches have none
     trial = Trial.of(rows.sample(_TRIAL_ROWS))
     return trial.corrected(trial.attempt(Imputer([model])))
+
+
+def far_readings(X: Any) -> dict[int, float]:
+    """For each column with gaps, its least or greatest value if that lies far from all the others.
+
+    Such a value is usually a code for a failed reading, such as -9999.
+    """
+    rows = replace(as_rows(X), allow_nan=True)
+
+    def bounds(leave_out: Array) -> Array:
+        least = most = np.full(rows.d, np.nan)
+        for block in rows.map(np.asarray):
+            kept = np.where(block == leave_out, np.nan, block)
+            least, most = np.fmin(least, np.fmin.reduce(kept)), np.fmax(most, np.fmax.reduce(kept))
+        return np.array([least, most])
+
+    gaps = sum(rows.map(lambda block: np.isnan(block).sum(axis=0)))
+    is_tested = (gaps > 0) & (rows.n - gaps >= _LEAST_CELLS)
+    found: dict[int, float] = {}
+    for extreme in bounds(np.full(rows.d, np.nan)):
+        least, most = bounds(leave_out=extreme)
+        beyond, span = np.maximum(least - extreme, extreme - most), most - least
+        is_far = is_tested & (span > 0) & (beyond > _FAR_SPANS * span)
+        found |= {int(j): float(extreme[j]) for j in np.flatnonzero(is_far)}
+    return found
 
 
 def _sampled(rows: Rows, count: int) -> Rows:

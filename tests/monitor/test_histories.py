@@ -141,6 +141,15 @@ def test_modes_are_found_among_gross_rows_and_gaps_in_any_order(gaps):
     assert len(set(zip(loads[60:], monitor.modes(X[60:]), strict=True))) == 4
 
 
+def test_wild_rows_are_set_aside_even_if_they_crowd_a_small_mode():
+    loads = np.repeat(range(4), 500)
+    X = low_rank(2000) + loads[:, None] * SHIFT
+    X[100:200] += 1000 * np.random.default_rng(0).standard_normal((100, 12))
+    monitor = Monitor(residual="linear").fit(X)
+    assert_array_equal(monitor.set_aside_, np.arange(100, 200))
+    assert alarms(monitor, moved(FRESH, 4, 6 * SPREAD[4])) > 0.95
+
+
 def test_a_saturated_valve_and_a_sensor_that_one_mode_lacks_are_familiar():
     def history(seed):
         slow = process(3000, 12, seed=seed)

@@ -49,6 +49,14 @@ def test_one_sensors_heavy_tail_does_not_blind_the_others(share):
     assert alarms(monitor, moved(rng.standard_normal((500, 8)), 5, 6)) > 0.95
 
 
+def test_a_few_far_rows_in_a_slow_history_do_not_blind_the_other_sensors():
+    X = process(1000, 8, memory=0.98)
+    clean = Monitor(robust=False).fit(X)
+    X[500:502, 7] += 1000
+    spiked = Monitor(robust=False).fit(X)
+    assert np.all(spiked.smallest_faults_[:7] < 2 * clean.smallest_faults_[:7])
+
+
 def test_rounding_does_not_trip_an_exact_relation_but_the_floor_can_be_lowered():
     def blended(X):
         return np.column_stack([X, 0.31 * X[:, 0] + 0.77 * X[:, 1]])
@@ -68,6 +76,13 @@ def test_a_coarse_sensors_steps_are_neither_modes_nor_faults():
     X[:, 7] = np.round(X[:, 7] / X[:, 7].std() / 3) + 1e-3 * (X[:, 0] > 0) * X[:, 1]
     monitor = Monitor().fit(X)
     assert (monitor.n_modes_, len(monitor.set_aside_)) == (1, 0)
+
+
+def test_a_coarse_sensors_far_steps_are_not_wild():
+    X = low_rank(2000)
+    X[:, 0] = np.random.default_rng(0).choice([-1, 0, 1], 2000, p=[0.2, 0.6, 0.2])
+    X[[10, 20], 0] = 5, 50
+    assert Monitor().fit(X).set_aside_.tolist() == [20]
 
 
 @pytest.mark.parametrize("limits", ["per-sensor", "held-out"])

@@ -6,7 +6,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA, check, load, plots
+from quadpca import (
+    MixturePCA,
+    Monitor,
+    ProbabilisticPCA,
+    QuadraticPCA,
+    check,
+    cross_validate,
+    load,
+    plots,
+)
 from tests.data import low_rank
 
 HISTORY, LATER = (pd.DataFrame(low_rank(300, seed=seed)).add_prefix("c") for seed in (0, 1))
@@ -47,6 +56,17 @@ def test_a_reason_names_the_right_column():
     X = with_spare(HISTORY, np.nan)
     X.loc[5, "c4"] = 9999
     assert Monitor().fit(X).set_aside_reasons_ == ["c4 has a wild value"]
+
+
+def test_a_column_whose_only_reading_is_set_aside_does_not_stop_the_fit():
+    X = with_spare(HISTORY, np.nan)
+    X.loc[5, ["spare", "c4"]] = 1, 9999
+    assert Monitor().fit(X).set_aside_.tolist() == [5]
+
+
+def test_cross_validation_passes_over_an_empty_column():
+    wide, narrow = (cross_validate(X, [2]) for X in (with_spare(HISTORY, np.nan), HISTORY))
+    assert_allclose(wide.q2_linear, narrow.q2_linear)
 
 
 def test_the_plots_keep_each_column_in_its_place():

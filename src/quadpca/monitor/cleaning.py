@@ -1,5 +1,6 @@
 """Find the rows of a history that are wrong beyond doubt, and say why each is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, Self
@@ -20,9 +21,10 @@ _FALSE_DISCOVERIES = 0.05
 # However light the tail, a gross value is this many times as far out as the MOST_GROSS quantile,
 # which for Gaussian values is 7σ.
 _LEAST_RATIO = 4
-_LEAST_MISS = 7  # deviations, where the noise floor makes the usual misses small
 _MOST_RATIO = 300  # and however heavy, this many is enough: a Cauchy tail has 2 in 10,000 there
 _MOST_SPOILED = 0.25  # of the rows: a fault that is commoner is what these data are like
+
+Blame = Callable[[Array], Array]  # from rows to how far each cell is to blame, or 0
 
 
 class Reason(IntEnum):
@@ -61,17 +63,25 @@ class Finding:
         return _WORDS[Reason(self.reason)].format(name)
 
 
+def rows_in(findings: list[Finding]) -> Array:
+    return np.concatenate([np.empty(0, np.intp), *(finding.rows for finding in findings)])
+
+
 def summarise(findings: list[Finding], names: list[str] | None) -> tuple[Array, list[str]]:
     """The sorted numbers of the rows in any finding, and the first reason against each."""
-    rows = np.concatenate([np.empty(0, np.intp), *(finding.rows for finding in findings)])
     words = np.array([finding.in_words(names) for finding in findings], object)
-    numbers, first = np.unique(rows, return_index=True)
+    numbers, first = np.unique(rows_in(findings), return_index=True)
     return numbers, words.repeat([len(finding.rows) for finding in findings])[first].tolist()
 
 
 def sample_size(d: int) -> int:
     """Enough rows to see a 3% share clearly, and fewer of wide ones, to bound the time."""
     return int(np.clip(2**20 // d, 500, 4000))
+
+
+def wild_rows(rows: Rows, seed: int) -> list[Finding]:
+    """The rows that are wild even for a whole history, with all its modes."""
+    return _findings(rows, Reason.WILD, _wildness(rows.sample(sample_size(rows.d), seed)))
 
 
 def bad_rows(rows: Rows, seed: int) -> list[Finding]:
@@ -84,22 +94,23 @@ def bad_rows(rows: Rows, seed: int) -> list[Finding]:
 def _stuck_rows(rows: Rows) -> list[Finding]:
     """Holds far longer than a sensor's other long ones. Each value may be plausible by itself."""
     holds = Holds.start(rows.d)
-    repeats, start = [], 0
+    repeats, start, counts = [], 0, np.zeros(rows.d, np.intp)
     for X in rows.map(np.asarray):
         lengths = holds.advance(X)
         places, columns = np.nonzero(lengths > 1)
         repeats.append([start + places, columns, lengths[places, columns]])
+        counts += np.sum(lengths == 1, axis=0)
         start += len(X)
     places, columns, lengths = np.hstack(repeats)
 
     findings = []
     suspects = np.unique(columns[lengths > 2 * FAR_LONGER])
-    for column in suspects[holds.counts[suspects] >= LEAST_HOLDS].tolist():
+    for column in suspects[counts[suspects] >= LEAST_HOLDS].tolist():
         place, length = places[columns == column], lengths[columns == column]
         is_last = np.append(length[1:] == 2, True)
         firsts, lasts, totals = place[length == 2] - 1, place[is_last], length[is_last]
         # Among the longest 1% of the holds, and five at least, some may be stuck themselves.
-        rank = max(int(holds.counts[column]) // 100, 5)
+        rank = max(int(counts[column]) // 100, 5)
         usual = np.sort(totals)[-rank - 1] if rank < len(totals) else 1
         stuck = totals > FAR_LONGER * (usual + 1)
         if stuck.any() and totals[stuck].sum() <= _MOST_SPOILED * rows.n:
@@ -113,45 +124,56 @@ def _stuck_rows(rows: Rows) -> list[Finding]:
 
 def _gross_rows(rows: Rows, sample: Array) -> list[Finding]:
     """Rows with a wild cell, and rows in which a sensor is far from what the others predict."""
-    # An error code that is held for long could pass for the tail, unless each hold counts once.
-    changes = np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample)
-    lows, highs = zip(_tame_range(sample, sample), _tame_range(changes, sample), strict=True)
-    low, high = np.fmax(*lows), np.fmin(*highs)
-    tame = sample[~np.any((sample < low) | (sample > high), axis=1)]
+    # An error code that is held for long could pass for the tail, so each hold counts once.
+    is_far = _wildness(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
+    is_rare = is_far(sample).mean(axis=0) <= _MOST_SPOILED
+
+    def wild(X: Array) -> Array:
+        return is_far(X) & is_rare
+
+    tame = sample[~wild(sample).any(axis=1)]
     if len(tame) < max(len(sample) / 2, LEAST_ROWS):
         return []
-
-    # The concentration steps of Rousseeuw and Van Driessen (1999).
-    allowance, nearest = Allowance.of(tame), tame
-    for _ in range(3):
-        covariance = Covariance.fit(nearest, allowance)
-        statistics = covariance.statistics(tame)
-        nearest = tame[statistics[:, 0] <= np.quantile(statistics[:, 0], 1 - 1.5 * MOST_GROSS)]
-    misses = np.where(np.isnan(tame), np.nan, np.sqrt(statistics[:, -rows.d :]))
-    farthest = np.maximum(_cutoffs(misses), _LEAST_MISS)
-    # In a column that often holds one value, the trimmed fit has hardly seen the others.
-    farthest[np.mean(tame == quantiles(tame, 0.5), axis=0) > _SHOULDER] = np.inf
-
-    def diagnose(X: Array) -> Array:
-        """Each row's reason, or 0, and the column to blame."""
-        wild_cells, statistics = np.less(X, low) | np.greater(X, high), covariance.statistics(X)
-        wild, far = wild_cells.any(axis=1), np.any(statistics[:, -rows.d :] > farthest**2, axis=1)
-        blamed = np.where(wild, wild_cells.argmax(axis=1), statistics[:, -rows.d :].argmax(axis=1))
-        return np.column_stack([np.select([wild, far], [Reason.WILD, Reason.OFF_PATTERN]), blamed])
-
-    found = np.vstack(list(rows.map(diagnose)))
-    gross = np.flatnonzero(found[:, 0])
-    kinds = np.unique(found[gross], axis=0).tolist()
-    return [Finding(gross[np.all(found[gross] == kind, axis=1)], *kind) for kind in kinds]
+    off_pattern = _disagreement(tame)
+    return _findings(rows, Reason.WILD, wild) + _findings(rows, Reason.OFF_PATTERN, off_pattern)
 
 
-def _tame_range(values: Array, sample: Array) -> tuple[Array, Array]:
-    """Each column's bounds, by the tail of `values`. None would spoil too much of the sample."""
+def _findings(rows: Rows, reason: Reason, blame: Blame) -> list[Finding]:
+    """The rows in which any cell is to blame, by the column that is most so."""
+
+    def culprits(X: Array) -> Array:
+        parts = blame(X)
+        return np.where(parts.any(axis=1), parts.argmax(axis=1), -1)
+
+    found = np.concatenate(list(rows.map(culprits)))
+    return [Finding(np.flatnonzero(found == j), reason, int(j)) for j in np.unique(found) if j >= 0]
+
+
+def _wildness(values: Array) -> Blame:
+    """Blames the cells that lie beyond the tail of their column in `values`."""
     (centre,) = quantiles(values, 0.5)
     reach = _cutoffs(np.abs(values - centre))
     reach += _LEAST_RATIO * resolutions(values) / 2  # which rounding may have hidden
-    reach[np.mean(np.abs(sample - centre) > reach, axis=0) > _MOST_SPOILED] = np.inf
-    return centre - reach, centre + reach
+    return lambda X: np.less(X, centre - reach) | np.greater(X, centre + reach)
+
+
+def _disagreement(sample: Array) -> Blame:
+    """Blames the cells by their misses, in the rows where a miss is beyond its column's tail."""
+    # The concentration steps of Rousseeuw and Van Driessen (1999).
+    allowance, nearest, d = Allowance.of(sample), sample, sample.shape[1]
+    for _ in range(3):
+        covariance = Covariance.fit(nearest, allowance)
+        statistics = covariance.statistics(sample)
+        nearest = sample[statistics[:, 0] <= np.quantile(statistics[:, 0], 1 - 1.5 * MOST_GROSS)]
+    farthest = _cutoffs(np.where(np.isnan(sample), np.nan, np.sqrt(statistics[:, -d:])))
+    # In a column that often holds one value, the trimmed fit has hardly seen the others.
+    farthest[np.mean(sample == quantiles(sample, 0.5), axis=0) > _SHOULDER] = np.inf
+
+    def blame(X: Array) -> Array:
+        misses = covariance.statistics(X)[:, -d:]
+        return misses * np.any(misses > farthest**2, axis=1, keepdims=True)
+
+    return blame
 
 
 def _cutoffs(sizes: Array) -> Array:

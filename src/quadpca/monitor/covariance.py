@@ -78,12 +78,15 @@ class Covariance:
     @classmethod
     def _of_whole_rows(cls, X: Array, allowance: Allowance) -> Self:
         (n, d), mean = X.shape, means(X)
-        factor = np.vstack([(X - mean) / np.sqrt(max(n - 1, 1)), allowance.trend])
-        sizes = np.sqrt(squared_norms(factor.T) + allowance.variances)
-        factor /= sizes
+        factor = np.empty((n + 1, d))  # its Gram matrix is (n − 1)(S + bbᵀ)
+        np.subtract(X, mean, out=factor[:n])
+        factor[n] = np.sqrt(max(n - 1, 1)) * allowance.trend
+        variances = squared_norms(factor.T) / max(n - 1, 1)
+        sizes = np.sqrt(variances + allowance.variances)
+        factor /= np.sqrt(max(n - 1, 1)) * sizes
         loadings = _leading_loadings(factor, max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1))
-        left_over = np.maximum(squared_norms(factor.T) - squared_norms(loadings), 0)
-        noise = np.sqrt(left_over * sizes**2 + allowance.variances)
+        left_over = np.maximum(variances - squared_norms(loadings) * sizes**2, 0)
+        noise = np.sqrt(left_over + allowance.variances)
         W = loadings * (sizes / noise)[:, None]
         return cls(mean, noise, W @ np.linalg.eigh(W.T @ W)[1][:, ::-1])
 
@@ -97,25 +100,25 @@ class Covariance:
         """The diagonal of C⁻¹, likewise."""
         return 1 - self.W**2 @ (1 / self._lengths)
 
-    def statistics(self, X: Array) -> Array:
+    def statistics(self, X: Array, out: Array | None = None) -> Array:
         """Each row's squared Mahalanobis distance, then each column's squared deviation, then
         each column's squared miss: (rows, 1 + 2d). A gap has neither, and gets 0.
 
         A miss is the error of predicting a column from the others: (C⁻¹x)ⱼ / √(C⁻¹)ⱼⱼ. For
         Gaussian rows, deviations and misses are standard normal.
         """
-        C = self._standardised(X)
-        scores, precisions = self._posterior(C)
-        errors = C - scores @ self.W.T  # which is C⁻¹x
-        if has_gaps(C):
-            errors, C = np.nan_to_num(errors), np.nan_to_num(C)
-        distances = squared_norms(errors) + squared_norms(scores)
-        statistics = np.column_stack([distances, C, errors])
-        deviations, misses = statistics[:, 1 : 1 + C.shape[1]], statistics[:, 1 + C.shape[1] :]
-        for part, variances in ((deviations, self.variances), (misses, precisions)):
-            part *= part
-            part /= variances
-        return statistics
+        n, d = X.shape
+        out = empty_table(n, 1 + 2 * d) if out is None else out
+        C, errors, both = out[:, 1 : 1 + d], out[:, 1 + d :], out[:, 1:]
+        scores, precisions = self._posterior(self._standardised(X, C))
+        np.subtract(C, np.matmul(scores, self.W.T, out=errors), out=errors)  # which is C⁻¹x
+        if precisions.ndim > 1:  # there are gaps
+            np.nan_to_num(both, copy=False)
+        both *= both
+        out[:, 0] = errors.sum(axis=1) + squared_norms(scores)
+        C /= self.variances
+        errors /= precisions
+        return out
 
     def scores(self, X: Array) -> Array:
         """Nearly whitened coordinates on the columns of W."""
@@ -127,15 +130,16 @@ class Covariance:
             return X
         return np.where(np.isnan(X), self.scores(X) @ self.W.T * self.noise + self.mean, X)
 
-    def _standardised(self, X: Array) -> Array:
-        with np.errstate(over="ignore"):
-            C = X - self.mean
-            C /= self.noise
+    @np.errstate(over="ignore")
+    def _standardised(self, X: Array, out: Array | None = None) -> Array:
+        C = np.subtract(X, self.mean, out=out)
+        C /= self.noise
         return C.clip(-_FARTHEST, _FARTHEST, out=C)
 
     def _posterior(self, C: Array) -> tuple[Array, Array]:
         """Each row's scores, and the diagonal of C⁻¹ over the columns that the row has."""
-        scores = C @ self.W / self._lengths
+        scores = np.matmul(C, self.W, out=empty_table(len(C), len(self._lengths)))
+        scores /= self._lengths
         if not has_gaps(C):
             return scores, self.precisions
         precisions = np.tile(self.precisions, (len(C), 1))
@@ -158,14 +162,26 @@ class Covariance:
         return Gaussian(np.zeros(len(self.W), FLOAT64), self.W, 1.0)
 
 
+def empty_table(n: int, width: int) -> Array:
+    """Contiguous along its longer side, where NumPy's loops are several times as quick."""
+    return np.empty((n, width), order="F" if n > width else "C")
+
+
+def _orthonormal(columns: Array) -> Array:
+    """By Cholesky's factor, which is much quicker than QR. Dependent columns shrink to 0."""
+    precise = columns.astype(FLOAT64)
+    gram = precise.T @ precise
+    gram += (1e-13 * gram.trace() + 1e-300) * np.eye(len(gram))
+    return (precise @ np.linalg.inv(np.linalg.cholesky(gram)).T).astype(columns.dtype)
+
+
 def _leading_loadings(factor: Array, count: int) -> Array:
     """L, of `count` columns, such that LLᵀ is nearest to factorᵀ factor."""
     if factor.shape[1] > 4 * _MOST_AXES:  # then nearly so, by two steps of subspace iteration
         single = factor.astype(FLOAT32)
         loadings = np.random.default_rng(0).standard_normal((factor.shape[1], count), FLOAT32)
         for _ in range(2):
-            basis = np.linalg.qr(single @ loadings)[0]
-            loadings = single.T @ basis
+            loadings = single.T @ _orthonormal(single @ loadings)
         return loadings.astype(FLOAT64)
     variances, axes = np.linalg.eigh(factor.T @ factor)
     return axes[:, -count:] * np.sqrt(np.maximum(variances[-count:], 0))

@@ -39,7 +39,7 @@ class Detector:
     resolutions: Annotated[Array | None, Key("resolutions")] = None  # (d,) in the history
     columns: Annotated[Columns, Key("columns")] = ALL_COLUMNS
 
-    @property
+    @cached_property
     def d(self) -> int:
         """The number of sensors."""
         return self.modes[0].manifold.subspace.d // (self.lags + 1)
@@ -52,7 +52,7 @@ class Detector:
     @property
     def block_rows(self) -> int:
         rows = min(mode.manifold.block_rows for mode in self.modes)
-        return max(rows // 4, 32) if self.per_sensor else rows  # which takes more working space
+        return max(rows // 8, 128) if self.per_sensor else rows  # which takes more working space
 
     @cached_property
     def units(self) -> Array:
@@ -93,19 +93,20 @@ class Detector:
         return self.widen(self.modes[mode].smallest_faults()[: self.d], np.inf)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def judge(self, windows: Array) -> tuple[Array, Array]:
+    def judge(self, windows: Array, brief: bool = False) -> tuple[Array, Array]:
         """Each window's mode, and its values there, before smoothing.
 
-        With too few readings the mode is −1, and the values are NaN.
+        With too few readings the mode is −1, and the values are NaN. `Mode.values` explains
+        `brief`.
         """
-        each = [mode.values(windows) for mode in self.modes]
+        each = [mode.values(windows, brief) for mode in self.modes]
         for values, units in zip(each, self.units, strict=True):
             values[:, :2] = np.fmin(values[:, :2] / units, _LARGEST)  # also where overflow gave NaN
-        if len(each) == 1:
-            modes, values = np.zeros(len(windows), np.intp), each[0]
-        else:
+        modes, values = np.zeros(len(windows), np.intp), each[0]
+        if len(each) > 1:
             modes = self._nearest(windows, each)
-            values = np.array(each)[modes, np.arange(len(windows))]
+            for number in range(1, len(each)):
+                np.copyto(values, each[number], where=(modes == number)[:, None])
         if has_gaps(windows):
             least = max(self.least_readings, bool(self.preprocessing))
             unread = np.sum(~np.isnan(windows[:, : self.d]), axis=1) < least
@@ -128,11 +129,12 @@ class Detector:
             ]
         return excess.argmin(axis=0)
 
-    @np.errstate(over="ignore")
     def excess(self, values: Array) -> Array:
         """The largest of the deciding statistics over its limit. Infinite for NaN."""
-        ratios = values[:, 2:] if self.per_sensor else values / self.limits
-        return np.fmin(ratios.max(axis=1), np.inf)
+        if self.per_sensor:
+            return np.fmin(values[:, 2:].max(axis=1), np.inf)
+        with np.errstate(over="ignore"):
+            return np.fmin((values / self.limits).max(axis=1), np.inf)
 
     def log_likelihoods(self, windows: Rows) -> Array:
         def of(block: Array) -> Array:

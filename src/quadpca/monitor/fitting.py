@@ -9,10 +9,10 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.columns import Columns
 from quadpca._linalg.folds import time_blocks
-from quadpca.monitor.cleaning import Finding, Reason, bad_rows, sample_size
+from quadpca.monitor.cleaning import Finding, Reason, bad_rows, rows_in, sample_size, wild_rows
 from quadpca.monitor.covariance import RUNS, Allowance
 from quadpca.monitor.detector import Detector, preprocessed, usual_least_readings
-from quadpca.monitor.holds import FAR_LONGER, LEAST_HOLDS, Holds
+from quadpca.monitor.holds import hold_limits
 from quadpca.monitor.invariants import Invariants
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.modes import split_at_valleys, split_by_mixture
@@ -39,38 +39,39 @@ def fit_detector(
     unread = readings < (least if recipe.robust or recipe.preprocessing else 0)
     findings = [Finding(np.flatnonzero(unread), Reason.UNREAD)]
 
-    # 2. Part the rest into modes.
-    read = np.flatnonzero(~unread)
+    # 2. Set the wild rows aside, which would hide the valleys, and part the rest into modes.
+    tame = np.flatnonzero(~unread)
+    if recipe.robust:
+        findings += [f.among(tame, used) for f in wild_rows(picked(rows, tame), recipe.seed)]
+        tame = np.setdiff1d(tame, rows_in(findings), assume_unique=True)
     if recipe.n_modes is None:
-        members = split_at_valleys(rows, read, recipe.robust, recipe.seed)
+        members = split_at_valleys(rows, tame, recipe.robust, recipe.seed)
     elif recipe.n_modes > 1:
-        members = split_by_mixture(rows, read, recipe.n_modes, recipe.robust, recipe.seed)
+        members = split_by_mixture(rows, tame, recipe.n_modes, recipe.robust, recipe.seed)
     else:
-        members = [read]
+        members = [tame]
 
     # 3. Clean each mode. What is gross or stuck in one may be usual in another.
     labels = np.full(rows.n, -1)
-    for label, numbers in enumerate(members):
-        labels[numbers] = label
+    for label, own in enumerate(members):
+        labels[own] = label
         if recipe.robust:
-            findings += [
-                f.among(numbers, used) for f in bad_rows(picked(rows, numbers), recipe.seed)
-            ]
-    labels[np.concatenate([finding.rows for finding in findings])] = -1
+            findings += [f.among(own, used) for f in bad_rows(picked(rows, own), recipe.seed)]
+    labels[rows_in(findings)] = -1
 
     # 4. Give each mode a model and limits, from its own rows and their lags.
     windows, usable = lagged(rows, recipe.lags), _usable_windows(labels, recipe)
     modes = []
     for label in range(len(members)):
         numbers = np.flatnonzero(usable & (labels == label))
-        own = picked(windows, numbers)
-        if len(members) > 1 and readings.min() < rows.d:
-            own = _with_every_column(own, windows, recipe.seed)
-        mode = _fit_mode(own, None if groups is None else groups[numbers], recipe)
+        seen = picked(windows, numbers)
+        if readings.min() < rows.d:
+            seen = _with_every_column(seen, windows, recipe.seed)
+        mode = _fit_mode(seen, None if groups is None else groups[numbers], recipe)
         modes.append(replace(mode, share=len(numbers) / usable.sum()))
 
     # 5. Note how finely each sensor reads, and how long it may hold one value.
-    clean = picked(rows, np.flatnonzero(labels >= 0))
+    kept = picked(rows, np.flatnonzero(labels >= 0))
     detector = Detector(
         modes=tuple(sorted(modes, key=lambda mode: -mode.share)),
         preprocessing=recipe.preprocessing,
@@ -79,8 +80,8 @@ def fit_detector(
         smoothing=recipe.smoothing,
         least_readings=least,
         consecutive=recipe.consecutive,
-        hold_limits=_hold_limits(clean) if recipe.per_sensor and recipe.detect_stuck else None,
-        resolutions=resolutions(clean.sample(sample_size(rows.d), recipe.seed)),
+        hold_limits=hold_limits(kept) if recipe.per_sensor and recipe.detect_stuck else None,
+        resolutions=resolutions(kept.sample(sample_size(rows.d), recipe.seed)),
         columns=columns,
     )
     return detector, findings
@@ -183,10 +184,3 @@ def _folds(groups: Array) -> Array:
     """Each row's fold: a run of whole groups, in the order in which they first appear."""
     _, firsts, labels = np.unique(groups, return_index=True, return_inverse=True)
     return time_blocks(len(firsts), RUNS)[np.argsort(np.argsort(firsts))][labels]
-
-
-def _hold_limits(rows: Rows) -> Array:
-    """How long each sensor may hold one value, from a history without its stuck rows."""
-    holds = Holds.start(rows.d)
-    longest = np.max([holds.advance(X).max(axis=0) for X in rows.map(np.asarray)], axis=0)
-    return np.where(holds.counts >= LEAST_HOLDS, FAR_LONGER * (longest + 1), np.inf)

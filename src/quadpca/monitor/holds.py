@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from quadpca._data.rows import has_gaps
+from quadpca._data.rows import Rows, has_gaps
 from quadpca._data.types import Array
 
 FAR_LONGER = 5  # a hold is a fault at this many times the usual length, plus one reading
@@ -18,16 +18,19 @@ class Holds:
 
     values: Array
     lengths: Array
-    counts: Array  # of the holds so far, those of one reading included
 
     @classmethod
     def start(cls, d: int) -> Self:
-        return cls(np.full(d, np.nan), np.zeros(d, np.intp), np.zeros(d, np.intp))
+        return cls(np.full(d, np.nan), np.zeros(d, np.intp))
 
     def advance(self, X: Array) -> Array:
         """The length so far of the hold that each cell of the next rows is in; 0 for a gap."""
-        series = np.concatenate([self.values[None], X])
         seen = ~np.isnan(X)
+        if len(X) == 1:  # a stream's row, in a quarter of the time
+            self.lengths = np.where(seen & (self.values != X), 1, self.lengths + seen)[0]
+            self.values = np.where(seen, X, self.values)[0]
+            return self.lengths * seen
+        series = np.concatenate([self.values[None], X])
         if has_gaps(X):
             latest = np.maximum.accumulate(seen * np.arange(1, len(series))[:, None])
             series[1:] = np.take_along_axis(series, latest, axis=0)
@@ -40,5 +43,13 @@ class Holds:
             lengths[:, held] = readings - np.maximum.accumulate((readings - 1) * is_start)
         self.values, self.lengths = series[-1].copy(), lengths[-1].copy()
         lengths *= seen
-        self.counts += np.sum(lengths == 1, axis=0)
         return lengths
+
+
+def hold_limits(rows: Rows) -> Array:
+    """How long each sensor may hold one value, from a history without its stuck rows."""
+    longest = counts = np.zeros(rows.d, np.intp)
+    for lengths in map(Holds.start(rows.d).advance, rows.map(np.asarray)):
+        longest = np.maximum(longest, lengths.max(axis=0))
+        counts = counts + np.sum(lengths == 1, axis=0)
+    return np.where(counts >= LEAST_HOLDS, FAR_LONGER * (longest + 1), np.inf)

@@ -10,6 +10,7 @@ from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
+from quadpca.monitor.covariance import empty_table
 from quadpca.monitor.invariants import Invariants
 from quadpca.monitor.limits import Limits
 from quadpca.monitor.sensors import SensorLimits
@@ -48,20 +49,26 @@ class Mode:
         limits = Limits.at_rate(self.manifold, rate, smoothing, self.limits.textbook)
         return replace(self, limits=limits, sensors=self.sensors and self.sensors.at_rate(rate))
 
-    def t2_and_spe(self, X: Array) -> Array:
-        """(rows, 2)."""
-        return replace(self, sensors=None).values(X)
+    def values(self, X: Array, brief: bool = False) -> Array:
+        """Each row's T² and SPE, then any sensors' statistics over their limits.
 
-    def values(self, X: Array) -> Array:
-        """Each row's T² and SPE, then any sensors' statistics over their limits."""
-        _, t2, misses, bends = self._split(X)
-        if self.invariants is not None:
-            t2 += squared_norms(self.invariants.breaches(X))
-        if self.sensors is None:
-            return np.column_stack([t2, squared_norms(misses)])
-        straight = self._less(X, bends, self.sensors.curved)
-        ratios = self.sensors.covariance.statistics(straight) / self.sensors.limits
-        return np.column_stack([t2, squared_norms(misses), ratios])
+        If `brief`, T² and SPE may be left at 0 where they do not decide, which saves their time.
+        """
+        sensors = self.sensors
+        values = empty_table(len(X), 2 + (len(sensors.limits) if sensors else 0))
+        if brief and sensors and sensors.curved is None:
+            values[:, :2], bends = 0, None
+        else:
+            _, values[:, 0], misses, bends = self._split(X)
+            values[:, 1] = squared_norms(misses)
+            if self.invariants is not None:
+                values[:, 0] += squared_norms(self.invariants.breaches(X))
+        if sensors:
+            ratios = sensors.covariance.statistics(
+                self._less(X, bends, sensors.curved), values[:, 2:]
+            )
+            ratios /= sensors.limits
+        return values
 
     def corrected_excess(self, X: Array, values: Array) -> Array:
         """Each row's distance over its limit, once the sensor with the largest miss is corrected.
@@ -72,7 +79,7 @@ class Mode:
         assert self.sensors is not None
         limits, d = self.sensors.limits, X.shape[1]
         worst = np.argmax(values[:, -d:] * limits[-d:], axis=1)[:, None] == np.arange(d)
-        values = self.values(np.where(worst, self.sensors.covariance.mean, X))
+        values = self.values(np.where(worst, self.sensors.covariance.mean, X), brief=True)
         return values[:, 2] - (values[:, -d:] * limits[-d:])[worst] / limits[0]
 
     def straightened(self, X: Array, columns: Array) -> Array:

@@ -242,7 +242,7 @@ class Monitor(OutlierMixin, Model):
             `consecutive`, the least such value among that many latest rows. Infinite for a row with
             too few readings.
         """
-        return self._each_row(X, lambda block: block.excess)
+        return self._each_row(X, lambda block: block.excess, brief=True)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """1 − `excess`, which is negative for an alarm."""
@@ -287,7 +287,7 @@ class Monitor(OutlierMixin, Model):
         modes : integer array of shape (n,)
             From 0, the commonest in training. −1 for a row with too few readings.
         """
-        return self._each_row(X, lambda block: block.modes)
+        return self._each_row(X, lambda block: block.modes, brief=True)
 
     def contributions(
         self, X: ArrayLike, statistic: Literal["alarm", "t2", "spe"] = "alarm"
@@ -341,9 +341,11 @@ class Monitor(OutlierMixin, Model):
         rows = self._rows(X)
         return self._detector.windows(rows)
 
-    def _each_row(self, X: ArrayLike, pick: Callable[[Verdicts], Array]) -> Array:
+    def _each_row(
+        self, X: ArrayLike, pick: Callable[[Verdicts], Array], brief: bool = False
+    ) -> Array:
         windows = self._windows(X)
-        return np.concatenate([pick(block) for block in Watch(self._detector).follow(windows)])
+        return np.concatenate(list(map(pick, Watch(self._detector).follow(windows, brief))))
 
     def _adopt(self, detector: Detector, findings: list[Finding]) -> None:
         self._detector, self._findings = detector, findings

@@ -9,14 +9,16 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import squared_norms
-from quadpca.monitor.covariance import Allowance, Covariance
+from quadpca.monitor.covariance import Allowance, Covariance, empty_table
 from quadpca.monitor.limits import upper_quantile
 from quadpca.monitor.series import smooth
+from quadpca.monitor.summaries import quantiles, sorted_columns
 
 # A statistic's scale is its 98% quantile on held-out runs, or a third of its 99.7% quantile.
 _TAIL_SHARES = np.array([0.02, 0.003])
 _TAIL_DIVISORS = np.array([[1], [3]])
 _GAUSSIAN_SCALE = 5.41  # the 98% quantile of χ²₁. A lower scale would take back the allowance.
+_MOST_COUNTED = 3  # times the quantile that is sought
 _LEAST_FACTOR = 0.1  # for a history in which nothing varies
 
 
@@ -42,16 +44,15 @@ class SensorLimits:
         # The folds share one fill of the gaps, which spares each of them its own EM.
         covariance = Covariance.fit(X, allowance)
         filled = covariance.filled(X)
-        held_out = np.empty((len(X), 1 + 2 * X.shape[1]))
+        held_out = empty_table(len(X), 1 + 2 * X.shape[1])
         for fold in np.unique(folds):
             without = Covariance.fit(filled[folds != fold], allowance)
             held_out[folds == fold] = without.statistics(X[folds == fold])
         held_out[:, 0] += np.isnan(X).sum(axis=1)  # what the missing readings would have added
 
-        usual = np.median(held_out, axis=0)
+        usual = quantiles(held_out, 0.5)[0] if smoothing else np.zeros(held_out.shape[1])
         averages, _ = smooth(held_out, smoothing, usual)
-        tails = np.quantile(averages, 1 - _TAIL_SHARES, axis=0) / _TAIL_DIVISORS
-        tails = tails.max(axis=0)
+        tails = np.max(_interpolated_quantiles(averages, 1 - _TAIL_SHARES) / _TAIL_DIVISORS, axis=0)
         largest = np.max(averages / np.maximum(tails, _GAUSSIAN_SCALE), axis=1)
         # Scales that come from these very rows flatter them, most where few are independent.
         scales = np.maximum(tails * (1 + _independent_rows(averages) ** -0.5), _GAUSSIAN_SCALE)
@@ -59,7 +60,10 @@ class SensorLimits:
 
     def at_rate(self, rate: float) -> Self:
         """The same scales, with the factor that a share `rate` of familiar rows exceeds."""
-        return replace(self, factor=max(upper_quantile(self.largest, rate), _LEAST_FACTOR))
+        # A few rows far beyond the rest would stretch a fitted tail, and so blind every sensor.
+        most = _MOST_COUNTED * np.quantile(self.largest, 1 - rate, method="lower")
+        factor = upper_quantile(np.minimum(self.largest, most), rate)
+        return replace(self, factor=max(factor, _LEAST_FACTOR))
 
     @cached_property
     def limits(self) -> Array:
@@ -75,8 +79,17 @@ class SensorLimits:
         )
 
 
+def _interpolated_quantiles(X: Array, shares: Array) -> Array:
+    """As `np.quantile` gives them for each column, but several times as quickly."""
+    ordered = sorted_columns(X)
+    weights, below = np.modf(shares * (len(X) - 1))
+    low, high = (ordered[below.astype(int) + step] for step in (0, 1))
+    return low + weights[:, None] * (high - low)
+
+
 def _independent_rows(squares: Array) -> Array:
     """For each column, n times one minus the correlation between neighbouring rows."""
     sizes = np.sqrt(squares)
-    changes = squared_norms(np.diff(sizes, axis=0).T) / 2
-    return np.maximum(changes / (sizes.var(axis=0) + 1e-300), 1)
+    sizes -= sizes.mean(axis=0)
+    correlations = np.einsum("ij,ij->j", sizes[1:], sizes[:-1]) / (squared_norms(sizes.T) + 1e-300)
+    return np.maximum(len(sizes) * (1 - correlations), 1)

@@ -44,8 +44,10 @@ def quantiles(X: Array, *shares: float) -> Array:
 
 def resolutions(X: Array) -> Array:
     """The usual step between a column's distinct values; 0 if it has only one."""
-    steps = np.diff(sorted_columns(X), axis=0, append=np.nan)
-    return np.nan_to_num(quantiles(np.where(steps > 0, steps, np.nan), 0.5)[0])
+    steps = sorted_columns(X)
+    steps[1:] = np.diff(steps, axis=0)
+    steps[0] = steps[steps == 0] = np.nan
+    return np.nan_to_num(quantiles(steps, 0.5)[0])
 
 
 def needs_scaling(X: Array) -> bool:

@@ -59,7 +59,7 @@ def _textbook(manifold: Manifold, windows: Rows, formula: str) -> Textbook:
     subspace = manifold.subspace
     if formula == "box":
         unlimited = Mode(manifold, Limits(np.inf, np.inf, np.zeros(2)))
-        spe = np.vstack(list(windows.map(unlimited.t2_and_spe)))[:, 1]
+        spe = np.vstack(list(windows.map(unlimited.values)))[:, 1]
         return Textbook(formula, windows.n, np.array([spe.mean(), spe.var(ddof=1)]))
     standard = Standard(subspace.scale is not None)
     spectrum = decompose(windows.through(manifold.ready), standard, lambda _: subspace.q)

@@ -87,10 +87,10 @@ class Watch:
         self._holds = Holds.start(detector.d)
         self._latest = np.zeros(detector.consecutive - 1)
 
-    def follow(self, windows: Rows) -> Iterator[Verdicts]:
-        """The verdicts on the next windows, a block at a time."""
+    def follow(self, windows: Rows, brief: bool = False) -> Iterator[Verdicts]:
+        """The verdicts on the next windows, a block at a time. `Mode.values` explains `brief`."""
         detector = self._detector
-        for judged in windows.map(lambda X: (X, *detector.judge(X)), detector.block_rows):
+        for judged in windows.map(lambda X: (X, *detector.judge(X, brief)), detector.block_rows):
             yield self.advance(*judged)
 
     def advance(self, windows: Array, modes: Array, values: Array) -> Verdicts:

@@ -14,6 +14,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg import folds
 from quadpca._linalg.choosing import first_near_best
+from quadpca._linalg.columns import Columns
 from quadpca._linalg.spectrum import Standard
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.incomplete import PATTERNS, hidden_cells
@@ -112,6 +113,7 @@ def cross_validate(
     """
     seed = check_seed(random_state)
     rows = replace(as_rows(X), allow_nan=True)
+    rows = Columns.of(rows).rows(rows)
     labels = _group_labels(groups, time_blocks, rows.n)
     chosen = rows.sample_numbers(_MOST_ROWS, seed)
     data = Preprocessing.checked(snv, savgol, rows.d)(rows.take(chosen))

@@ -26,6 +26,9 @@ nav:
   - index.md
   - Models:
       - quadratic.md
+      - scikit-learn.md
+      - landmarks.md
+      - torch.md
       - hallucination.md
       - probabilistic.md
       - monitoring.md
@@ -51,6 +54,8 @@ nav:
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/quadratic.md
+      - benchmarks/landmarks.md
+      - benchmarks/plain.md
       - benchmarks/probabilistic.md
       - benchmarks/monitoring.md
       - benchmarks/spectra.md

@@ -91,6 +91,5 @@ if __name__ == "__main__":
         places = choose(model)
         layers = [QuadraticPCA(32).fit(X).to_torch() for X in record(model, train, places)]
         pca = perplexity(model, test, places, map(by_pca, layers))
-        print(
-            f"{choose.__name__}: PCA {pca:.0f}, quadratic {perplexity(model, test, places, layers):.0f}"
-        )
+        quadratic = perplexity(model, test, places, layers)
+        print(f"{choose.__name__}: PCA {pca:.0f}, quadratic {quadratic:.0f}")

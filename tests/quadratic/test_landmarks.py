@@ -138,3 +138,8 @@ def test_the_command(cli):
     assert cli("fit x.npy -o model -q 2 --landmarks 50")["landmarks"] == 50
     assert cli("fit x.npy -o model -q 2 --landmarks auto")["error_ratio"] < 0.2
     assert "--landmarks" in cli("fit x.npy -o model --landmarks -3", fails=True)
+
+
+def test_the_demo_shows_what_they_add(cli):
+    found = cli("demo")
+    assert 0.5 < found["landmarks"]["scores_only"] / found["results"][0]["scores_only"] < 0.85

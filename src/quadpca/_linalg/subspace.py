@@ -132,7 +132,8 @@ class Subspace:
     @cached_property
     def _projection(self) -> tuple[Array, Array]:
         """W and b with t = xW − b."""
-        weights = (self.components / self.units).astype(self.components.dtype)
+        weights = self.components if self.scale is None else self.components / self.scale
+        weights = weights.astype(self.components.dtype, copy=False)
         return weights.T, (weights @ self.mean).astype(weights.dtype)
 
     @cached_property
@@ -155,9 +156,9 @@ def squared_norms(A: Array) -> Array:
 
 def orient(axes: Array) -> Array:
     """Flip each row so that the first of its largest entries is positive."""
-    size = np.abs(axes)
     # The tolerance keeps rounding from choosing between entries that tie.
-    largest = np.argmax(size >= (1 - 1e-4) * size.max(axis=1, keepdims=True), axis=1)
+    least = (1 - 1e-4) * np.maximum(axes.max(axis=1), -axes.min(axis=1))[:, None]
+    largest = np.argmax((axes >= least) | (axes <= -least), axis=1)
     return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None]
 
 

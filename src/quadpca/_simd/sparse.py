@@ -28,9 +28,10 @@ def add_normal_products(
     of_shifts = load(out, last)
     for row in range(len(starts) - 1):
         image = load(V, last) * shifts[row]
+        other = image * 0.0  # two sums take turns, so that neither waits for its last addition
         for k in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            image = image + load(V, np.intp(columns[k]) * LANES) * values[k]
-        image = image * weights[row]
+            image, other = other, image + load(V, np.intp(columns[k]) * LANES) * values[k]
+        image = (image + other) * weights[row]
         for k in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             at = np.intp(columns[k]) * LANES
             store(out, at, load(out, at) + image * values[k])

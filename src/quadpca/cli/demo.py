@@ -37,12 +37,10 @@ def run() -> Answer:
             }
         )
     richer = QuadraticPCA(_COMPONENTS, n_landmarks="auto").fit(train)
-    T = richer.transform(test)
-    error = np.sum((test - richer.inverse_transform(T)) ** 2, axis=1).mean()
-    landmarks = {
-        "count": richer.n_landmarks_,
-        "scores_only": float(error / results[0]["pca_error"]),
-    }
+    view = View.of(richer)
+    errors = view.manifold.errors(view.rows(test))
+    ratio = float(errors.scores_only.sum() / errors.pca.sum())
+    landmarks = {"count": richer.n_landmarks_, "scores_only": ratio}
     header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]
     text = (
         f"Fitted {_COMPONENTS} components to {len(train):,} handwritten digits of 64 pixels.\n"
@@ -51,7 +49,7 @@ def run() -> Answer:
         "unguarded    decode(T, 1): the plain quadratic, which invents detail on unfamiliar rows\n"
         "scores only  inverse_transform(T): PCA wherever the scores are unlike those of digits\n"
         "guarded      decode(*encode(X)): one more byte a row, and no row is worse than PCA\n\n"
-        f'With n_landmarks="auto", which takes {landmarks["count"]:,}, held-out digits have '
-        f"{landmarks['scores_only']:.2f} from the scores only."
+        f'With n_landmarks="auto", which takes {richer.n_landmarks_:,}, held-out digits have '
+        f"{ratio:.2f} from the scores only."
     )
     return Answer({"components": _COMPONENTS, "results": results, "landmarks": landmarks}, text)

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from quadpca import MixturePCA, ProbabilisticPCA, QuadraticPCA, load
-from tests.data import curved, low_rank
+from tests.data import curved, low_rank, with_gaps
 
 ATTRIBUTES = [name for name in vars(PCA().fit(curved(20))) if name.endswith("_")]
 DATA = {"tall": curved(300), "wide": curved(30, d=50), "float32": curved(300).astype(np.float32)}
@@ -136,3 +136,10 @@ def test_fitted_attributes_cannot_be_changed(make, copied):
 def test_a_difference_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(curved(50))
+
+
+def test_keeping_every_component_still_fills_gaps():
+    X = low_rank(300, d=40)
+    gappy = with_gaps(X, 0.1)
+    misses = (QuadraticPCA().fit(gappy).impute(gappy) - X)[np.isnan(gappy)]
+    assert misses.std() < 2 * 0.3  # the planted noise is 0.3, and the columns' spread about 2.6

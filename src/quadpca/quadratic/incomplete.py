@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from quadpca._data.checks import count_components
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, counted, decompose
@@ -73,7 +74,9 @@ def _first_filler(
     start = decompose(rows.through(lambda X: np.where(np.isnan(X), means, X)), standard, count)
     unit = 1.0 if start.scale is None else start.scale
     scaled = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
-    q = max(min(counted(count, start.variances), rows.d - 1, rows.n), 1)
+    q = counted(count, start.variances)
+    if q >= min(rows.n, rows.d):  # with every component, the fills would explain themselves
+        q = max(min(count_components(None, start.variances), rows.d - 1), 1)
     with warnings.catch_warnings():  # EM's own warning names settings that this model lacks
         warnings.simplefilter("ignore", ConvergenceWarning)
         density = fit_density(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)

@@ -192,3 +192,12 @@ def test_a_series_uses_its_neighbours_unless_told_not_to(cli):
     assert not cli("impute x.npy -o alone.npy --no-neighbours")["neighbours"]
     both, alone = (np.linalg.norm(np.load(name) - series) for name in ("both.npy", "alone.npy"))
     assert both < alone / 2
+
+
+def test_whole_numbers_that_floats_would_round_are_refused(cli):
+    frame = pd.DataFrame(np.random.default_rng(0).random((40, 3)), columns=list("abc"))
+    frame["big"] = pd.array([None, *range(2**60, 2**60 + 39 * 7, 7)], "Int64")
+    frame.to_parquet("x.parquet")
+    assert "--leave-out" in cli("impute x.parquet -o y.parquet", fails=True)
+    cli("impute x.parquet -o y.parquet --leave-out big")
+    assert pd.read_parquet("y.parquet")["big"].equals(frame["big"])

@@ -193,6 +193,11 @@ def _write_columns(path: Path, vectors: Vectors, blocks: Iterator[Filled]) -> No
     def column(i: int, block: Block, values: Array, start: int) -> Any:
         original = block.columns[i]
         if i in rewritten:
+            if pa.types.is_integer(original.type) and np.any(abs(values[:, rewritten[i]]) >= 2**53):
+                raise ValueError(
+                    f"Filling {names[i]!r} would turn its whole numbers into floats, and round the "
+                    "largest. If they are ids or times, name the column in `leave_out`."
+                )
             filled = values if is_list else values[:, rewritten[i]]
             is_single = schema is not None and schema.types[i] == pa.float32()
             return filled.astype(np.float32) if is_single else filled

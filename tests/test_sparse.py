@@ -91,6 +91,21 @@ def test_a_cell_may_be_stored_in_parts_and_the_matrix_is_left_as_it_is():
     assert_array_equal(parts.indices, cells.col)
 
 
+@pytest.mark.parametrize("scale", [False, True])
+def test_full_columns_far_from_zero(scale):
+    times = np.random.default_rng(0).random((900, 1)) * 30
+    far, near = (
+        sparse.hstack([documents(900, 700), times + offset, np.full((900, 1), 0.1)])
+        for offset in (1.7e9, 0)
+    )
+    assert isinstance(decompose(as_rows(far), Standard(scale), 4), krylov.KrylovSpectrum)
+    ours, right, of_dense = (
+        QuadraticPCA(4, alpha=np.inf, scale=scale).fit(X) for X in (far, near, near.toarray())
+    )
+    assert_allclose(ours.explained_variance_ratio_, of_dense.explained_variance_ratio_, rtol=1e-6)
+    assert ours.held_out_error_ == pytest.approx(right.held_out_error_, rel=0.02)
+
+
 def test_a_share_of_the_variance():
     X = documents(2500, 2000)
     kept = np.cumsum(PCA(30).fit(X.tocsr()).explained_variance_ratio_)

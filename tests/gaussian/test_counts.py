@@ -29,11 +29,26 @@ def test_many_gaps_do_not_hide_the_rank(n, d, q, share):
 def test_leaving_one_cell_out_is_filling_it():
     X = with_gaps(low_rank(100), 0.3)
     model = ProbabilisticPCA(3).fit(X)
-    errors = model._density.gaussian.leave_one_out_errors(X)
+    errors, variances = np.empty((2, *X.shape))
     for column in range(12):
         hidden = np.where(np.arange(12) == column, np.nan, X)
-        right = np.nan_to_num(X - model.impute(hidden))[:, column]
-        assert_allclose(errors[:, column], right, atol=1e-9)
+        filled, deviations = model.impute(hidden, return_std=True)
+        errors[:, column], variances[:, column] = (
+            (X - filled)[:, column],
+            deviations[:, column] ** 2,
+        )
+    found, seen = np.array(model._density.gaussian.leave_one_out(X)), ~np.isnan(X)
+    assert_allclose(found[:, seen], [errors[seen], variances[seen]], atol=1e-9)
+
+
+def test_the_chosen_size_has_honest_intervals_on_smooth_rows():
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 60)
+    X = (rng.standard_normal((150, 60)) * 0.8 ** np.arange(60)) @ np.cos(
+        np.pi * np.outer(range(60), x)
+    )
+    gappy = with_gaps(X, 0.15)
+    filled, deviations = ProbabilisticPCA().fit(gappy).impute(gappy, return_std=True)
+    assert np.mean(abs(filled - X) < 1.96 * deviations, where=np.isnan(gappy)) > 0.87
 
 
 def test_one_column_with_gaps():

@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits, make_blobs
 
 from quadpca import QuadraticPCA
 from quadpca._data.rows import Rows
+from quadpca._linalg.folds import outermost_runs
 from quadpca._linalg.runs import with_duplicates_together
 from tests.data import curved, errors
 from tests.quadratic.test_snapshots import burgers_rate, burgers_run
@@ -33,6 +34,19 @@ def test_a_series_reports_what_later_rows_get(noise):
     assert_allclose(reported_and_real(QuadraticPCA(8).fit(past)), 1, atol=0.2)
     reported, real = reported_and_real(QuadraticPCA(8, hold_out="rows").fit(past))
     assert reported < 0.3 < 1 < real
+
+
+def test_drift_under_noise_is_a_series_too():
+    noise = np.random.default_rng(1).standard_normal((4000, 6))
+    drift = gaussian_filter1d(noise[:, :3].cumsum(axis=0), 30, axis=0)
+    X = np.hstack([3 * drift / drift.std(axis=0), noise])
+    assert QuadraticPCA(4).fit(X).held_out_runs_
+    assert not QuadraticPCA(4).fit(np.random.default_rng(0).permutation(X)).held_out_runs_
+
+
+def test_the_end_of_a_series_is_held_out_first():
+    last, first = outermost_runs(np.arange(3000) // 150, least=1000)
+    assert (last.min(), last.max(), first.min(), first.max()) == (2400, 2999, 0, 599)
 
 
 def sorted_rows():

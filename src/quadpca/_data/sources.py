@@ -42,6 +42,21 @@ class Sparse:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.matrix.data).all())
 
+    @cached_property
+    def near_origin(self) -> tuple[Any, Array]:
+        """The matrix less a row, and that row, so that a large offset costs no digits.
+
+        Only a column with no empty cell, such as a time, can lie far from 0 beside its spread.
+        """
+        matrix, (n, d) = self.matrix, self.shape
+        if np.bincount(matrix.indices, minlength=d).max() < n:
+            return matrix, np.zeros(d)
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        origin = self[:1][0] * (np.bincount(matrix.indices, minlength=d) == n)
+        matrix.data -= origin[matrix.indices]
+        return matrix, origin.astype(np.float64)
+
     def part(self, key: Any) -> "Sparse":
         return Sparse(self.matrix[key], self.dtype)
 

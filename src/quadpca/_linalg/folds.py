@@ -1,6 +1,6 @@
 """Choose rows to hold out, and fit the axes without them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -106,10 +106,22 @@ def choose_held_out(
         if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
     labels = (_keys(rows, subspace, groups, seed) * _FOLDS).astype(int)
+    return _enough_folds(labels, range(_FOLDS), least)
+
+
+def outermost_runs(runs: Array, least: int) -> list[Array]:
+    """The same for a series whose `runs` are numbered in time order: the last fifth comes first.
+
+    Later rows lie beyond the training rows, and only the ends of a series are like them in that.
+    """
+    return _enough_folds((_share_before(runs) * _FOLDS).astype(int), (4, 0, 3, 1, 2), least)
+
+
+def _enough_folds(labels: Array, order: Iterable[int], least: int) -> list[Array]:
     folds: list[Array] = []
-    for label in np.unique(labels):
+    for label in order:
         indices = np.flatnonzero(labels == label)
-        if sum(map(len, folds)) < least and len(indices) < rows.n:
+        if sum(map(len, folds)) < least and 0 < len(indices) < len(labels):
             folds.append(indices)
     return folds
 

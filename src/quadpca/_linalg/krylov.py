@@ -6,12 +6,13 @@ The matrix is never centred or copied, so a sparse one stays sparse.
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from quadpca._data.parallel import serial_blas
 from quadpca._data.rows import Rows
+from quadpca._data.sources import Sparse
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.eigen import padded
 from quadpca._linalg.lanczos import lanczos, may_have_missed
@@ -61,8 +62,10 @@ class KrylovSpectrum(Spectrum):
             self._trace = float(np.sum((squares + n * (mean - self.mean) ** 2) / units**2))
         self._check_range(self._trace, self._trace)
 
-        matrix = rows.source if rows.sparse_matrix is None else rows.sparse_matrix
-        operator = Implicit(matrix, np.ones(matrix.shape[0]), self.mean, _roots(rows), 1 / units)
+        matrix, self._origin = _stored(rows)
+        operator = Implicit(
+            matrix, np.ones(matrix.shape[0]), self.mean - self._origin, _roots(rows), 1 / units
+        )
         # The transposed operator's eigenvectors are the scores of the rows, and not the axes.
         self._is_wide = rows.n < rows.d
         self._operator = operator.transposed() if self._is_wide else operator
@@ -82,10 +85,10 @@ class KrylovSpectrum(Spectrum):
             rest.mean = self.mean + (self.mean - _column_moments(removed)[0]) * (total / kept - 1)
         roots = _roots(rest.rows)
         if self._is_wide:
-            rest._operator = replace(self._operator, u=rest.mean, right=roots)
+            rest._operator = replace(self._operator, u=rest.mean - self._origin, right=roots)
             start = self._vectors * (roots > 0)
         else:
-            rest._operator = replace(self._operator, v=rest.mean, left=roots)
+            rest._operator = replace(self._operator, v=rest.mean - self._origin, left=roots)
             start = self._vectors
         spare = self._random_block(-leading % self._operator.width) / np.sqrt(start.shape[1])
         rest._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
@@ -119,6 +122,13 @@ class KrylovSpectrum(Spectrum):
         return np.random.default_rng(0).standard_normal((width, len(self._operator.right)))
 
 
+def _stored(rows: Rows) -> tuple[Any, Array]:
+    """The matrix to multiply by, and what has been taken from each of its rows."""
+    if isinstance(rows.source, Sparse):
+        return rows.source.near_origin
+    return rows.source, np.zeros(rows.d)
+
+
 def _roots(rows: Rows) -> Array:
     """The square root of the weight of each row of the source, and 0 for an excluded one."""
     roots = np.ones(rows.source.shape[0]) if rows.weights is None else np.sqrt(rows.weights)
@@ -137,8 +147,8 @@ def _column_moments(rows: Rows) -> tuple[Array, Array]:
     if rows.sparse_matrix is not None:
         from quadpca._simd.sparse import column_sums
 
-        pivot = np.zeros(rows.d)
-        first, second = column_sums(*csr_arrays(rows.sparse_matrix), _roots(rows) ** 2, rows.d)
+        matrix, pivot = _stored(rows)
+        first, second = column_sums(*csr_arrays(matrix), _roots(rows) ** 2, rows.d)
     else:
         pivot = pivot_of(rows.sample(64), rows.dtype)
 
@@ -153,6 +163,4 @@ def _column_moments(rows: Rows) -> tuple[Array, Array]:
         first, second = rows.weighted_sum(sums)
     shift = first / rows.total_weight
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = second - first * shift
-    is_constant = squares < rows.n * np.finfo(FLOAT64).eps * second  # all but rounding cancelled
-    return pivot + shift, np.where(is_constant, 0, squares)
+        return pivot + shift, second - first * shift

@@ -13,6 +13,8 @@ _ANCHORS = 32  # rows, each of which is compared with rows ever further on
 _NEAR_COPY = 0.5  # of the squared distance to a far row
 _MOST_ANCHORS = 0.75  # in shuffled rows, so many are near their neighbours once in a million
 _JUMP = 0.6  # of the whole rise in distance: a series takes several doublings of the lag over it
+_WINDOWS = 64
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 8, 32  # rows, over which noise must average out
 
 
 def memory_span(X: Array) -> float:
@@ -51,6 +53,22 @@ def is_series(rows: Rows, describe: Callable[[Rows], Array]) -> bool:
     rises = np.diff(logarithms, axis=1, prepend=logarithms[:, :1])
     are_gradual = np.mean(rises.max(axis=1) < _JUMP * rises.sum(axis=1)) > 0.5
     return bool(are_near and are_gradual)
+
+
+def is_drifting(rows: Rows, whitened: Callable[[Rows], Array]) -> bool:
+    """Whether the rows wander slowly under their noise, which hides that from `is_series`.
+
+    The means of short windows of rows must be a series, and move in two directions or more: rows
+    that are sorted by some quantity move in one. `whitened` gives values of unit variance.
+    """
+    length = min(rows.n // _WINDOWS, _LONGEST_WINDOW)
+    if length < _SHORTEST_WINDOW:
+        return False
+    starts = np.linspace(0, rows.n - length, _WINDOWS).astype(int)
+    values = whitened(rows.gathered((starts[:, None] + np.arange(length)).ravel()))
+    means = values.reshape(_WINDOWS, length, -1).mean(axis=1)
+    variances = np.linalg.svdvals(means) ** 2 / _WINDOWS
+    return bool(np.sum(variances > _NEAR_COPY) >= 2) and is_series(Rows(means), Rows.read)
 
 
 def with_duplicates_together(runs: Array, rows: Rows, seed: int) -> Array:

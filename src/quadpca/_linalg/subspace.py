@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from quadpca._data.devices import namespace
-from quadpca._data.rows import Rows, block_rows
-from quadpca._data.sources import is_sparse
+from quadpca._data.rows import Rows, block_rows, spans
+from quadpca._data.sources import dense, is_sparse
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 
@@ -107,6 +107,10 @@ class Subspace:
         if not is_sparse(X):
             T, E = self.split(X)
             return T, squared_norms(E)
+        if not self._is_near_origin:
+            parts = (self.measure(dense(X[span])) for span in spans(X.shape[0], block_rows(self.d)))
+            T, errors = map(np.concatenate, zip(*parts, strict=True))
+            return T, errors
         matrix: Any = X.astype(FLOAT64)  # a copy, since `power` sorts its matrix in place
         T, weights = self.scores(X), self.units**-2.0
         lengths = matrix.power(2) @ weights - 2 * (matrix @ (weights * self.mean))

@@ -55,6 +55,7 @@ def model_facts(path: str) -> dict[str, Any]:
         "components": manifold.subspace.q,
         "decoder": manifold.kind,
         "landmarks": manifold.n_landmarks,
+        "held_out_as_series": manifold.holds_out_runs,
         "alpha": manifold.decoder and manifold.decoder.alpha,
         "pca_error": pca_error,
         "error": error,

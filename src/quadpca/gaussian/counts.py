@@ -1,5 +1,7 @@
 """Choose the number of components by the likelihood of held-out rows."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from quadpca._data.rows import Rows
@@ -46,12 +48,24 @@ def _sums_after(values: Array) -> Array:
     return np.cumsum(values[..., :0:-1], axis=-1)[..., ::-1]
 
 
-def best_filler(X: Array, start: Spectrum, groups: Array | None, seed: int) -> Gaussian:
+@dataclass(frozen=True)
+class _Candidate:
+    fits: list[Gaussian]  # one for each fold
+    loss: float  # the squared error of the held-out fills
+    widening: float
+
+
+def best_filler(
+    X: Array, start: Spectrum, groups: Array | None, seed: int
+) -> tuple[Gaussian, float]:
     """A rough fit with the fewest components that fill held-out cells about as well as any do.
 
-    Each cell of a held-out row is filled from the others. Likelihood is no guide here: with gaps,
-    spurious correlations among many columns raise it without improving the fills. `start` is the
+    Each cell of a held-out row is filled from the others. The likelihood of whole rows is no guide:
+    with gaps, spurious correlations among many columns raise it without improving the fills.
+    `start` is the
     spectrum of X with its gaps at the columns' means.
+
+    With it comes the factor by which its variances must grow, for 95% intervals to cover so many.
     """
     enough = _HELD_OUT_CELLS * len(X) // np.isfinite(X).sum()
     least = int(max(enough, min(len(X) // 8, LEAST_HELD_OUT), 1))
@@ -59,39 +73,46 @@ def best_filler(X: Array, start: Spectrum, groups: Array | None, seed: int) -> G
     trains = [condensed(Rows(np.delete(X, fold, axis=0), allow_nan=True)) for fold in held_out]
     most = min(len(X) - max(map(len, held_out), default=len(X)) - 2, X.shape[1] - 1)
     if most < 2:
-        return starting_point(start, 1)
+        return starting_point(start, 1), 1.0
     units = 1 if start.scale is None else start.scale
-    fits: dict[int, list[Gaussian]] = {}  # by their count, one for each fold
-    losses: dict[int, float] = {}
+    candidates: dict[int, _Candidate] = {}  # by their count
+
+    def cheapest() -> int:
+        return min(candidates, key=lambda q: candidates[q].loss * (1 + _PRICE) ** np.log2(q))
 
     def best_after_fitting(starts: list[Gaussian]) -> int:
-        fitted, errors = [], []
-        for first, train, fold in zip(starts, trains, held_out, strict=True):
-            mixture, _ = converge(train, Mixture.of(first), ROUGHLY, noise_floor(start))
-            fitted.append(mixture.gaussians[0])
-            errors.append(fitted[-1].leave_one_out_errors(X[fold[:LEAST_HELD_OUT]]))
-        q, loss = fitted[0].q, float(np.sum((np.vstack(errors) / units) ** 2))
-        if loss < losses.get(q, np.inf):
-            fits[q], losses[q] = fitted, loss
-        return min(losses, key=lambda q: losses[q] * (1 + _PRICE) ** np.log2(q))
+        fits = [
+            converge(train, Mixture.of(first), ROUGHLY, noise_floor(start))[0].gaussians[0]
+            for first, train in zip(starts, trains, strict=True)
+        ]
+        tests = [X[fold[:LEAST_HELD_OUT]] for fold in held_out]
+        errors, variances = np.concatenate(list(map(Gaussian.leave_one_out, fits, tests)), axis=1)
+        widening = max(float(np.nanquantile(errors**2 / variances, 0.95)) / 1.96**2, 1.0)
+        candidates[fits[0].q] = _Candidate(fits, float(np.nansum((errors / units) ** 2)), widening)
+        return cheapest()
 
     # Double the count until that stops helping.
     q = best = 0
     while q < min(max(2 * best, _LEAST_TRIED), most):
         q = min(max(2 * q, 1), most)
         best = best_after_fitting([starting_point(start, q)] * len(trains))
+    # Too many components can fill well until EM goes further, so the best must hold up then too.
+    early = candidates[best]
+    best_after_fitting(early.fits)
+    candidates[best] = max(early, candidates[best], key=lambda candidate: candidate.loss)
+    best = cheapest()
 
     # Then halve the gaps on both sides of the best. Each count starts from a larger fit, since EM
     # from `start` can miss a weak axis.
     tried = {0, q}
     while True:
         below = max(q for q in tried if q < best)
-        above = min((q for q in losses if q > best), default=best)
+        above = min((q for q in candidates if q > best), default=best)
         if max(best - below, above - best) <= max(best * _CLOSE, 1):
-            return fits[best][0]
+            return candidates[best].fits[0], candidates[best].widening
         larger, smaller = (best, below) if best - below >= above - best else (above, best)
         tried.add(q := (larger + smaller) // 2)
-        best = best_after_fitting([fit.leading(q) for fit in fits[larger]])
+        best = best_after_fitting([fit.leading(q) for fit in candidates[larger].fits])
 
 
 def most_with_gaps(X: Array) -> int:

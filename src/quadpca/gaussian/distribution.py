@@ -174,15 +174,18 @@ class Gaussian:
         both_halves = posterior.triangles * np.where(first == second, 1, 2)
         return (np.maximum(both_halves @ self._information.T, 0) + 1) * self.noise_variance
 
-    def leave_one_out_errors(self, X: Array) -> Array:
-        """Each observed cell less what the rest of its row would fill it with; 0 in a gap.
+    def leave_one_out(self, X: Array) -> tuple[Array, Array]:
+        """For each cell, the error and the variance of its fill from the rest of its row.
 
-        As in any regression, that is the cell's residual over 1 less its leverage.
+        As in any regression, these are its residual and its noise, over 1 less its leverage.
+        A gap's error is NaN.
         """
-        cells = Cells.of(X)
-        posterior = self.posterior(cells)
+        posterior = self.posterior(X)
         leverages = self.cell_variances(posterior) / self.noise_variance - 1
-        return cells.minus(self.cell_means(posterior)) / np.maximum(1 - leverages, _LEAST_SHARE)
+        shares = np.maximum(1 - leverages, _LEAST_SHARE)
+        return (
+            X - self.cell_means(posterior)
+        ) / shares, self.noise_variance / shares * np.ones_like(X)
 
     def draw_gaps(self, X: Array, rng: np.random.Generator) -> Array:
         """Fill the gaps with one draw from their distribution, so that rows keep their spread.

@@ -25,7 +25,7 @@ from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upp
 _NEGLIGIBLE = 1e-12  # a row with less responsibility than this is left out of a Gaussian's sums
 # In rows. A column that a Gaussian's rows never observe keeps its values, and others don't notice.
 _INERTIA = 1e-8
-_LEAST_OWN_NOISE = 1e-6  # of a column's variance
+_LEAST_OWN_NOISE = 1e-10  # of a column's variance
 
 
 @dataclass(frozen=True)

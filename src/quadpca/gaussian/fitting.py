@@ -96,14 +96,16 @@ def _by_em(
     filled = some.through(lambda X: np.where(np.isnan(X), means, X))
     start = decompose(filled, standard, count)
     if n_components is None:
-        first = best_filler(sample, start, groups, seed)
+        first, widening = best_filler(sample, start, groups, seed)
     else:
-        first = starting_point(start, counted(count, start.variances))
+        first, widening = starting_point(start, counted(count, start.variances)), 1.0
     fitted, log_likelihoods = converge(
         condensed(rows), Mixture.of(first), stopping, noise_floor(start)
     )
     stopping.warn_if_cut_short(log_likelihoods)
-    gaussian = fitted.gaussians[0].leading(first.q)
+    # The count that fills best may be so large that maximum likelihood leaves too little noise.
+    gaussian = fitted.gaussians[0]
+    gaussian = replace(gaussian, noise_variance=gaussian.noise_variance * widening).leading(first.q)
     calibration = calibrate_gaussian(gaussian, sample, groups, seed)
     return Density(gaussian, gaussian.subspace, calibration, log_likelihoods)
 

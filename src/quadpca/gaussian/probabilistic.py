@@ -50,7 +50,7 @@ class ProbabilisticPCA(GaussianModel):
         W. Its columns are along `components_`.
     noise_variance_ : float, or array of shape (d,) with diagonal noise
         σ². So that densities stay finite, it is at least 1e-13 of the largest variance, or with
-        diagonal noise 1e-6 of its column's.
+        diagonal noise 1e-10 of its column's.
     explained_variance_ : array of shape (q,)
         The model's variance along each component (divisor n).
     log_likelihoods_, n_iter_

@@ -134,6 +134,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     held_out_error_, held_out_pca_error_ : float
         The mean squared distance from a held-out row to its reconstruction at g = 1, and at
         g = 0. NaN if no row could be held out.
+    held_out_runs_ : bool
+        Whether the fit took the rows for a series, and held out runs of them.
     calibration_ : Calibration
         T² and squared errors of the held-out rows.
     curve_fills_gaps_ : bool
@@ -227,7 +229,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             Rows that share a label (replicates, say) are held out together or not at all.
             Without groups, so are exact duplicates.
         sample_weight : (n,) or None
-            How much each row counts. Whole numbers act as if the rows were repeated so often.
+            How much each row counts. Whole numbers count as so many copies of the row.
             Other weights are scaled to a mean of 1.
 
         Returns
@@ -445,6 +447,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def reconstruction_error(self, X: ArrayLike) -> float:
         """The mean squared distance from a row to its `reconstruct`ion, over its observed cells.
 
+        It is in the columns' own units. Columns that the model leaves out do not count.
+
         Parameters
         ----------
         X : (n, d)
@@ -570,6 +574,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             residual_variance_=model.density.noise,
             decoder_=manifold.kind,
             n_landmarks_=manifold.n_landmarks,
+            held_out_runs_=manifold.holds_out_runs,
             curve_fills_gaps_=manifold.curve_fills_gaps,
             alpha_=np.inf if manifold.decoder is None else manifold.decoder.alpha,
             calibration_=manifold.calibration,

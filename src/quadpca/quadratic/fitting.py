@@ -8,10 +8,16 @@ from quadpca._data.rows import GapError, Rows
 from quadpca._data.types import Array
 from quadpca._linalg import krylov
 from quadpca._linalg.decomposition import Count, counted, decompose
-from quadpca._linalg.folds import calibrate, choose_held_out, make_folds, training_fold
+from quadpca._linalg.folds import (
+    calibrate,
+    choose_held_out,
+    make_folds,
+    outermost_runs,
+    training_fold,
+)
 from quadpca._linalg.lift import Products
 from quadpca._linalg.ridge import require_room
-from quadpca._linalg.runs import is_series, runs_to_hold_out, with_duplicates_together
+from quadpca._linalg.runs import is_drifting, is_series, runs_to_hold_out, with_duplicates_together
 from quadpca._linalg.spectrum import Precision, Spectrum, Standard
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder_fitting import DecoderFit
@@ -58,12 +64,14 @@ def _fit(
     # 2. The folds: held-out rows, with axes that have not seen them.
     has_residual = spectrum.variances[q:].max(initial=0) > spectrum.noise_floor
     wants_decoder = has_residual and settings.alpha != np.inf
-    if groups is None and has_residual:
-        groups = _runs(rows, subspace, settings)
-    is_plain_pca = groups is None and not wants_decoder and not settings.greedy
+    runs = _runs(rows, subspace, settings) if groups is None and has_residual else None
+    is_plain_pca = groups is None and runs is None and not wants_decoder and not settings.greedy
     if is_plain_pca and (fold := training_fold(spectrum, q, settings.held_out, settings.seed)):
         return Manifold(subspace, calibrate([fold], [subspace]))
-    held_out = choose_held_out(rows, subspace, groups, settings.held_out, settings.seed)
+    if runs is None:
+        held_out = choose_held_out(rows, subspace, groups, settings.held_out, settings.seed)
+    else:
+        held_out = outermost_runs(runs, settings.held_out)
     folds = list(make_folds(spectrum, held_out, q, refit=not settings.greedy))
     fold_spaces = [fold.subspace(q) for fold in folds]
 
@@ -75,14 +83,14 @@ def _fit(
         # Those axes were picked for a decoder. Without one, the leading axes are better.
         return _fit(rows, standard, q, groups, replace(settings, greedy=False))
     if fitted is None:
-        return Manifold(subspace, calibrate(folds, fold_spaces))
+        return Manifold(subspace, calibrate(folds, fold_spaces), holds_out_runs=runs is not None)
     decoder = fitted.decoder
     calibration = calibrate(folds, fold_spaces, fitted.ratios)
 
     # 4. The guard for scores that come without their rows.
     tested = [fold.tested for fold in folds]
     fade = fit_fade(rows, subspace, decoder, calibration, tested, settings.seed, fitted.distances)
-    manifold = Manifold(subspace, calibration, decoder, fade)
+    manifold = Manifold(subspace, calibration, decoder, fade, holds_out_runs=runs is not None)
 
     # 5. Whether gaps are better filled from the curve or from the plane.
     return replace(manifold, curve_fills_gaps=curve_fills_better(manifold, rows, tested[0]))
@@ -121,7 +129,15 @@ def _runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
     if settings.hold_out == "rows":
         return None
     pairs = SketchedResiduals(subspace, settings.seed).pairs(rows)
-    if settings.hold_out == "auto" and not is_series(rows, lambda some: pairs.of(some)[1]):
+
+    def whitened(some: Rows) -> Array:
+        return subspace.all_scores(some) * subspace.whitening
+
+    # Drift under noise can only flatter a decoder, so plain PCA is spared that test.
+    if settings.hold_out == "auto" and not (
+        is_series(rows, lambda some: pairs.of(some)[1])
+        or (settings.alpha != np.inf and is_drifting(rows, whitened))
+    ):
         return None
     runs = runs_to_hold_out(rows, always=True)
     assert runs is not None

@@ -1,9 +1,11 @@
 """Place landmarks among the scores, and choose their number on held-out rows."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows
@@ -69,13 +71,14 @@ class Layout:
         """With landmarks at the centres of k-means, or at every distinct row if there are few."""
         from sklearn.cluster import KMeans
 
-        Z = np.unique(Rows(self.Z).sample(_ROWS_PER_LANDMARK * count, self.seed), axis=0)
-        centres = Z @ self.metric
+        Z = Rows(self.Z).sample(_ROWS_PER_LANDMARK * count, self.seed)
+        centres = np.unique(Z, axis=0) @ self.metric
         if len(centres) > count:
             k_means = KMeans(count, init="random", n_init=1, max_iter=_K_MEANS_STEPS)
-            centres = (
-                k_means.set_params(random_state=self.seed % 2**32).fit(centres).cluster_centers_
-            )
+            k_means.set_params(random_state=self.seed % 2**32)
+            # It warns of centres that near copies leave without rows, which do no harm here.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                centres = k_means.fit(centres).cluster_centers_
         return Balanced(WithLandmarks(self.quadratic, Landmarks(self.metric, centres)), Z.dtype)
 
 

@@ -54,6 +54,7 @@ class Manifold:
     fade: Annotated[Fade | None, Key("guard")] = None
     curve_fills_gaps: Annotated[bool, Key("curve_fills_gaps")] = False
     preprocessing: Annotated[Preprocessing, Key("preprocessing")] = NO_PREPROCESSING
+    holds_out_runs: Annotated[bool, Key("holds_out_runs")] = False
 
     @property
     def kind(self) -> str:

@@ -78,6 +78,6 @@ def on_landmarks(curve: ErrorCurve, plain: QuadraticPCA, with_landmarks: ErrorCu
     return (
         f"{opening} {plural(model.n_landmarks_, 'landmark')} take the held-out error from "
         f"{before / pca:.2g} of PCA's to {error / pca:.2g}, and the model from "
-        f"{plain.model_bytes_ / 1e3:,.0f} to {model.model_bytes_ / 1e3:,.0f} kB. Without them, "
-        f"that error takes {_about(needed, curve.components)} components."
+        f"{plain.model_bytes_ / 1e3:,.0f} to {model.model_bytes_ / 1e3:,.0f} kB. "
+        f"The quadratic alone needs {_about(needed, curve.components)} components to match that."
     )

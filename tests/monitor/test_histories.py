@@ -150,6 +150,25 @@ def test_wild_rows_are_set_aside_even_if_they_crowd_a_small_mode():
     assert alarms(monitor, moved(FRESH, 4, 6 * SPREAD[4])) > 0.95
 
 
+@pytest.mark.parametrize("distance", [1, 30])
+def test_a_small_mode_is_kept_and_hides_no_gross_rows(distance):
+    X = low_rank(3000)
+    X[:300] += distance * SHIFT
+    X[1000:1120] += 10 * X.std(axis=0) * np.random.default_rng(0).standard_normal((120, 12))
+    monitor = Monitor(residual="linear").fit(X)
+    assert_array_equal(monitor.set_aside_, np.arange(1000, 1120))
+    assert alarms(monitor, moved(FRESH, 4, 6 * SPREAD[4])) > 0.95
+
+
+@pytest.mark.parametrize(("n_modes", "count"), [("auto", 145), (2, 80)])
+@pytest.mark.parametrize("distance", [3, 30])
+def test_a_rare_mode_is_not_taken_for_gross_rows(n_modes, count, distance):
+    X = low_rank(2000)
+    X[:count] += distance * SHIFT
+    monitor = Monitor(n_modes=n_modes, residual="linear").fit(X)
+    assert_allclose(monitor.mode_shares_[1], count / 2000, atol=0.002)
+
+
 def test_a_saturated_valve_and_a_sensor_that_one_mode_lacks_are_familiar():
     def history(seed):
         slow = process(3000, 12, seed=seed)

@@ -1,7 +1,7 @@
 """Find the rows of a history that are wrong beyond doubt, and say why each is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Annotated, Self
 
@@ -84,11 +84,28 @@ def wild_rows(rows: Rows, seed: int) -> list[Finding]:
     return _findings(rows, Reason.WILD, _wildness(rows.sample(sample_size(rows.d), seed)))
 
 
+def gross_rows_across(rows: Rows, labels: Array, seed: int) -> list[Finding]:
+    """The rows that are gross for all modes together. `labels` has each row's mode.
+
+    They may be so many in a small mode that they pass for its tail there.
+    """
+    sample = rows.sample(sample_size(rows.d), seed)
+    findings = _gross_rows(rows, sample, _wildness(sample))
+    # A rare mode may look gross as a whole, and is kept.
+    is_gross = np.isin(np.arange(rows.n), rows_in(findings))
+    shares = np.bincount(labels, is_gross) / np.bincount(labels)
+    return [replace(f, rows=f.rows[shares[labels[f.rows]] < 0.5]) for f in findings]
+
+
 def bad_rows(rows: Rows, seed: int) -> list[Finding]:
     """What is wrong in the rows of one mode. A row may be in several findings."""
     if rows.n < LEAST_ROWS:
         return []
-    return _gross_rows(rows, rows.sample(sample_size(rows.d), seed)) + _stuck_rows(rows)
+    sample = rows.sample(sample_size(rows.d), seed)
+    # An error code that is held for long could pass for the tail, so each hold counts once.
+    is_far = _wildness(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
+    is_rare = is_far(sample).mean(axis=0) <= _MOST_SPOILED
+    return _gross_rows(rows, sample, lambda X: is_far(X) & is_rare) + _stuck_rows(rows)
 
 
 def _stuck_rows(rows: Rows) -> list[Finding]:
@@ -122,15 +139,8 @@ def _stuck_rows(rows: Rows) -> list[Finding]:
     return findings
 
 
-def _gross_rows(rows: Rows, sample: Array) -> list[Finding]:
+def _gross_rows(rows: Rows, sample: Array, wild: Blame) -> list[Finding]:
     """Rows with a wild cell, and rows in which a sensor is far from what the others predict."""
-    # An error code that is held for long could pass for the tail, so each hold counts once.
-    is_far = _wildness(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
-    is_rare = is_far(sample).mean(axis=0) <= _MOST_SPOILED
-
-    def wild(X: Array) -> Array:
-        return is_far(X) & is_rare
-
     tame = sample[~wild(sample).any(axis=1)]
     if len(tame) < max(len(sample) / 2, LEAST_ROWS):
         return []

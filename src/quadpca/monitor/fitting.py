@@ -9,7 +9,15 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.columns import Columns
 from quadpca._linalg.folds import time_blocks
-from quadpca.monitor.cleaning import Finding, Reason, bad_rows, rows_in, sample_size, wild_rows
+from quadpca.monitor.cleaning import (
+    Finding,
+    Reason,
+    bad_rows,
+    gross_rows_across,
+    rows_in,
+    sample_size,
+    wild_rows,
+)
 from quadpca.monitor.covariance import RUNS, Allowance
 from quadpca.monitor.detector import Detector, preprocessed, usual_least_readings
 from quadpca.monitor.holds import hold_limits
@@ -39,24 +47,28 @@ def fit_detector(
     unread = readings < (least if recipe.robust or recipe.preprocessing else 0)
     findings = [Finding(np.flatnonzero(unread), Reason.UNREAD)]
 
-    # 2. Set the wild rows aside, which would hide the valleys, and part the rest into modes.
-    tame = np.flatnonzero(~unread)
-    if recipe.robust:
-        findings += [f.among(tame, used) for f in wild_rows(picked(rows, tame), recipe.seed)]
-        tame = np.setdiff1d(tame, rows_in(findings), assume_unique=True)
+    # 2. Part the rest into modes. Wild rows would hide the valleys between them.
+    rest = np.flatnonzero(~unread)
     if recipe.n_modes is None:
-        members = split_at_valleys(rows, tame, recipe.robust, recipe.seed)
+        if recipe.robust:
+            findings += [f.among(rest, used) for f in wild_rows(picked(rows, rest), recipe.seed)]
+            rest = np.setdiff1d(rest, rows_in(findings), assume_unique=True)
+        members = split_at_valleys(rows, rest, recipe.robust, recipe.seed)
     elif recipe.n_modes > 1:
-        members = split_by_mixture(rows, tame, recipe.n_modes, recipe.robust, recipe.seed)
+        members = split_by_mixture(rows, rest, recipe.n_modes, recipe.robust, recipe.seed)
     else:
-        members = [tame]
-
-    # 3. Clean each mode. What is gross or stuck in one may be usual in another.
+        members = [rest]
     labels = np.full(rows.n, -1)
     for label, own in enumerate(members):
         labels[own] = label
-        if recipe.robust:
-            findings += [f.among(own, used) for f in bad_rows(picked(rows, own), recipe.seed)]
+
+    # 3. Clean the modes together, then each alone: what is gross in one may be usual in another.
+    if recipe.robust and len(members) > 1:
+        found = gross_rows_across(picked(rows, rest), labels[rest], recipe.seed)
+        findings += [f.among(rest, used) for f in found]
+    for own in members if recipe.robust else []:
+        own = np.setdiff1d(own, rows_in(findings), assume_unique=True)
+        findings += [f.among(own, used) for f in bad_rows(picked(rows, own), recipe.seed)]
     labels[rows_in(findings)] = -1
 
     # 4. Give each mode a model and limits, from its own rows and their lags.

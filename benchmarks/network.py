@@ -16,7 +16,7 @@ from benchmarks.measure import Table, errors
 from quadpca import QuadraticPCA
 
 BATCH = 256
-RATES = (0.001, 0.003, 0.01, 0.03)
+RATES = (0.001, 0.003, 0.01, 0.03, 0.1)
 VALIDATION_ROWS = 2000
 
 

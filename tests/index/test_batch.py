@@ -1,8 +1,10 @@
 """A write that returns is stored, whatever Ctrl-C or a fork has done before it."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -54,6 +56,7 @@ def test_an_interrupt_at_any_step(tmp_path, on_disk):
 
 def test_real_signals_at_random_moments(tmp_path):
     def run():
+        faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)  # never hang
         index, errors = Index.create(tmp_path, Codec(8), timeout=0), []
         index.add(X[0])
         start = time.perf_counter()

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from quadpca._data.inputs import as_rows
 from quadpca._data.progress import track
@@ -19,6 +18,7 @@ from quadpca.index.folder import Folder, local_folder
 from quadpca.index.ids import as_ids, check_distinct, pack_ids
 from quadpca.index.index import Index
 from quadpca.index.intake import reading_of
+from quadpca.index.locking import FileLock
 from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.snapshot import Snapshot
@@ -46,8 +46,11 @@ def build_index(
     workshop = path.with_name(f".{path.name}.partial")
     draft = workshop / hashlib.sha256(job.encode()).hexdigest()[:16]
     workshop.mkdir(exist_ok=True)
+    lock = FileLock(workshop / "lock")
+    if not lock.acquire(timeout=0):
+        raise TimeoutError(f"Another command is building {path}. Wait for it.")
     try:
-        with FileLock(workshop / "lock", timeout=0):
+        try:
             for other in workshop.iterdir():
                 if other.is_dir() and other != draft:
                     shutil.rmtree(other)
@@ -57,8 +60,8 @@ def build_index(
                 Folder(draft).start(empty, timeout=0)
             _add_the_rest(draft, vectors, ids)
             move_folder(draft, path)
-    except Timeout:
-        raise TimeoutError(f"Another command is building {path}. Wait for it.") from None
+        finally:
+            lock.release()
     except BaseException:
         if not (draft / MANIFEST).exists():  # nothing to resume from
             shutil.rmtree(workshop, ignore_errors=True)

@@ -21,6 +21,7 @@ from quadpca.index import parts
 from quadpca.index.format_1 import open_format_1, verify_format_1
 from quadpca.index.ids import PackedIds
 from quadpca.index.kept import Kept
+from quadpca.index.locking import FileLock
 from quadpca.index.manifest import (
     MANIFEST,
     PLAIN_KEYS,
@@ -139,12 +140,9 @@ class Folder(Store):
                 return list(filter(None, found))
 
     def unlock(self) -> None:
-        self._lock.release(force=True)
+        self._lock.release()
 
     def _new_lock(self) -> Any:
-        """The system releases it if the process dies."""
-        from filelock import FileLock
-
         return FileLock(self.path / _LOCK)
 
     def _new_file(self) -> Path:

@@ -62,9 +62,8 @@ class Store(ABC):
     def lock(self, timeout: float | None) -> None:
         """Wait for this thread's turn to write."""
         seconds = -1 if timeout is None or timeout > TIMEOUT_MAX else timeout
-        with suppress(TimeoutError):  # a file's lock raises this, where a thread's gives False
-            if self._lock.acquire(timeout=seconds):
-                return
+        if self._lock.acquire(timeout=seconds):
+            return
         raise TimeoutError(
             f"Another writer has held {self.path or 'the index'} for over {timeout} seconds. "
             "Try again when it is done, or open the index with a longer timeout."

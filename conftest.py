@@ -1,4 +1,8 @@
+from importlib.util import find_spec
+
 import pytest
+
+collect_ignore = [] if find_spec("torch") else ["src/quadpca/quadratic/torch_module.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -74,7 +74,7 @@ def test_real_signals_at_random_moments(tmp_path):
         check_that_writes_go_on(index)
         assert errors
 
-    in_a_child(run)
+    assert in_a_child(run) == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -16,6 +16,8 @@ from quadpca.files.options import check_table_width
 from quadpca.files.tables.table import Block
 from quadpca.files.tables.text import Chunk
 
+_ARROW_SPARE_CELLS = 32_000
+
 
 class Line(NamedTuple):
     number: int
@@ -87,7 +89,11 @@ class Dialect:
 
         # An open quote would swallow the empty line that is added here.
         text = self._without_stray_quotes(text, width) + b"\n"
-        self._parse(text.replace(b"\n", end), 1, on_wrong_width=collect)
+        # Arrow 19 corrupts its heap on a row of far more cells than it expects. So for very
+        # long rows, the width that no row has must be a large one.
+        longest = max(line.count(self.delimiter) for line in text.split(b"\n"))
+        unmatched = 1 if longest < _ARROW_SPARE_CELLS else longest + 3
+        self._parse(text.replace(b"\n", end), unmatched, on_wrong_width=collect)
         for row in rows[:-1]:
             record = row.text.encode().replace(end, b"\n")[:-1]
             yield _Record(number, record, row.actual_columns - 1)

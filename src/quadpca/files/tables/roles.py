@@ -14,7 +14,7 @@ import numpy as np
 from quadpca._data.types import Array, Matrix
 from quadpca.files.names import Names
 from quadpca.files.options import Options, check_table_width
-from quadpca.files.tables.arrays import is_distinct
+from quadpca.files.tables.arrays import is_distinct, without_views
 from quadpca.files.tables.table import Block, Holds, Table
 
 # docs/commands.md lists these. The ids are in order of preference.
@@ -180,7 +180,7 @@ def _id_candidates(
     for i in among:
         if shortlist.holds[i] in ("words", "text") and i not in ids:
             cells = first.columns[i][:_FIRST_ROWS]
-            is_long = cells.nbytes > _LONGEST_SPARE_ID * len(cells)
+            is_long = without_views(cells).nbytes > _LONGEST_SPARE_ID * len(cells)
             if not (ids and is_long) and is_distinct(cells):
                 ids.append(i)
     return ids

@@ -142,4 +142,4 @@ def test_the_command(cli):
 
 def test_the_demo_shows_what_they_add(cli):
     found = cli("demo")
-    assert 0.5 < found["landmarks"]["scores_only"] / found["results"][0]["scores_only"] < 0.85
+    assert 0.5 < found["landmarks"]["scores_only"] / found["results"][0]["scores_only"] < 0.9

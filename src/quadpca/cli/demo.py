@@ -1,6 +1,7 @@
 from quadpca.cli._shared import Answer, command, table
 
 _COMPONENTS = 12
+_LANDMARKS = 256
 
 
 @command("demo")
@@ -36,7 +37,7 @@ def run() -> Answer:
                 "worst_guarded_row": float((errors.guarded / pca).max()),
             }
         )
-    richer = QuadraticPCA(_COMPONENTS, n_landmarks="auto").fit(train)
+    richer = QuadraticPCA(_COMPONENTS, n_landmarks=_LANDMARKS).fit(train)
     view = View.of(richer)
     errors = view.manifold.errors(view.rows(test))
     ratio = float(errors.scores_only.sum() / errors.pca.sum())
@@ -49,7 +50,6 @@ def run() -> Answer:
         "unguarded    decode(T, 1): the plain quadratic, which invents detail on unfamiliar rows\n"
         "scores only  inverse_transform(T): PCA wherever the scores are unlike those of digits\n"
         "guarded      decode(*encode(X)): one more byte a row, and no row is worse than PCA\n\n"
-        f'With n_landmarks="auto", which takes {richer.n_landmarks_:,}, held-out digits have '
-        f"{ratio:.2f} from the scores only."
+        f"With n_landmarks={_LANDMARKS}, held-out digits have {ratio:.2f} from the scores only."
     )
     return Answer({"components": _COMPONENTS, "results": results, "landmarks": landmarks}, text)

@@ -26,7 +26,7 @@ from quadpca.quadratic.guard_fitting import fit_fade
 from quadpca.quadratic.incomplete import curve_fills_better, fit_with_gaps
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import Preprocessing
-from quadpca.quadratic.residuals import Residuals, SketchedResiduals
+from quadpca.quadratic.residuals import SketchedResiduals
 from quadpca.quadratic.settings import DecoderSize, Settings
 
 _COPIED_VALUES = 2**25  # wide data past this size is only ever read by columns
@@ -128,10 +128,7 @@ def _runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
     """Group labels for rows in time order, whose neighbours would give them away."""
     if settings.hold_out == "rows":
         return None
-    is_dense = rows.sparse_matrix is None
-    pairs = (Residuals(subspace) if is_dense else SketchedResiduals(subspace, settings.seed)).pairs(
-        rows
-    )
+    pairs = SketchedResiduals(subspace, settings.seed).pairs(rows)
 
     def whitened(some: Rows) -> Array:
         return subspace.all_scores(some) * subspace.whitening

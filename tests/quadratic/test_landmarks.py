@@ -143,3 +143,9 @@ def test_the_command(cli):
 def test_the_demo_shows_what_they_add(cli):
     found = cli("demo")
     assert 0.5 < found["landmarks"]["scores_only"] / found["results"][0]["scores_only"] < 0.9
+
+
+def test_too_many_are_refused_before_any_row_is_read():
+    X = np.broadcast_to(np.float32("inf"), (2_000_000, 10))
+    with pytest.raises(MemoryError, match=r"1,000,000 landmarks.*Lower `n_landmarks`"):
+        QuadraticPCA(2, n_landmarks=10**6).fit(X)

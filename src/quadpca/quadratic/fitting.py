@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from quadpca._data.memory import require_memory
 from quadpca._data.rows import GapError, Rows
 from quadpca._data.types import Array
 from quadpca._linalg import krylov
@@ -145,6 +146,8 @@ def _runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
 
 
 def _require_room(rows: Rows, q: int, settings: Settings) -> None:
+    count = 0 if settings.landmarks == "auto" else min(settings.landmarks, rows.n)
+    require_memory(32 * count**2, f"A decoder with {count:,} landmarks", "Lower `n_landmarks`.")
     width = max(min(rows.n, rows.d) - q, 0)
     is_dense = DecoderSize.choose(settings, q, rows.n, width).squares is None
     if width and is_dense and settings.alpha != np.inf:

@@ -62,8 +62,7 @@ def best_filler(
 
     Each cell of a held-out row is filled from the others. The likelihood of whole rows is no guide:
     with gaps, spurious correlations among many columns raise it without improving the fills.
-    `start` is the
-    spectrum of X with its gaps at the columns' means.
+    `start` is the spectrum of X with its gaps at the columns' means.
 
     With it comes the factor by which its variances must grow, for 95% intervals to cover so many.
     """

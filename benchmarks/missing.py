@@ -14,8 +14,8 @@ from benchmarks import datasets
 from benchmarks.measure import Table, timed
 from benchmarks.spectra import tecator
 from quadpca import MixturePCA, ProbabilisticPCA, read_vectors
-from quadpca.gaussian.autoregression import interpolated
-from quadpca.quadratic.fills import Fills
+from quadpca.imputation.autoregression import interpolated
+from quadpca.imputation.fills import Fills
 
 MISSING = 0.2
 PATIENCE = 10  # the peer stops at this many times our time

@@ -11,7 +11,7 @@ from quadpca import Codec, MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA
 from quadpca._format.model_file import read_model
 from quadpca._format.schema import Key
 from quadpca.codec.scheme import Scheme
-from quadpca.gaussian.fitting import Density
+from quadpca.gaussian.fitting import GaussianFit
 from quadpca.gaussian.mixture_fitting import MixtureFit
 from quadpca.monitor.detector import Detector
 from quadpca.quadratic.autoencoder import Autoencoder
@@ -48,7 +48,7 @@ def declared_keys(hint):
     ("model", "stored"),
     [
         (QuadraticPCA(2), Autoencoder),
-        (ProbabilisticPCA(2), Density),
+        (ProbabilisticPCA(2), GaussianFit),
         (MixturePCA(2, n_mixtures=2), MixtureFit),
         (Monitor(2, n_modes=1), Detector),
         (Codec(8, metric="l2"), Scheme),

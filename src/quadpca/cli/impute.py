@@ -48,8 +48,8 @@ def run(
     from quadpca import load
     from quadpca.files.filling import check_fillable, write_deviations, write_filled
     from quadpca.files.writing import check_writable
-    from quadpca.quadratic.fills import Fills
-    from quadpca.quadratic.imputers import far_readings
+    from quadpca.imputation.fills import Fills
+    from quadpca.imputation.imputers import far_readings
 
     gc.freeze()  # or each collection, and the exit, walks through all that was just imported
     protect_inputs(output, data, model)

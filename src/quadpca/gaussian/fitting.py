@@ -31,7 +31,7 @@ _SAMPLE_VALUES = 2**25  # 256 MB
 
 
 @dataclass(frozen=True)
-class Density:
+class GaussianFit:
     gaussian: Annotated[Gaussian, Key("gaussian")]
     subspace: Annotated[Subspace, Key("subspace")]
     calibration: Annotated[Calibration, Key("held_out")]
@@ -39,7 +39,7 @@ class Density:
     log_likelihoods: Annotated[Array, Key("log_likelihoods")]
 
 
-def fit_density(
+def fit_gaussian(
     rows: Rows,
     n_components: float | None,
     groups: Array | None,
@@ -47,7 +47,7 @@ def fit_density(
     tol: float,
     seed: int = 0,
     is_diagonal: bool = False,
-) -> Density:
+) -> GaussianFit:
     """`is_diagonal` gives each column its own noise."""
     if not is_diagonal:
         with suppress(GapError):  # so that complete data pays for no search
@@ -58,7 +58,7 @@ def fit_density(
 
 def _closed_form(
     rows: Rows, n_components: float | None, groups: Array | None, seed: int
-) -> Density:
+) -> GaussianFit:
     count = _count(n_components)
     spectrum = decompose(rows, CENTRED, count)
     q = counted(count, spectrum.variances)
@@ -73,7 +73,7 @@ def _closed_form(
     calibration = calibrate(folds, [fold.subspace(q) for fold in folds])
     subspace = spectrum.subspace(q)
     gaussian = Gaussian.most_likely(subspace, rows.total_weight)
-    return Density(gaussian, subspace, calibration, np.empty(0))
+    return GaussianFit(gaussian, subspace, calibration, np.empty(0))
 
 
 def _count(n_components: float | None) -> Count:
@@ -90,7 +90,7 @@ def _by_em(
     standard: Standard,
     stopping: Stopping,
     seed: int,
-) -> Density:
+) -> GaussianFit:
     sample, groups = sample_with_groups(rows, groups, seed)
     some, means, count = rows.drawn(len(sample), seed), observed_means(rows), _count(n_components)
     filled = some.through(lambda X: np.where(np.isnan(X), means, X))
@@ -107,7 +107,7 @@ def _by_em(
     gaussian = fitted.gaussians[0]
     gaussian = replace(gaussian, noise_variance=gaussian.noise_variance * widening).leading(first.q)
     calibration = calibrate_gaussian(gaussian, sample, groups, seed)
-    return Density(gaussian, gaussian.subspace, calibration, log_likelihoods)
+    return GaussianFit(gaussian, gaussian.subspace, calibration, log_likelihoods)
 
 
 def calibrate_gaussian(

@@ -16,7 +16,7 @@ from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.em import Stopping
 from quadpca.gaussian.fitting import (
     calibrate_gaussian,
-    fit_density,
+    fit_gaussian,
     sample_with_groups,
 )
 from quadpca.gaussian.mixture import Mixture
@@ -87,7 +87,7 @@ def _single_gaussian(
 ) -> Gaussian:
     """It gives only a first q and the starts' fills, so a loose fit will do."""
     rows = Rows(X, allow_nan=True)
-    return fit_density(rows, n_components, groups, max_iter=1000, tol=1e-2, seed=seed).gaussian
+    return fit_gaussian(rows, n_components, groups, max_iter=1000, tol=1e-2, seed=seed).gaussian
 
 
 def _choose_size(

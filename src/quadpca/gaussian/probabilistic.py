@@ -14,7 +14,7 @@ from quadpca._linalg.columns import Columns
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.gaussian.fitting import Density, fit_density
+from quadpca.gaussian.fitting import GaussianFit, fit_gaussian
 from quadpca.gaussian.mixture import Mixture
 
 
@@ -117,7 +117,9 @@ class ProbabilisticPCA(GaussianModel):
         rows, labels = self._checked(X, groups, sample_weight)
         is_diagonal = self.noise == "diagonal"
         self._adopt(
-            fit_density(rows, self.n_components, labels, self.max_iter, self.tol, seed, is_diagonal)
+            fit_gaussian(
+                rows, self.n_components, labels, self.max_iter, self.tol, seed, is_diagonal
+            )
         )
         return self
 
@@ -185,7 +187,7 @@ class ProbabilisticPCA(GaussianModel):
     def _planes(self) -> list[tuple[Subspace, Calibration]]:
         return [(self._density.subspace, self._density.calibration)]
 
-    def _adopt(self, density: Density) -> None:
+    def _adopt(self, density: GaussianFit) -> None:
         gaussian = density.gaussian
         self._density = density
         self._mixture = Mixture.of(gaussian)
@@ -212,4 +214,4 @@ class ProbabilisticPCA(GaussianModel):
 
     def _restore(self, state: Record) -> None:
         self._columns = from_record(Columns, state.get("columns", {}))
-        self._adopt(from_record(Density, state))
+        self._adopt(from_record(GaussianFit, state))

@@ -14,7 +14,7 @@ from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.spectrum import Standard
 from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.fitting import fit_density, observed_means
+from quadpca.gaussian.fitting import fit_gaussian, observed_means
 from quadpca.quadratic.manifold import Manifold
 
 PATTERNS = 5  # of hidden cells: each hides a fifth of a row
@@ -79,7 +79,7 @@ def _first_filler(
         q = max(min(count_components(None, start.variances), rows.d - 1), 1)
     with warnings.catch_warnings():  # EM's own warning names settings that this model lacks
         warnings.simplefilter("ignore", ConvergenceWarning)
-        density = fit_density(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)
+        density = fit_gaussian(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)
     if len(density.log_likelihoods) == _EM_ITERATIONS:
         warnings.warn(
             f"The fills of the gaps had not settled after {_EM_ITERATIONS} iterations. "

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 
 from quadpca import ProbabilisticPCA, QuadraticPCA
-from quadpca.quadratic.imputers import choose_imputer, saved_imputer
+from quadpca.imputation.imputers import choose_imputer, saved_imputer
 from tests.data import curved, low_rank, with_gaps
 from tests.gaussian.test_mixture import planted
 

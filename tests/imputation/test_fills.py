@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca.gaussian.autoregression import interpolated
-from quadpca.quadratic.fills import Fills
+from quadpca.imputation.autoregression import interpolated
+from quadpca.imputation.fills import Fills
 from tests.data import low_rank, process, with_gaps
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 from scipy.signal import lfilter
 
-from quadpca.gaussian.autoregression import Autoregression
+from quadpca.imputation.autoregression import Autoregression
 from tests.data import with_gaps
 
 A = np.array([[0.5, 0.3, 0.0], [-0.2, 0.4, 0.1], [0.0, 0.3, 0.2]])

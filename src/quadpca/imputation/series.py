@@ -8,8 +8,8 @@ import numpy as np
 from quadpca._data.rows import BLOCK_VALUES, Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
-from quadpca.gaussian.autoregression import Autoregression, Gaps, interpolated
-from quadpca.quadratic.imputers import deviation_corrections
+from quadpca.imputation.autoregression import Autoregression, Gaps, interpolated
+from quadpca.imputation.imputers import deviation_corrections
 
 STRETCH_ROWS = 2048  # consecutive rows that are solved together
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import Array, Matrix
-from quadpca.quadratic.imputers import Imputer, choose_imputer, saved_imputer
-from quadpca.quadratic.series import STRETCH_ROWS, SeriesImputer
+from quadpca.imputation.imputers import Imputer, choose_imputer, saved_imputer
+from quadpca.imputation.series import STRETCH_ROWS, SeriesImputer
 
 _MARGIN_ROWS = 256  # read on each side of a window, so that its first and last rows have neighbours
 # A saved model may be given a handful of rows. A value falls outside the range of n others with

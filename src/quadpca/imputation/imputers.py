@@ -13,7 +13,6 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca.gaussian.base import GaussianModel
-from quadpca.gaussian.clustered import clustered_mixtures
 from quadpca.gaussian.counts import most_with_gaps
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.fitting import sample_every_column
@@ -21,6 +20,7 @@ from quadpca.gaussian.mixture import Mixture
 from quadpca.gaussian.mixture_pca import MixturePCA
 from quadpca.gaussian.probabilistic import ProbabilisticPCA
 from quadpca.gaussian.starts import SPARE_ROWS, Sample
+from quadpca.imputation.clustered import clustered_mixtures
 from quadpca.quadratic.estimator import QuadraticPCA
 
 Filler: TypeAlias = ProbabilisticPCA | MixturePCA | QuadraticPCA

@@ -1,0 +1,1 @@
+"""What `quadpca impute` does: choose a model for a table, and fill its gaps."""

@@ -14,7 +14,7 @@ from quadpca import ProbabilisticPCA, QuadraticPCA
 from quadpca._data.inputs import as_rows
 from quadpca._linalg import krylov
 from quadpca._linalg.decomposition import decompose
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.spectrum import Standardisation
 from tests.data import curved, errors
 
 
@@ -41,13 +41,15 @@ def test_every_method_gives_what_dense_rows_give(make, form):
         assert_allclose(getattr(ours, name)(form(X)), getattr(right, name)(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("standard", [Standard(), Standard(True), Standard(reference=np.zeros(1))])
+@pytest.mark.parametrize(
+    "standard", [Standardisation(), Standardisation(True), Standardisation(reference=np.zeros(1))]
+)
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize(("n", "d"), [(900, 700), (500, 900)])
 def test_products_give_the_axes_of_the_gram_matrix(n, d, standard, is_weighted):
     X, weights = documents(n, d), np.arange(n) % 3 + 1.0 if is_weighted else None
     if standard.reference is not None:
-        standard = Standard(reference=np.full(d, 0.01))
+        standard = Standardisation(reference=np.full(d, 0.01))
     ours, right = (
         decompose(replace(rows, weights=weights), standard, 5)
         for rows in (as_rows(X), as_rows(X.toarray()))
@@ -63,7 +65,7 @@ def test_products_give_the_axes_of_the_gram_matrix(n, d, standard, is_weighted):
 @pytest.mark.parametrize(("n", "d"), [(1300, 1250), (1250, 1400)])
 def test_large_dense_rows_take_the_same_route(n, d, dtype, monkeypatch):
     X, new = (curved(count, d, seed=count).astype(dtype) + 5 for count in (n, 200))
-    assert isinstance(decompose(as_rows(X), Standard(), 3), krylov.KrylovSpectrum)
+    assert isinstance(decompose(as_rows(X), Standardisation(), 3), krylov.KrylovSpectrum)
     ours = QuadraticPCA(3, alpha=1).fit(X)
     monkeypatch.setattr(krylov, "is_quicker", lambda *_: False)
     right = QuadraticPCA(3, alpha=1).fit(X)
@@ -98,7 +100,7 @@ def test_full_columns_far_from_zero(scale):
         sparse.hstack([documents(900, 700), times + offset, np.full((900, 1), 0.1)])
         for offset in (1.7e9, 0)
     )
-    assert isinstance(decompose(as_rows(far), Standard(scale), 4), krylov.KrylovSpectrum)
+    assert isinstance(decompose(as_rows(far), Standardisation(scale), 4), krylov.KrylovSpectrum)
     ours, right, of_dense = (
         QuadraticPCA(4, alpha=np.inf, scale=scale).fit(X) for X in (far, near, near.toarray())
     )

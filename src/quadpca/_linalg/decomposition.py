@@ -10,7 +10,13 @@ from quadpca._data.memory import require_memory
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg import krylov
-from quadpca._linalg.spectrum import Precision, Spectrum, Standard, TallSpectrum, WideSpectrum
+from quadpca._linalg.spectrum import (
+    Precision,
+    Spectrum,
+    Standardisation,
+    TallSpectrum,
+    WideSpectrum,
+)
 from quadpca._linalg.sums import Scatter
 
 # How many axes are wanted: a number, or a rule that looks at the variances of all.
@@ -18,7 +24,7 @@ Count: TypeAlias = int | Callable[[Array], int]
 
 
 @dataclass(frozen=True)
-class Share:
+class VarianceShare:
     """The count that keeps a share of the variance. It needs only the leading variances."""
 
     share: float | None  # None for the default of `count_components`
@@ -31,7 +37,9 @@ def counted(count: Count, variances: Array) -> int:
     return count(variances) if callable(count) else count
 
 
-def decompose(rows: Rows, standard: Standard, count: Count, device: str | None = None) -> Spectrum:
+def decompose(
+    rows: Rows, standard: Standardisation, count: Count, device: str | None = None
+) -> Spectrum:
     """The spectrum, precise enough to tell `count` axes from the next one.
 
     Given a number, it may find only that many axes, which is much quicker for a large matrix.
@@ -59,10 +67,12 @@ def decompose(rows: Rows, standard: Standard, count: Count, device: str | None =
 
 
 def _by_products(
-    rows: Rows, standard: Standard, precision: Precision, count: Count
+    rows: Rows, standard: Standardisation, precision: Precision, count: Count
 ) -> Spectrum | None:
     """None where factoring is quicker. For a share, the axes are doubled until they hold it."""
-    if callable(count) and not (isinstance(count, Share) and rows.sparse_matrix is not None):
+    if callable(count) and not (
+        isinstance(count, VarianceShare) and rows.sparse_matrix is not None
+    ):
         return None
     leading = MOST_CHOSEN if callable(count) else count
     with suppress(krylov.NotConvergedError):
@@ -75,7 +85,7 @@ def _by_products(
 
 
 def _by_factoring(
-    rows: Rows, standard: Standard, precision: Precision, count: Count, device: str | None
+    rows: Rows, standard: Standardisation, precision: Precision, count: Count, device: str | None
 ) -> Spectrum:
     require_memory(
         48 * min(rows.n, rows.d) ** 2,  # six matrices, with LAPACK's working space

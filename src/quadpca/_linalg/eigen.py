@@ -84,6 +84,18 @@ def _iterate(matrix: Array, count: int, eps: float) -> tuple[Array, Array] | Non
         products += degree
 
 
+def cholesky_qr(vectors: Array, shift: float = 0.0) -> Array:
+    """Return orthonormal rows in float64 with the span of `vectors`, much sooner than QR would.
+
+    The rows must be far from dependent, unless `shift` is given. That share of their total square
+    is added to the Gram matrix's diagonal, so that dependent rows shrink to 0.
+    """
+    vectors = vectors.astype(FLOAT64, copy=False)
+    gram = vectors @ vectors.T
+    gram += (shift * gram.trace() + np.finfo(FLOAT64).tiny) * np.eye(len(gram))
+    return np.linalg.inv(np.linalg.cholesky(gram)) @ vectors
+
+
 def square_root(matrix: Array) -> Array:
     """A square C with C Cᵀ = matrix, which may be singular. Its weakest columns come last."""
     from scipy.linalg.lapack import dpstrf

@@ -17,7 +17,7 @@ from quadpca._linalg.krylov import KrylovSpectrum
 from quadpca._linalg.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectrum
 from quadpca._linalg.subspace import Subspace
 
-_FOLDS = 5
+FOLDS = 5
 LEAST_HELD_OUT = 1000  # rows, of which ten lie past a 1% limit
 _MOST_HELD_OUT = 4000
 _HELD_OUT_SHARE = 1 / 28  # between those two: few enough to leave out of the final decoder
@@ -105,8 +105,8 @@ def choose_held_out(
             indices = np.flatnonzero(_keys(rows, None, groups, seed) < share)
         if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
-    labels = (_keys(rows, subspace, groups, seed) * _FOLDS).astype(int)
-    return _enough_folds(labels, range(_FOLDS), least)
+    labels = (_keys(rows, subspace, groups, seed) * FOLDS).astype(int)
+    return _enough_folds(labels, range(FOLDS), least)
 
 
 def outermost_runs(runs: Array, least: int) -> list[Array]:
@@ -114,7 +114,7 @@ def outermost_runs(runs: Array, least: int) -> list[Array]:
 
     Later rows lie beyond the training rows, and only the ends of a series are like them in that.
     """
-    return _enough_folds((_share_before(runs) * _FOLDS).astype(int), (4, 0, 3, 1, 2), least)
+    return _enough_folds((_share_before(runs) * FOLDS).astype(int), (4, 0, 3, 1, 2), least)
 
 
 def _enough_folds(labels: Array, order: Iterable[int], least: int) -> list[Array]:

@@ -14,13 +14,13 @@ from quadpca._data.parallel import serial_blas
 from quadpca._data.rows import Rows
 from quadpca._data.sources import Sparse
 from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.eigen import padded
+from quadpca._linalg.eigen import cholesky_qr, padded
 from quadpca._linalg.lanczos import lanczos, may_have_missed
 from quadpca._linalg.products import Implicit, csr_arrays
 from quadpca._linalg.spectrum import (
     Precision,
     Spectrum,
-    Standard,
+    Standardisation,
     deviations,
     orthonormal_completion,
 )
@@ -51,7 +51,9 @@ class KrylovSpectrum(Spectrum):
     is_complete = False
     _by_axis = ("variances", "_axes")
 
-    def __init__(self, rows: Rows, standard: Standard, precision: Precision, leading: int) -> None:
+    def __init__(
+        self, rows: Rows, standard: Standardisation, precision: Precision, leading: int
+    ) -> None:
         super().__init__(rows, standard, precision)
         mean, squares = _column_moments(rows)
         n = rows.total_weight
@@ -100,9 +102,7 @@ class KrylovSpectrum(Spectrum):
     def _leading(self, q: int) -> Array:
         if self.variances[q - 1] <= self.noise_floor:
             return orthonormal_completion(self._axes[:q], q)
-        # They are orthogonal but for rounding, so Cholesky's factor is as good as QR's.
-        axes = self._axes[:q].astype(FLOAT64, copy=False)
-        return np.linalg.inv(np.linalg.cholesky(axes @ axes.T)) @ axes
+        return cholesky_qr(self._axes[:q])  # safe, as they are orthogonal but for rounding
 
     def _solve(self, start: Array, leading: int, tolerance: float) -> None:
         """Set the axes and the variances."""

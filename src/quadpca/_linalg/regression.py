@@ -41,7 +41,7 @@ def is_clear_gain(before: Array, after: Array, cost: float = 1.0) -> bool:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrainTestSplit:
     """Rows to fit on, and held-out inputs Z and targets E."""
 
     train: Pairs
@@ -54,7 +54,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RidgeFit:
     """One strength, tried on some trials."""
 
     alpha: float
@@ -75,7 +75,7 @@ class Regression:
 
     def __init__(
         self,
-        trials: list[Trial],
+        trials: list[TrainTestSplit],
         lifts: Sequence[Lift],
         dtype: DType,
         alpha: float | None = None,
@@ -131,7 +131,7 @@ def try_strength(
     alpha: float,
     by_ratio: bool = False,
     is_final: bool = False,
-) -> Attempt:
+) -> RidgeFit:
     """A final attempt does not work out which way to go next."""
     solutions, terms = [], []
     for system, (Z, E) in zip(systems, tests, strict=True):
@@ -152,12 +152,12 @@ def try_strength(
         weights = np.exp(np.log(sizes).mean()) / sizes
     pull, curvature = float(weights @ pulls), float(weights @ curvatures)
     step = pull / curvature if curvature else 0.0
-    return Attempt(alpha, solutions[0], errors, float(weights @ errors), step, step * pull)
+    return RidgeFit(alpha, solutions[0], errors, float(weights @ errors), step, step * pull)
 
 
 def best_strength(
     systems: list[System], tests: list[tuple[Array, Array]], least: float, by_ratio: bool = False
-) -> Attempt:
+) -> RidgeFit:
     """Minimise the held-out error over α, with as few factorisations as possible.
 
     A Cholesky factor gives the predictions' slope in α for one more back-substitution. The slope
@@ -192,7 +192,7 @@ def best_strength(
 
 def _settle(
     systems: list[System], tests: list[tuple[Array, Array]], alpha: float | None, by_ratio: bool
-) -> Attempt | None:
+) -> RidgeFit | None:
     """The best strength, or the given one, on every trial; None where that needs more precision."""
     is_last = systems[0].precision is Precision.ORTHOGONAL
     floor = max(system.weakest_alpha for system in systems)

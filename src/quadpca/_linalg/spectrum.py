@@ -39,7 +39,7 @@ class Precision(Enum):
 
 
 @dataclass(frozen=True)
-class Standard:
+class Standardisation:
     """How rows are centred and scaled."""
 
     unit_variance: bool = False
@@ -47,7 +47,7 @@ class Standard:
     reference: Array | None = None  # in place of the mean
 
 
-CENTRED = Standard()
+CENTRED = Standardisation()
 
 
 class Spectrum(ABC):
@@ -64,7 +64,7 @@ class Spectrum(ABC):
 
     _by_axis: tuple[str, ...] = ("variances",)  # the attributes that have an entry for each axis
 
-    def __init__(self, rows: Rows, standard: Standard, precision: Precision) -> None:
+    def __init__(self, rows: Rows, standard: Standardisation, precision: Precision) -> None:
         self.rows = rows
         self.standard = standard
         self.precision = precision
@@ -129,7 +129,7 @@ class TallSpectrum(Spectrum):
     def __init__(
         self,
         rows: Rows,
-        standard: Standard,
+        standard: Standardisation,
         precision: Precision,
         scatter: Scatter,
         leading: int | None,
@@ -193,7 +193,7 @@ class WideSpectrum(Spectrum):
     _matrix: Array | None = None  # kept while some axes are unknown
 
     def __init__(
-        self, rows: Rows, standard: Standard, precision: Precision, leading: int | None
+        self, rows: Rows, standard: Standardisation, precision: Precision, leading: int | None
     ) -> None:
         super().__init__(rows, standard, precision)
         self._weights = rows.weights_in()
@@ -283,7 +283,7 @@ class OwnAxes(Spectrum):
         self.mean = np.zeros(wide.rows.n)
         self.scale = None
         self.variances = wide.variances
-        standard = Standard(reference=None if wide.standard.reference is None else self.mean)
+        standard = Standardisation(reference=None if wide.standard.reference is None else self.mean)
         super().__init__(wide.own_rows(), standard, wide.precision)
 
     def combine(self, weights: Array, start: int = 0) -> Array:

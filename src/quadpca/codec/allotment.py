@@ -8,7 +8,7 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.lift import Products
-from quadpca._linalg.regression import Regression, Trial
+from quadpca._linalg.regression import Regression, TrainTestSplit
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.codebooks import Coarse, Offsets
@@ -92,7 +92,7 @@ def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predicto
         return block[:, :q] * whitening, block[:, q:]
 
     pairs = Pairs(Rows(train), split, q, test_tail.shape[1])
-    trial = Trial(pairs, test_head * whitening, test_tail)
+    trial = TrainTestSplit(pairs, test_head * whitening, test_tail)
     regression = Regression([trial], [Products(q)], FLOAT32)
     if not regression.helps:
         return None

@@ -11,7 +11,7 @@ from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.columns import column_means
-from quadpca._linalg.decomposition import Count, Share, counted, decompose
+from quadpca._linalg.decomposition import Count, VarianceShare, counted, decompose
 from quadpca._linalg.folds import (
     LEAST_HELD_OUT,
     calibrate,
@@ -19,7 +19,7 @@ from quadpca._linalg.folds import (
     make_folds,
     training_fold,
 )
-from quadpca._linalg.spectrum import CENTRED, Standard
+from quadpca._linalg.spectrum import CENTRED, Standardisation
 from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.counts import best_filler, likeliest_count
 from quadpca.gaussian.distribution import Gaussian
@@ -52,7 +52,7 @@ def fit_gaussian(
     if not is_diagonal:
         with suppress(GapError):  # so that complete data pays for no search
             return _closed_form(replace(rows, allow_nan=False), n_components, groups, seed)
-    standard = Standard(unit_variance=is_diagonal)
+    standard = Standardisation(unit_variance=is_diagonal)
     return _by_em(rows, n_components, groups, standard, Stopping(max_iter, tol), seed)
 
 
@@ -80,14 +80,14 @@ def _count(n_components: float | None) -> Count:
     """How many axes to find. To choose among them takes all."""
     if n_components is None:
         return len
-    return int(n_components) if n_components >= 1 else Share(n_components)
+    return int(n_components) if n_components >= 1 else VarianceShare(n_components)
 
 
 def _by_em(
     rows: Rows,
     n_components: float | None,
     groups: Array | None,
-    standard: Standard,
+    standard: Standardisation,
     stopping: Stopping,
     seed: int,
 ) -> GaussianFit:

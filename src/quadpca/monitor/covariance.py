@@ -15,6 +15,7 @@ import numpy as np
 from quadpca._data.rows import has_gaps, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._format.schema import Key
+from quadpca._linalg.eigen import cholesky_qr
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.monitor.summaries import LEAST_TOLERANCE, ROUNDING, centred, means, resolutions
@@ -167,21 +168,13 @@ def empty_table(n: int, width: int) -> Array:
     return np.empty((n, width), order="F" if n > width else "C")
 
 
-def _orthonormal(columns: Array) -> Array:
-    """By Cholesky's factor, which is much quicker than QR. Dependent columns shrink to 0."""
-    precise = columns.astype(FLOAT64)
-    gram = precise.T @ precise
-    gram += (1e-13 * gram.trace() + 1e-300) * np.eye(len(gram))
-    return (precise @ np.linalg.inv(np.linalg.cholesky(gram)).T).astype(columns.dtype)
-
-
 def _leading_loadings(factor: Array, count: int) -> Array:
     """L, of `count` columns, such that LLᵀ is nearest to factorᵀ factor."""
     if factor.shape[1] > 4 * _MOST_AXES:  # then nearly so, by two steps of subspace iteration
         single = factor.astype(FLOAT32)
         loadings = np.random.default_rng(0).standard_normal((factor.shape[1], count), FLOAT32)
         for _ in range(2):
-            loadings = single.T @ _orthonormal(single @ loadings)
+            loadings = single.T @ cholesky_qr((single @ loadings).T, 1e-13).T.astype(FLOAT32)
         return loadings.astype(FLOAT64)
     variances, axes = np.linalg.eigh(factor.T @ factor)
     return axes[:, -count:] * np.sqrt(np.maximum(variances[-count:], 0))

@@ -8,7 +8,7 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.runs import memory_span
+from quadpca._linalg.runs import autocorrelation_time
 from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.monitor.series import smooth
 from quadpca.quadratic.manifold import Manifold
@@ -92,7 +92,7 @@ def upper_quantile(values: Array, share: float) -> float:
 
     Where the sample does not reach that far, an exponential is fitted to its tail.
     """
-    n, span = len(values), memory_span(np.argsort(np.argsort(values))[:, None])
+    n, span = len(values), autocorrelation_time(np.argsort(np.argsort(values))[:, None])
     # Of k independent values, a new one exceeds the r-th largest with probability r / (k + 1).
     if share * (n / span + 1) >= max(1, min(span - 1, 3)):
         return float(np.quantile(values, 1 - share + (span - 1) / (2 * n), method="weibull"))

@@ -139,9 +139,9 @@ class Mode:
         """The scores, their T², what the guarded quadratic misses, and what it predicts."""
         subspace = self.manifold.subspace
         gappy = has_gaps(X)
-        T, misses = subspace.split(self.manifold.ready(X) if gappy else X)
+        T, misses = subspace.split(self.manifold.prepare(X) if gappy else X)
         t2 = subspace.t2(T)
-        if (bends := self.manifold.residuals(T)) is not None:
+        if (bends := self.manifold.predicted_residuals(T)) is not None:
             bends = self._guarded(bends, t2)
             misses -= bends
         if gappy:

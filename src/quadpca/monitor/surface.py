@@ -6,8 +6,8 @@ from quadpca._data.checks import count_components, is_count
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, decompose
-from quadpca._linalg.runs import runs_to_hold_out
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.runs import is_autocorrelated, time_runs
+from quadpca._linalg.spectrum import Standardisation
 from quadpca.monitor.limits import Limits, Textbook
 from quadpca.monitor.mode import Mode
 from quadpca.monitor.recipe import Recipe
@@ -25,14 +25,16 @@ def fit_surface(windows: Rows, sample: Array, groups: Array | None, recipe: Reci
     if scale is None:
         newest = sample[:, : windows.d // (recipe.lags + 1)]
         scale = not recipe.preprocessing and needs_scaling(newest)
-    if groups is None:
-        groups = runs_to_hold_out(windows, always=bool(recipe.lags or recipe.smoothing))
+    if groups is None and (recipe.lags or recipe.smoothing or is_autocorrelated(windows)):
+        groups = time_runs(windows)
     count = _count(recipe.n_components, windows)
 
     def fit(alpha: float | None) -> Manifold:
         held_out = 0 if recipe.formula else _HELD_OUT
-        settings = Settings(alpha=alpha, held_out=held_out, seed=recipe.seed)
-        return fit_manifold(windows, Standard(scale), count, groups, settings, NO_PREPROCESSING)
+        settings = Settings(alpha=alpha, least_held_out=held_out, seed=recipe.seed)
+        return fit_manifold(
+            windows, Standardisation(scale), count, groups, settings, NO_PREPROCESSING
+        )
 
     manifold = fit(np.inf if recipe.residual == "linear" else None)
     if recipe.residual == "quadratic" and manifold.decoder is None:
@@ -61,6 +63,6 @@ def _textbook(manifold: Manifold, windows: Rows, formula: str) -> Textbook:
         unlimited = Mode(manifold, Limits(np.inf, np.inf, np.zeros(2)))
         spe = np.vstack(list(windows.map(unlimited.values)))[:, 1]
         return Textbook(formula, windows.n, np.array([spe.mean(), spe.var(ddof=1)]))
-    standard = Standard(subspace.scale is not None)
-    spectrum = decompose(windows.through(manifold.ready), standard, lambda _: subspace.q)
+    standard = Standardisation(subspace.scale is not None)
+    spectrum = decompose(windows.through(manifold.prepare), standard, lambda _: subspace.q)
     return Textbook(formula, windows.n, spectrum.variances[subspace.q :])

@@ -10,7 +10,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.columns import ALL_COLUMNS, Columns
-from quadpca.quadratic.density import Density
+from quadpca.quadratic.density import ManifoldDensity
 from quadpca.quadratic.manifold import Manifold
 
 
@@ -24,8 +24,8 @@ class Autoencoder:
     whiten: Annotated[bool, Key("whiten")] = False
 
     @cached_property
-    def density(self) -> Density:
-        return Density(self.manifold, self.n_rows)
+    def density(self) -> ManifoldDensity:
+        return ManifoldDensity(self.manifold, self.n_rows)
 
     @cached_property
     def score_units(self) -> Array:
@@ -53,15 +53,15 @@ class Autoencoder:
     def gains(self, scores: Rows) -> Array:
         gains = np.empty(scores.n, scores.dtype)
         self._plain(scores).fill(
-            (gains,), lambda T, _: (self.manifold.faded(T),), self.manifold.block_rows
+            (gains,), lambda T, _: (self.manifold.guard_gains(T),), self.manifold.block_rows
         )
         return gains
 
-    def ready(self, rows: Rows) -> Array:
+    def prepare(self, rows: Rows) -> Array:
         """The rows preprocessed, and with their gaps filled."""
         used = self.columns.rows(rows)
         out = np.empty((used.n, used.d), used.dtype)
-        used.fill((out,), lambda block, _: (self.manifold.ready(block),))
+        used.fill((out,), lambda block, _: (self.manifold.prepare(block),))
         return self.columns.merge(out, rows)
 
     def jacobian(self, scores: Rows) -> Array:

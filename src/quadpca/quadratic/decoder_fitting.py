@@ -8,11 +8,11 @@ from quadpca._data.types import Array
 from quadpca._linalg.folds import Fold
 from quadpca._linalg.krylov import KrylovSpectrum
 from quadpca._linalg.lift import Lift
-from quadpca._linalg.regression import Regression, Trial
+from quadpca._linalg.regression import Regression, TrainTestSplit
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
-from quadpca.quadratic.landmark_fitting import Choice, Layout, choose_landmarks
+from quadpca.quadratic.landmark_fitting import LandmarkFit, LandmarkSpace, choose_landmarks
 from quadpca.quadratic.residuals import Residuals, SketchedResiduals
 from quadpca.quadratic.settings import DecoderSize, Settings
 
@@ -52,14 +52,16 @@ class DecoderFit:
         self._final_rows = rows.drawn(self._size.rows, settings.seed)
 
         # Among many rows a small fold hardly moves the axes, so its trial can use the final ones.
-        is_plenty = rows.n >= max(10 * settings.held_out, 0 if self._is_sketched else rows.d)
+        is_plenty = rows.n >= max(10 * settings.least_held_out, 0 if self._is_sketched else rows.d)
         self._on_final_axes = len(folds) == 1 and is_plenty
         if self._on_final_axes:
             train = rows.without(self._held_out).drawn(self._size.rows, settings.seed)
-            self._trials = [Trial.of(self._for_trials(subspace).pairs(train), folds[0].test)]
+            self._trials = [
+                TrainTestSplit.of(self._for_trials(subspace).pairs(train), folds[0].test)
+            ]
         else:
             self._trials = [
-                Trial.of(self._for_trials(axes).pairs(fold.spectrum.rows), fold.test)
+                TrainTestSplit.of(self._for_trials(axes).pairs(fold.spectrum.rows), fold.test)
                 for fold, axes in zip(folds, fold_spaces, strict=True)
             ]
 
@@ -81,12 +83,14 @@ class DecoderFit:
             fit = lift, quadratic.refit(lift, self._residuals.pairs(self._final_rows))
         return FittedDecoder(self._residuals.decoder(*fit, quadratic.alpha), quadratic.ratios)
 
-    def _with_landmarks(self, choice: Choice) -> FittedDecoder:
+    def _with_landmarks(self, choice: LandmarkFit) -> FittedDecoder:
         regression, residuals, rows = choice.regression, self._residuals, self._final_rows
         fit = self._from_trial(regression)
         if fit is None:
             pairs = self._for_trials(self._subspace).pairs(rows)
-            layout = Layout.of(pairs, self._final_quadratic(), choice.count, self._settings.seed)
+            layout = LandmarkSpace.of(
+                pairs, self._final_quadratic(), choice.count, self._settings.seed
+            )
             if rows.sparse_matrix is None:
                 sketch = SketchedResiduals(self._subspace, self._settings.seed)
                 axes = sketch.leading_axes(rows, _LEFT_OUT * float(np.median(regression.errors)))

@@ -16,7 +16,7 @@ from quadpca.gaussian.distribution import Gaussian, most_likely_noise
 from quadpca.quadratic.manifold import Manifold
 
 
-class Density:
+class ManifoldDensity:
     """`n_rows` is the number of rows that gave the axes."""
 
     def __init__(self, manifold: Manifold, n_rows: float) -> None:
@@ -38,7 +38,7 @@ class Density:
         def of_block(X: Array) -> Array:
             straightened = self._manifold.preprocessing(X)
             if self._manifold.decoder is not None:
-                straightened = straightened - self._bend(self._manifold.ready(X))
+                straightened = straightened - self._bend(self._manifold.prepare(X))
             return self._gaussian.posterior(straightened).log_likelihoods
 
         return np.concatenate(list(rows.map(of_block, self._manifold.block_rows)))
@@ -53,7 +53,7 @@ class Density:
         """g(t)·r(t), in the columns' own units."""
         manifold = self._manifold
         T = manifold.subspace.scores(X)
-        gains = manifold.faded(T)[:, None]
+        gains = manifold.guard_gains(T)[:, None]
         assert manifold.decoder is not None
         R = manifold.decoder(np.where(gains > 0, T, 0))
         return np.multiply(gains, R, dtype=FLOAT64) * manifold.subspace.units

@@ -417,7 +417,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         rows : (n, d)
         """
         rows = self._rows(X)
-        return like(X, self._model.ready(rows))
+        return like(X, self._model.prepare(rows))
 
     def polynomial(self) -> Polynomial:
         """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units.

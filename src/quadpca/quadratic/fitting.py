@@ -18,8 +18,8 @@ from quadpca._linalg.folds import (
 )
 from quadpca._linalg.lift import Products
 from quadpca._linalg.ridge import require_room
-from quadpca._linalg.runs import is_drifting, is_series, runs_to_hold_out, with_duplicates_together
-from quadpca._linalg.spectrum import Precision, Spectrum, Standard
+from quadpca._linalg.runs import is_time_series, time_runs, with_duplicates_together
+from quadpca._linalg.spectrum import Precision, Spectrum, Standardisation
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder_fitting import DecoderFit
 from quadpca.quadratic.greedy import greedy_axes
@@ -35,7 +35,7 @@ _COPIED_VALUES = 2**25  # wide data past this size is only ever read by columns
 
 def fit_manifold(
     rows: Rows,
-    standard: Standard,
+    standard: Standardisation,
     count: Count,
     groups: Array | None,
     settings: Settings,
@@ -56,7 +56,7 @@ def fit_manifold(
 
 
 def _fit(
-    rows: Rows, standard: Standard, count: Count, groups: Array | None, settings: Settings
+    rows: Rows, standard: Standardisation, count: Count, groups: Array | None, settings: Settings
 ) -> Manifold:
     # 1. The axes: PCA's encoder.
     spectrum, q = _find_axes(rows, standard, count, settings)
@@ -67,12 +67,14 @@ def _fit(
     wants_decoder = has_residual and settings.alpha != np.inf
     runs = _runs(rows, subspace, settings) if groups is None and has_residual else None
     is_plain_pca = groups is None and runs is None and not wants_decoder and not settings.greedy
-    if is_plain_pca and (fold := training_fold(spectrum, q, settings.held_out, settings.seed)):
+    if is_plain_pca and (
+        fold := training_fold(spectrum, q, settings.least_held_out, settings.seed)
+    ):
         return Manifold(subspace, calibrate([fold], [subspace]))
     if runs is None:
-        held_out = choose_held_out(rows, subspace, groups, settings.held_out, settings.seed)
+        held_out = choose_held_out(rows, subspace, groups, settings.least_held_out, settings.seed)
     else:
-        held_out = outermost_runs(runs, settings.held_out)
+        held_out = outermost_runs(runs, settings.least_held_out)
     folds = list(make_folds(spectrum, held_out, q, refit=not settings.greedy))
     fold_spaces = [fold.subspace(q) for fold in folds]
 
@@ -98,7 +100,7 @@ def _fit(
 
 
 def _find_axes(
-    rows: Rows, standard: Standard, count: Count, settings: Settings
+    rows: Rows, standard: Standardisation, count: Count, settings: Settings
 ) -> tuple[Spectrum, int]:
     """The spectrum, with the encoder's q axes first, and q."""
     if not callable(count):
@@ -135,14 +137,10 @@ def _runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
         return subspace.all_scores(some) * subspace.whitening
 
     # Drift under noise can only flatter a decoder, so plain PCA is spared that test.
-    if settings.hold_out == "auto" and not (
-        is_series(rows, lambda some: pairs.of(some)[1])
-        or (settings.alpha != np.inf and is_drifting(rows, whitened))
-    ):
-        return None
-    runs = runs_to_hold_out(rows, always=True)
-    assert runs is not None
-    return with_duplicates_together(runs, rows, settings.seed)
+    for_drift = None if settings.alpha == np.inf else whitened
+    if settings.hold_out == "runs" or is_time_series(rows, lambda x: pairs.of(x)[1], for_drift):
+        return with_duplicates_together(time_runs(rows), rows, settings.seed)
+    return None
 
 
 def _require_room(rows: Rows, q: int, settings: Settings) -> None:

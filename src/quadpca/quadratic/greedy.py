@@ -13,7 +13,7 @@ from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.lift import Products
-from quadpca._linalg.spectrum import Spectrum, Standard
+from quadpca._linalg.spectrum import Spectrum, Standardisation
 
 _MOST_COMPONENTS = 48  # 1,225 features, which is as many as `_MOST_ROWS` can tell apart
 _MOST_ROWS = 4000
@@ -23,7 +23,12 @@ _RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features a
 
 
 def greedy_axes(
-    rows: Rows, standard: Standard, count: Count, pool: int | None, device: str | None, seed: int
+    rows: Rows,
+    standard: Standardisation,
+    count: Count,
+    pool: int | None,
+    device: str | None,
+    seed: int,
 ) -> tuple[Spectrum, int]:
     """The spectrum with q axes, chosen from the first `pool`, before the rest; and q."""
 

@@ -12,7 +12,7 @@ from quadpca._data.checks import count_components
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, counted, decompose
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.spectrum import Standardisation
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.fitting import fit_gaussian, observed_means
 from quadpca.quadratic.manifold import Manifold
@@ -30,7 +30,7 @@ _TESTED_STEPS = 2
 def fit_with_gaps(
     fit: Callable[[Rows], Manifold],
     rows: Rows,
-    standard: Standard,
+    standard: Standardisation,
     count: Count,
     groups: Array | None,
     seed: int,
@@ -67,7 +67,7 @@ def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
 
 
 def _first_filler(
-    rows: Rows, standard: Standard, count: Count, groups: Array | None, seed: int
+    rows: Rows, standard: Standardisation, count: Count, groups: Array | None, seed: int
 ) -> Callable[[Array], Array]:
     """Imputation by probabilistic PCA, fitted by EM."""
     means = observed_means(rows)

@@ -14,7 +14,7 @@ from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.landmarks import Balanced, Landmarks, WithLandmarks
 from quadpca._linalg.lift import Lift
-from quadpca._linalg.regression import Regression, Trial, is_clear_gain, is_tame
+from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain, is_tame
 from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import squared_norms
@@ -35,7 +35,7 @@ _RADIUS = 1.5
 
 
 @dataclass(frozen=True)
-class Layout:
+class LandmarkSpace:
     """Whitened training scores, and the metric in which landmarks are placed among them."""
 
     quadratic: Lift
@@ -83,7 +83,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Choice:
+class LandmarkFit:
     """The number of landmarks that held-out rows prefer, and how they fared."""
 
     count: int
@@ -92,8 +92,8 @@ class Choice:
 
 
 def choose_landmarks(
-    trials: list[Trial], lifts: list[Lift], errors: Array, settings: Settings
-) -> Choice | None:
+    trials: list[TrainTestSplit], lifts: list[Lift], errors: Array, settings: Settings
+) -> LandmarkFit | None:
     """`lifts` are the trials' quadratics, and `errors` are the held-out errors to beat.
 
     The result is None if the count is "auto", and none clearly beats them.
@@ -101,7 +101,7 @@ def choose_landmarks(
     wanted, seed = settings.landmarks, settings.seed
     counts = AUTOMATIC_COUNTS if wanted == "auto" else (wanted,)
     layouts = [
-        Layout.of(trial.train, lift, counts[-1], seed)
+        LandmarkSpace.of(trial.train, lift, counts[-1], seed)
         for trial, lift in zip(trials, lifts, strict=True)
     ]
     best, previous = None, errors
@@ -115,7 +115,7 @@ def choose_landmarks(
         previous = regression.errors
         if wanted != "auto" or is_clear_gain(errors, regression.errors):
             nearest = [x.plain.landmarks.nearest(t.Z) for x, t in zip(tried, trials, strict=True)]
-            best = Choice(count, regression, np.concatenate(nearest))
+            best = LandmarkFit(count, regression, np.concatenate(nearest))
         if count >= len(layouts[0].Z):
             break
     return best

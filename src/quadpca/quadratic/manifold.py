@@ -72,7 +72,7 @@ class Manifold:
         rows = block_rows(self.subspace.d, least=32)
         return rows if self.decoder is None else min(max(rows, 128), self.decoder.block_rows)
 
-    def ready(self, X: Array) -> Array:
+    def prepare(self, X: Array) -> Array:
         """A block as the model sees it: preprocessed, and with any gaps filled."""
         X = self.preprocessing(X)
         return self.fill(X, self.curve_fills_gaps) if has_gaps(X) else X
@@ -96,7 +96,7 @@ class Manifold:
                 prior = noise * subspace.whitening.astype(FLOAT64) ** 2
                 T, points = descend(P, self.decoder, guess @ P.T, C, seen, prior, steps)
                 closer = squared_norms((C - points) * seen) < squared_norms((C - guess) * seen)
-                guess += (closer * self.faded(T))[:, None] * np.nan_to_num(points - guess)
+                guess += (closer * self.guard_gains(T))[:, None] * np.nan_to_num(points - guess)
             filled[rows] = np.where(seen, X[rows], subspace.restore(guess))
         return filled
 
@@ -106,7 +106,7 @@ class Manifold:
             return T
 
         def score(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (there.subspace.scores(enter(self.ready(X))),)
+            return (there.subspace.scores(enter(self.prepare(X))),)
 
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
         self._run(score, rows, (T,), device, block_rows(rows.d))
@@ -114,7 +114,7 @@ class Manifold:
 
     def encode(self, rows: Rows, device: str | None = None, refine: int = 0) -> tuple[Array, Array]:
         def encode(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array, Array]:
-            X = self.ready(X)
+            X = self.prepare(X)
             T, gains, _R = there.encode_block(enter(X))
             return self._refined(X, to_host(T), to_host(gains), refine) if refine else (T, gains)
 
@@ -128,8 +128,8 @@ class Manifold:
 
         def decode(there: Self, T: Array, enter: Move, span: slice) -> tuple[Array]:
             T = enter(T)
-            g = there.faded(T) if gains is None else enter(gains[span])
-            return (there.decode_block(T, g, there.residuals(T) if g.any() else None),)
+            g = there.guard_gains(T) if gains is None else enter(gains[span])
+            return (there.decode_block(T, g, there.predicted_residuals(T) if g.any() else None),)
 
         out = np.empty((scores.n, self.subspace.d), scores.dtype)
         self._run(decode, scores, (out,), device, self.block_rows)
@@ -137,7 +137,7 @@ class Manifold:
 
     def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
         def reconstruct(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (there.decode_block(*there.encode_block(enter(self.ready(X)))),)
+            return (there.decode_block(*there.encode_block(enter(self.prepare(X)))),)
 
         out = np.empty((rows.n, rows.d), rows.dtype)
         self._run(reconstruct, rows, (out,), device, self.block_rows)
@@ -152,14 +152,14 @@ class Manifold:
                     misses[gaps] = 0
                 return squared_norms(misses)
 
-            X = self.ready(X)
+            X = self.prepare(X)
             T, E = self.subspace.split(X)
-            R = self.residuals(T)
+            R = self.predicted_residuals(T)
             own = None if R is None else own_gains(E, R, self.subspace.scale)
             mean, pca = observed(self.subspace.standardise(X)), observed(E)
             if R is None or own is None:
                 return np.array([mean, pca, pca, pca, pca])
-            gains = np.array([np.ones(len(X)), self.faded(T), own], R.dtype)
+            gains = np.array([np.ones(len(X)), self.guard_gains(T), own], R.dtype)
             with np.errstate(over="ignore", invalid="ignore"):
                 after = [np.where(g, observed(E - g[:, None] * R), pca) for g in gains]
             return np.nan_to_num([mean, pca, *after], nan=np.inf, posinf=np.inf)
@@ -171,7 +171,7 @@ class Manifold:
     def encode_block(self, X: Array) -> tuple[Array, Array, Array | None]:
         """The scores, each row's own gain, and r(t)."""
         T, E = self.subspace.split(X)
-        R = self.residuals(T)
+        R = self.predicted_residuals(T)
         if R is None:
             return T, namespace(T).zeros_like(T[:, 0]), None
         return T, own_gains(E, R, self.subspace.scale), R
@@ -180,13 +180,13 @@ class Manifold:
         """μ + P t + g·r, where R is `residuals(T)`. This may overwrite R."""
         return self.subspace.restore(self._centred(T, gains, R))
 
-    def faded(self, T: Array) -> Array:
+    def guard_gains(self, T: Array) -> Array:
         """Each row's gain from its scores alone."""
         if self.fade is None or self.decoder is None:
             return namespace(T).zeros_like(T[:, 0])
         return self.fade(T * self.subspace.whitening, self.decoder)
 
-    def residuals(self, T: Array) -> Array | None:
+    def predicted_residuals(self, T: Array) -> Array | None:
         """r(t), in standardised units."""
         with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0
             return None if self.decoder is None else self.decoder(T)
@@ -228,7 +228,7 @@ class Manifold:
             return T, gains
         C = subspace.standardise(X.astype(FLOAT64))
         T = T.astype(FLOAT64)
-        before = self._centred(T, gains, self.residuals(T))
+        before = self._centred(T, gains, self.predicted_residuals(T))
         moved, after = np.empty_like(T), np.empty_like(C)
         no_prior = np.zeros(subspace.q)
         for span in spans(len(X), descent_rows(subspace)):

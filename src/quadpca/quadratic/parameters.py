@@ -17,9 +17,9 @@ from quadpca._data.checks import (
 from quadpca._data.devices import resolve_device
 from quadpca._data.rows import Rows
 from quadpca._linalg.columns import Columns
-from quadpca._linalg.decomposition import Count, Share
+from quadpca._linalg.decomposition import Count, VarianceShare
 from quadpca._linalg.minka import likeliest_rank
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.spectrum import Standardisation
 from quadpca.quadratic.settings import Settings
 
 Parameters: TypeAlias = Mapping[str, Any]
@@ -66,7 +66,7 @@ def count(given: Parameters, rows: Rows) -> Count:
     wanted = given["n_components"]
     check_n_components(wanted, rows, ("auto", "mle"))
     if wanted == "auto" or (wanted is None and given["basis"] == "greedy"):
-        return Share(None)
+        return VarianceShare(None)
     if wanted is None:
         return min(round(rows.total_weight), rows.d)
     if wanted == "mle":
@@ -76,10 +76,10 @@ def count(given: Parameters, rows: Rows) -> Count:
                 f"and {rows.d}. ProbabilisticPCA() chooses a count for wide data too."
             )
         return partial(likeliest_rank, n=rows.total_weight)
-    return int(wanted) if is_count(wanted) else Share(wanted)
+    return int(wanted) if is_count(wanted) else VarianceShare(wanted)
 
 
-def columns_and_standard(given: Parameters, rows: Rows) -> tuple[Columns, Standard]:
+def columns_and_standard(given: Parameters, rows: Rows) -> tuple[Columns, Standardisation]:
     """Which columns the fit uses, and how it centres and scales them."""
     scale, reference, weights = given["scale"], given["reference"], given["column_weights"]
     check_choice("scale", scale, (False, True))
@@ -91,6 +91,6 @@ def columns_and_standard(given: Parameters, rows: Rows) -> tuple[Columns, Standa
     if reference is not None:
         reference = check_vector("reference", reference, rows.d, "column", columns.used)
         columns, reference = columns.with_constants(reference), columns.narrow(reference)
-    return columns, Standard(
+    return columns, Standardisation(
         scale, None if weights is None else columns.narrow(weights) ** -0.5, reference
     )

@@ -26,7 +26,7 @@ class Settings:
     decoder: str = "auto"
     n_squares: int | None = None
     landmarks: int | Literal["auto"] = 0
-    held_out: int = LEAST_HELD_OUT
+    least_held_out: int = LEAST_HELD_OUT
     hold_out: str = "rows"  # where no groups are given; or "runs", or "auto"
     max_rows: int | Literal["auto"] | None = "auto"
     greedy: bool = False

@@ -82,9 +82,9 @@ class QuadraticModule(torch.nn.Module):
     def _decode(self, T: Any, gains: Any) -> Any:
         def decode(manifold: Manifold, columns: Columns, units: Any, T: Any) -> tuple[Any]:
             T = T * units
-            g = manifold.faded(T) if gains is None else gains
+            g = manifold.guard_gains(T) if gains is None else gains
             # An overflow in a row that is turned away would make NaN of the gradients.
-            R = manifold.residuals(torch.where(g[:, None] != 0, T, 0))
+            R = manifold.predicted_residuals(torch.where(g[:, None] != 0, T, 0))
             return (columns.restore(manifold.decode_block(T, g, R)),)
 
         return self._by_rows(decode, T, self.n_components)[0]

@@ -8,7 +8,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.folds import LEAST_HELD_OUT, choose_held_out
-from quadpca._linalg.regression import Regression, Trial
+from quadpca._linalg.regression import Regression, TrainTestSplit
 from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import Subspace
@@ -22,7 +22,7 @@ from quadpca.quadratic.settings import DecoderSize, Settings
 
 
 def update(manifold: Manifold, rows: Rows, n_seen: int, settings: Settings) -> Manifold:
-    rows = rows.through(manifold.ready)
+    rows = rows.through(manifold.prepare)
     subspace, decoder, fade = manifold.subspace, manifold.decoder, manifold.fade
     if decoder is None and (curved := _with_first_decoder(manifold, rows, settings)):
         return curved
@@ -76,7 +76,7 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
         return None
     held_out = folds[0]
     residuals = Residuals(subspace)
-    trial = Trial.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
+    trial = TrainTestSplit.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
     size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
     regression = Regression(
         [trial], [size.make_lift(trial.train)], subspace.components.dtype, settings.alpha

@@ -15,7 +15,7 @@ from quadpca._data.types import Array
 from quadpca._linalg import folds
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.columns import Columns
-from quadpca._linalg.spectrum import Standard
+from quadpca._linalg.spectrum import Standardisation
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.incomplete import PATTERNS, hidden_cells
 from quadpca.quadratic.manifold import Manifold
@@ -122,12 +122,12 @@ def cross_validate(
     held_out = folds.choose_held_out(sample, None, labels, seed=seed)
     # These fits need no limits, so one fold of their own is enough to choose their ridge.
     inner_rows = int(np.clip(sample.n // 8, _LEAST_INNER_ROWS, folds.LEAST_HELD_OUT))
-    settings = Settings(held_out=inner_rows, seed=seed)
+    settings = Settings(least_held_out=inner_rows, seed=seed)
 
     def fit(q: int, without: Array) -> Manifold:
         train = Rows(np.delete(data, without, axis=0), allow_nan=True)
         among = None if labels is None else np.delete(labels, without)
-        return fit_manifold(train, Standard(scale), q, among, settings, NO_PREPROCESSING)
+        return fit_manifold(train, Standardisation(scale), q, among, settings, NO_PREPROCESSING)
 
     def measure(q: int) -> _Measured:
         fitted = fit(q, chosen[:0]).errors(sample)

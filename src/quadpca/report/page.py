@@ -11,7 +11,7 @@ from quadpca._data.inputs import as_rows, column_names
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.folds import hold_out
-from quadpca._linalg.runs import is_drifting, is_series, runs_to_hold_out
+from quadpca._linalg.runs import is_time_series, time_runs
 from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.validation import cross_validate
@@ -148,8 +148,7 @@ def _runs(X: Array) -> Array | None:
     means, spreads = np.nanmean(X, axis=0), np.nanstd(X, axis=0)
     standardised = np.nan_to_num((X - means) / np.where(spreads > 0, spreads, 1))
     rows = Rows(QuadraticPCA("auto", alpha=np.inf, whiten=True).fit_transform(standardised))
-    is_in_time_order = is_series(rows, Rows.read) or is_drifting(rows, Rows.read)
-    return runs_to_hold_out(rows, always=True) if is_in_time_order else None
+    return time_runs(rows) if is_time_series(rows, Rows.read, Rows.read) else None
 
 
 def _split(sample: Sample) -> tuple[Sample, Sample]:

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from quadpca._linalg.calibration import Calibration
     from quadpca._load import load
     from quadpca.codec.codec import Codec
-    from quadpca.files.plan import LeftOutWarning, TablePlan
     from quadpca.files.reading import read_vectors
+    from quadpca.files.tables.plan import LeftOutWarning, TablePlan
     from quadpca.files.vectors import Vectors
     from quadpca.gaussian.mixture_pca import MixturePCA
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
+    from quadpca.index.filters import Filter
     from quadpca.index.index import Index
-    from quadpca.index.scope import Filter
     from quadpca.index.stats import IndexStats
     from quadpca.monitor.monitor import Monitor
     from quadpca.monitor.stream import Status, Stream
@@ -61,10 +61,10 @@ _HOMES = {
     "CrossValidation": "quadratic.validation",
     "Drift": "report.drift",
     "Evaluation": "report.evaluation",
-    "Filter": "index.scope",
+    "Filter": "index.filters",
     "Index": "index.index",
     "IndexStats": "index.stats",
-    "LeftOutWarning": "files.plan",
+    "LeftOutWarning": "files.tables.plan",
     "MixturePCA": "gaussian.mixture_pca",
     "Monitor": "monitor.monitor",
     "Polynomial": "quadratic.polynomial",
@@ -74,7 +74,7 @@ _HOMES = {
     "Status": "monitor.stream",
     "StrangeRow": "report.drift",
     "Stream": "monitor.stream",
-    "TablePlan": "files.plan",
+    "TablePlan": "files.tables.plan",
     "Vectors": "files.vectors",
     "check": "report.drift",
     "cross_validate": "quadratic.validation",

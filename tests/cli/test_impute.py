@@ -19,7 +19,7 @@ GAPPY = pd.DataFrame(np.where(GAPS, np.nan, X), columns=list("abcd"))
 MODEL = ProbabilisticPCA(2).fit(pd.DataFrame(X, columns=list("abcd")).iloc[:, ::-1])
 FILLED = MODEL.impute(GAPPY.iloc[:, ::-1]).iloc[:, ::-1]
 TABLE = GAPPY.assign(site=["north, upper", None] * 40, day=pd.date_range("2024-03-01", periods=80))
-pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 
 
 @pytest.fixture

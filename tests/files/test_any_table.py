@@ -63,7 +63,7 @@ def draw(rng, with_words):
     return frame, values, ids, word
 
 
-@pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+@pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_cell_comes_back_or_is_named(tmp_path, name):
     for seed in range(4 if name == "x.xlsx" else 12):

@@ -14,7 +14,7 @@ from tests.files.formats import BINARY, OTHERS
 
 X = np.random.default_rng(0).integers(0, 9, (30, 20)).astype(np.float32) * 25
 FORMATS = BINARY | OTHERS
-pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -16,9 +16,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from quadpca import read_vectors
+from quadpca.files.distributed import open_on_cluster
 from quadpca.files.options import Options
 from quadpca.files.reading import signature
-from quadpca.files.remote import open_on_cluster
 from tests.data import curved
 
 X = curved(40, d=4, q=2)
@@ -96,7 +96,7 @@ def test_other_layouts_are_named(tmp_path, files, message):
         read_vectors(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+@pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 def test_a_delta_table_gives_its_live_rows_and_its_partitions(tmp_path):
     deltalake = pytest.importorskip("deltalake")
     sites, years = np.repeat(["a b%", "c"], 20), np.repeat(range(2020, 2028), 5)
@@ -159,7 +159,7 @@ def test_wavelengths_name_the_columns_of_a_later_file_in_any_order(tmp_path):
     assert_array_equal(read_vectors(tmp_path / "1.csv", expected=list(spectra)), spectra[20:])
 
 
-@pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+@pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 def test_an_id_must_be_distinct_across_shards(tmp_path):
     words = FRAME.assign(word=[f"w{i}" for i in range(40)])
     write(

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from quadpca import load, read_vectors
 from quadpca.files.id_lists import read_ids
 from quadpca.files.options import Options
-from quadpca.files.plan import LeftOutWarning
 from quadpca.files.streaming import stream_rows
+from quadpca.files.tables.plan import LeftOutWarning
 from tests.data import curved
 
 X = curved(40, d=5, q=2).round(4)
@@ -20,7 +20,7 @@ SPECTRA = pd.DataFrame(X, columns=range(850, 860, 2))
 CLEAN = FRAME.to_csv(index=False)
 LABELS = [f"s{i}" for i in range(40)]
 TIMES = pd.date_range("2024-03-01", periods=6000, freq="min", name="timestamp")
-pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from tests.data import curved
 X = curved(60, d=4, q=2).round(3)
 FRAME = pd.DataFrame(X, columns=list("abcd"))
 UUIDS = [uuid.UUID(int=i + 1) for i in range(60)]
-pytestmark = pytest.mark.filterwarnings("ignore::quadpca.files.plan.LeftOutWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::quadpca.LeftOutWarning")
 
 
 @pytest.fixture(params=["x.parquet", "x.arrow"])

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from quadpca import Codec, Index, read_vectors
 from quadpca.index import writes
-from quadpca.index.originals import open_originals
+from quadpca.index.given_originals import open_originals
 from tests.data import codec, embeddings
 from tests.index.faults import in_a_child
 

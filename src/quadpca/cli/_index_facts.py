@@ -7,10 +7,10 @@ from quadpca.cli._model_facts import codec_facts
 
 
 def index_facts(path: Path, verify: bool = False) -> dict[str, Any]:
-    from quadpca.index.folder import Folder
+    from quadpca.index.folder import FolderStore
     from quadpca.index.stats import IndexStats
 
-    folder = Folder(path)
+    folder = FolderStore(path)
     checked = {"damaged": folder.verify()} if verify else {}
     if checked.get("damaged"):  # it may not open
         return {"kind": "Index", **checked}

@@ -52,8 +52,8 @@ class Reader:
 
         `usual_key` is the HDF5 data set to prefer, as ann-benchmarks keeps queries in "test".
         """
+        from quadpca.files.distributed import open_on_cluster
         from quadpca.files.reading import open_vectors
-        from quadpca.files.remote import open_on_cluster
 
         options = self._options(expected=expected, usual_key=usual_key, **changes)
         on_cluster = self.scheduler and not usual_key

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from quadpca.files.options import Options, check_unpacked_size
 from quadpca.files.tables.arrays import holds_of
-from quadpca.files.tables.table import Block, Holds, Table
+from quadpca.files.tables.table import Block, Holds, RawTable
 
 _BATCH_VALUES = 2**24  # 64 MB of float32. At half that, a wide file takes a tenth longer.
 
 
-def read_parquet(path: Path, options: Options) -> Table | None:
+def read_parquet(path: Path, options: Options) -> RawTable | None:
     import pyarrow.parquet
 
     metadata = pyarrow.parquet.read_metadata(path)
@@ -35,7 +35,7 @@ def read_parquet(path: Path, options: Options) -> Table | None:
     return _table(batches(), lambda: metadata.num_rows)
 
 
-def read_arrow(path: Path, options: Options) -> Table | None:
+def read_arrow(path: Path, options: Options) -> RawTable | None:
     """The file format (Feather), or the stream format that Hugging Face datasets use."""
 
     def batches() -> Iterator[Any]:
@@ -48,7 +48,7 @@ def read_arrow(path: Path, options: Options) -> Table | None:
     return _table(map(_validated, batches()), lambda: sum(map(len, batches())))
 
 
-def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> Table | None:
+def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> RawTable | None:
     first = next(filter(len, batches), None)
     if first is None:
         return None
@@ -78,7 +78,7 @@ def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> Table | Non
             start += len(batch)
 
     place = "row {} (counting from 0)"
-    return Table(names, holds, blocks(), True, index, place, schema=first.schema)
+    return RawTable(names, holds, blocks(), True, index, place, schema=first.schema)
 
 
 def _class_labels(schema: Any) -> set[str]:

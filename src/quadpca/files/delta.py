@@ -11,7 +11,7 @@ from quadpca._data.extras import require
 from quadpca.files.locations import as_path, entries_of, name_of, natural, open_binary
 
 if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
-    from quadpca.files.tables.table import Block, Table
+    from quadpca.files.tables.table import Block, RawTable
 
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}  # these change no row
 
@@ -22,7 +22,7 @@ class DeltaFile(str):
     schema: Any  # of the whole table, in Arrow's terms
     partition_values: dict[str, Any]  # the one value that each partition column has in this file
 
-    def completed(self, table: "Table") -> "Table":
+    def completed(self, table: "RawTable") -> "RawTable":
         """The file's table with the schema's columns. Those that were added later are null."""
         import pyarrow as pa
 

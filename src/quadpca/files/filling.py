@@ -22,15 +22,15 @@ from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import suffix_of
 from quadpca.files.tables.arrays import as_text
-from quadpca.files.tables.settling import Origin
-from quadpca.files.tables.table import Block, Table
+from quadpca.files.tables.joining import Origin
+from quadpca.files.tables.table import Block, RawTable
 from quadpca.files.tables.text import open_text
 from quadpca.files.vectors import Vectors
 from quadpca.files.writing import Labels, check_writable, write_table, write_vectors
 
 Fill = Callable[[slice], Array]  # gives these rows of the table, with no gaps
 # A block of the table, its values with the gaps filled, and where the gaps were.
-Filled = tuple[Table, Block, Array, Array]
+Filled = tuple[RawTable, Block, Array, Array]
 
 
 def check_fillable(path: Path, vectors: Vectors) -> None:
@@ -141,7 +141,7 @@ def _write_lines(path: Path, origin: Origin, blocks: Iterator[Filled]) -> None:
 
 
 def _delimited_lines(
-    lines: list[str], places: Array, table: Table, block: Block, origin: Origin, fills: Array
+    lines: list[str], places: Array, table: RawTable, block: Block, origin: Origin, fills: Array
 ) -> None:
     rows = zip(*(column.fill_null("").to_pylist() for column in block.columns), strict=True)
     for place, cells, row in zip(places, map(list, rows), fills, strict=True):
@@ -155,7 +155,7 @@ def _delimited_lines(
 
 
 def _json_lines(
-    lines: list[str], places: Array, table: Table, block: Block, origin: Origin, fills: Array
+    lines: list[str], places: Array, table: RawTable, block: Block, origin: Origin, fills: Array
 ) -> None:
     fields = [(table.names or [])[i] for i in origin.plan.values]
     for place, row in zip(places, fills, strict=True):

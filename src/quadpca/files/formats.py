@@ -38,7 +38,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def open_file(file: LocalFile, options: Options) -> Any:
-    """A `Stored` array, a `Table`, or None if the file is an empty table."""
+    """A `RawArray` array, a `RawTable`, or None if the file is an empty table."""
     if suffix_of(file.path) not in READERS:
         raise ValueError(f"its ending does not tell its format. Use one of {', '.join(READERS)}.")
     module, function = READERS[suffix_of(file.path)].rsplit(".", 1)

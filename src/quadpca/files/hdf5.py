@@ -11,7 +11,7 @@ from quadpca._data.extras import require
 from quadpca._data.rows import block_rows, float_type
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key, with_gaps
-from quadpca.files.vectors import Changed, Stored
+from quadpca.files.vectors import Changed, RawArray
 
 _METRICS = {"angular": "cosine", "cosine": "cosine", "euclidean": "l2", "dot": "dot", "ip": "dot"}
 _UNWRITTEN_ROWS = 64  # real data can end in a row or two of zeros
@@ -30,7 +30,7 @@ class _Dataset:
         return np.vstack([self._dataset[run[0] : run[-1] + 1][run - run[0]] for run in runs])
 
 
-def read_hdf5(path: Path, options: Options) -> Stored:
+def read_hdf5(path: Path, options: Options) -> RawArray:
     h5py = require("h5py", "hdf5")
     with open(path, "rb") as opened:
         if opened.read(3) == b"CDF":
@@ -51,7 +51,7 @@ def read_hdf5(path: Path, options: Options) -> Stored:
         values = _Dataset(dataset)
     else:  # a link may have led to another file
         values = np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape)
-    return Stored(_unpacked(values, dataset), metric=metric)
+    return RawArray(_unpacked(values, dataset), metric=metric)
 
 
 def _chosen(file: Any, options: Options) -> Any:

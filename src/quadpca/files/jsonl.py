@@ -19,7 +19,7 @@ from quadpca._data.types import Array
 from quadpca.files.options import Options
 from quadpca.files.tables.arrays import holds_of
 from quadpca.files.tables.delimited import read_delimited
-from quadpca.files.tables.table import Block, Holds, Outgrown, Table, ahead
+from quadpca.files.tables.table import Block, Holds, Outgrown, RawTable, map_ahead
 from quadpca.files.tables.text import Chunk, chunks
 
 # A field of mixed types holds the last of these that it has. Reading it then names the odd cell.
@@ -34,7 +34,7 @@ class _Records:
     chunk: Chunk
 
 
-def read_jsonl(path: Path, options: Options) -> Table | None:
+def read_jsonl(path: Path, options: Options) -> RawTable | None:
     texts = chunks(path, options.encoding)
     first = next(texts, None)
     if first is None:
@@ -43,18 +43,18 @@ def read_jsonl(path: Path, options: Options) -> Table | None:
         return read_delimited(path, replace(options, delimiter="\t", header=False))
     parse = partial(_parse, dates=set())
 
-    def table(holds: dict[str, Holds], runs: Iterable[_Records]) -> Table:
+    def table(holds: dict[str, Holds], runs: Iterable[_Records]) -> RawTable:
         def blocks() -> Iterator[Block]:
             for run in runs:
                 if _merged(holds, run) != holds:
-                    whole = reduce(_merged, ahead(parse, chunks(path, options.encoding)), holds)
-                    raise Outgrown(table(whole, ahead(parse, chunks(path, options.encoding))))
+                    whole = reduce(_merged, map_ahead(parse, chunks(path, options.encoding)), holds)
+                    raise Outgrown(table(whole, map_ahead(parse, chunks(path, options.encoding))))
                 absent = pa.nulls(len(run.lines))
                 yield Block([run.fields.get(name, absent) for name in holds], run.lines, run.chunk)
 
-        return Table(list(holds), list(holds.values()), blocks(), typed=True)
+        return RawTable(list(holds), list(holds.values()), blocks(), typed=True)
 
-    runs = ahead(parse, chain([first], texts))
+    runs = map_ahead(parse, chain([first], texts))
     start = next(runs)
     return table(start.holds, chain([start], runs))
 

@@ -15,7 +15,7 @@ from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType
 from quadpca._format.atomic import PathLike, atomic_write
 from quadpca.files.options import USUAL_KEYS, Options, check_array, check_unpacked_size, choose_key
-from quadpca.files.vectors import Stored
+from quadpca.files.vectors import RawArray
 
 
 def map_npy(path: PathLike) -> Array:
@@ -37,22 +37,22 @@ def write_npy(path: PathLike, dtype: DType, shape: tuple[int, ...], parts: Itera
             file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
 
 
-def read_npy(path: Path, options: Options) -> Stored:
+def read_npy(path: Path, options: Options) -> RawArray:
     values = map_npy(path)
     check_array(values.shape, values.dtype)
-    return Stored(np.atleast_2d(values))
+    return RawArray(np.atleast_2d(values))
 
 
-def read_npz(path: Path, options: Options) -> Stored:
+def read_npz(path: Path, options: Options) -> RawArray:
     """A sparse matrix, or one array of the archive; with the array "ids", if there is one."""
     with zipfile.ZipFile(path) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     has_ids = "ids" in names and options.id_column is not False
     ids = np.concatenate(list(_member(path, "ids", False))) if has_ids else None
     if options.key is None and {"format", "shape", "data"} <= set(names):
-        return Stored(_sparse(path), ids)
+        return RawArray(_sparse(path), ids)
     key = choose_key([name for name in names if name != "ids"], options.key, USUAL_KEYS)
-    return Stored(_member(path, key, True), ids)
+    return RawArray(_member(path, key, True), ids)
 
 
 def _sparse(path: Path) -> Sparse:

@@ -10,12 +10,12 @@ import numpy as np
 from quadpca._data.types import Array, Matrix
 from quadpca._format.atomic import PathLike
 from quadpca.files.formats import READERS
+from quadpca.files.listing import list_shards
 from quadpca.files.locations import stamp
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.plan import LeftOutWarning
-from quadpca.files.scanning import Scanner, Shard
-from quadpca.files.shards import list_shards
+from quadpca.files.shards import Scanner, Shard
+from quadpca.files.tables.plan import LeftOutWarning
 from quadpca.files.vectors import Piece, Vectors
 
 
@@ -126,7 +126,7 @@ def joined(
     pieces = [piece for shard in shards for piece in shard.pieces]
     raw = Vectors(source, pieces, metric=shards[0].metric, distributed=distributed)
     if shards[0].survey is not None:
-        from quadpca.files.tables.settling import settle
+        from quadpca.files.tables.joining import settle
 
         return settle(raw, {shard.name: shard.survey for shard in shards if shard.survey}, options)
     ids = None if shards[0].ids is None else _distinct([shard.ids for shard in shards], typed=True)

@@ -12,11 +12,11 @@ from quadpca.files.options import Options
 from quadpca.files.tables.arrays import as_labels
 from quadpca.files.tables.cells import LIST, NUMBER, matches
 from quadpca.files.tables.delimited import HEAD_LINES, choose_dialect
-from quadpca.files.tables.gathering import to_vectors
 from quadpca.files.tables.head import Head, read_head
 from quadpca.files.tables.parsing import Dialect
 from quadpca.files.tables.roles import make_shortlist
-from quadpca.files.tables.table import Table
+from quadpca.files.tables.rows import to_vectors
+from quadpca.files.tables.table import RawTable
 from quadpca.files.tables.text import Chunk
 
 _SOURCE = "standard input"
@@ -39,7 +39,7 @@ def stream_rows(lines: Iterable[str], options: Options) -> Iterator[StreamedRow]
         if (start := _start(chunks, waiting, options)) is None:
             return
         dialect, head = start
-        table = Table(head.names, head.holds, iter(()), decimal=head.decimal)
+        table = RawTable(head.names, head.holds, iter(()), decimal=head.decimal)
         shortlist = make_shortlist(table, dialect.block(waiting[-1], len(head.holds)), options)
         shortlist = replace(shortlist, watched=[])
         width = len(head.holds)

@@ -9,7 +9,7 @@ import safetensors
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key
-from quadpca.files.vectors import Stored
+from quadpca.files.vectors import RawArray
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I8": "i1", "U8": "u1"}
 _TYPES |= {"I16": "<i2", "I32": "<i4", "I64": "<i8"}
@@ -27,7 +27,7 @@ class _Bfloat16:
         return (self._halves[key].astype(np.uint32) << 16).view(FLOAT32)
 
 
-def read_safetensors(path: Path, options: Options) -> Stored:
+def read_safetensors(path: Path, options: Options) -> RawArray:
     try:
         with safetensors.safe_open(path, "numpy") as checked:
             key = choose_key(checked.keys(), options.key, USUAL_KEYS)
@@ -42,4 +42,4 @@ def read_safetensors(path: Path, options: Options) -> Stored:
     dtype, shape = np.dtype(_TYPES[entry["dtype"]]), tuple(entry["shape"])
     check_array(shape, dtype)
     values = np.atleast_2d(np.memmap(path, dtype, "r", 8 + size + entry["data_offsets"][0], shape))
-    return Stored(_Bfloat16(values) if entry["dtype"] == "BF16" else values)
+    return RawArray(_Bfloat16(values) if entry["dtype"] == "BF16" else values)

@@ -11,7 +11,7 @@ import numpy as np
 
 from quadpca._data.types import Array
 from quadpca.files.options import Options, check_array
-from quadpca.files.vectors import Stored
+from quadpca.files.vectors import RawArray
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BINS = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
@@ -34,7 +34,7 @@ class _CheckedRows:
         return self._values[key]
 
 
-def read_vecs(path: Path, options: Options) -> Stored:
+def read_vecs(path: Path, options: Options) -> RawArray:
     dtype, size = np.dtype(VECS[path.suffix.lower()]), path.stat().st_size
     (d,) = _header(path, "<i4", 1)
     check_array((1, d), dtype)
@@ -44,10 +44,10 @@ def read_vecs(path: Path, options: Options) -> Stored:
             f"it is truncated: {size:,} bytes are not whole rows of {row_bytes:,}. Copy it again."
         )
     records = np.memmap(path, [("width", "<i4"), ("values", dtype, (d,))], "r")
-    return Stored(_CheckedRows(path, records["width"], records["values"]))
+    return RawArray(_CheckedRows(path, records["width"], records["values"]))
 
 
-def read_bin(path: Path, options: Options) -> Stored:
+def read_bin(path: Path, options: Options) -> RawArray:
     dtype, size = np.dtype(BINS[path.suffix.lower()]), path.stat().st_size
     n, d = _header(path, "<u4", 2)
     check_array((n, d), dtype)
@@ -56,7 +56,7 @@ def read_bin(path: Path, options: Options) -> Stored:
             f"it is truncated, empty or of another type: it claims {n:,} rows of {d:,} {dtype} "
             f"values, but has {size:,} bytes. Copy it again, or correct its ending."
         )
-    return Stored(np.memmap(path, dtype, "r", offset=8, shape=(n, d)))
+    return RawArray(np.memmap(path, dtype, "r", offset=8, shape=(n, d)))
 
 
 def _header(path: Path, dtype: str, count: int) -> list[int]:

@@ -13,13 +13,13 @@ import numpy as np
 from quadpca._data.rows import block_rows, spans
 from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType, Matrix
-from quadpca.files.plan import TablePlan
+from quadpca.files.tables.plan import TablePlan
 
 _IN_MEMORY_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Stored:
+class RawArray:
     """What a file of bare numbers holds: a matrix on disk, or runs of rows to be read once."""
 
     values: Matrix | Iterator[Array]

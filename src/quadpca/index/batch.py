@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from quadpca.index import upkeep
+from quadpca.index import maintenance
 from quadpca.index.snapshot import Snapshot
 from quadpca.index.store import Draft, Store
 
@@ -71,7 +71,7 @@ class Batch(Generic[Target]):
                     "the batch around it has ended. Leave a batch where it was entered."
                 )
             if self._is_outermost and self._undo_to is not None:
-                upkeep.commit(store, self._undo_to, draft.snapshot)
+                maintenance.commit(store, self._undo_to, draft.snapshot)
             self._undo_to = None
         finally:
             try:

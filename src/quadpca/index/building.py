@@ -14,10 +14,10 @@ from quadpca._format.atomic import move_folder
 from quadpca.codec.codec import Codec
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import fit_for_corpus
-from quadpca.index.folder import Folder, local_folder
+from quadpca.index.folder import FolderStore, local_folder
 from quadpca.index.ids import as_ids, check_distinct, pack_ids
 from quadpca.index.index import Index
-from quadpca.index.intake import reading_of
+from quadpca.index.inputs import reading_of
 from quadpca.index.locking import FileLock
 from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
@@ -57,7 +57,7 @@ def build_index(
             if not (draft / MANIFEST).exists():
                 fitted, reading = fit_for_corpus(codec, vectors), reading_of(vectors, ids)
                 empty = Snapshot(fitted, keep_originals=keep_originals, reading=reading)
-                Folder(draft).start(empty, timeout=0)
+                FolderStore(draft).start(empty, timeout=0)
             _add_the_rest(draft, vectors, ids)
             move_folder(draft, path)
         finally:

@@ -17,10 +17,10 @@ from quadpca._format.atomic import PARTIAL_NAME, PathLike, sync_file, sync_folde
 from quadpca._format.model_file import read_model
 from quadpca._format.schema import to_record
 from quadpca.codec.codec import Codec
-from quadpca.index import parts
+from quadpca.index import data_files
+from quadpca.index.data_files import PART_NAME, Entry
 from quadpca.index.format_1 import open_format_1, verify_format_1
 from quadpca.index.ids import PackedIds
-from quadpca.index.kept import Kept
 from quadpca.index.locking import FileLock
 from quadpca.index.manifest import (
     MANIFEST,
@@ -34,7 +34,7 @@ from quadpca.index.manifest import (
     still_reads,
     write_manifest,
 )
-from quadpca.index.parts import PART_NAME, Entry
+from quadpca.index.originals_file import OriginalsFile
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 from quadpca.index.store import Store
@@ -52,7 +52,7 @@ def local_folder(path: PathLike) -> Path:
     return Path(path).absolute()
 
 
-class Folder(Store):
+class FolderStore(Store):
     path: Path
 
     def __init__(self, path: PathLike) -> None:
@@ -81,9 +81,9 @@ class Folder(Store):
         try:
             self.lock(timeout)
             refuse_if_used()
-            if (kept := snapshot.kept) is not None:
+            if (kept := snapshot.originals) is not None:
                 copy = self.new_kept(kept.row_type, kept.shape[1]).with_copies(kept)
-                snapshot = replace(snapshot, kept=copy)
+                snapshot = replace(snapshot, originals=copy)
             self.commit(snapshot)
             self.sweep()
         finally:
@@ -119,11 +119,13 @@ class Folder(Store):
     def spill(self, segment: Segment) -> Segment:
         if segment.size < _SPILLED_ROWS:
             return segment
-        return self._load(parts.write_segment(self.path, segment), parts.read_segment)
+        return self._load(data_files.write_segment(self.path, segment), data_files.read_segment)
 
-    def check(self, part: Segment | Kept) -> None:
-        entry = parts.kept_entry(part) if isinstance(part, Kept) else self._entry_of(part)
-        if entry and not parts.is_intact(part, entry):
+    def check(self, part: Segment | OriginalsFile) -> None:
+        entry = (
+            data_files.kept_entry(part) if isinstance(part, OriginalsFile) else self._entry_of(part)
+        )
+        if entry and not data_files.is_intact(part, entry):
             raise DamagedIndexError(self.path, f"{entry['file']} does not match its checksum")
 
     def verify(self) -> list[str]:
@@ -131,7 +133,7 @@ class Folder(Store):
             text = read_text(self.path)
             try:
                 manifest = parse_manifest(self.path, text)
-                found = [parts.damage(self.path, entry) for entry in entries(manifest)]
+                found = [data_files.damage(self.path, entry) for entry in entries(manifest)]
                 if manifest["format_version"] == 1 and not any(found):
                     verify_format_1(self.path, manifest)
             except DamagedIndexError as error:
@@ -146,14 +148,14 @@ class Folder(Store):
         return FileLock(self.path / _LOCK)
 
     def _new_file(self) -> Path:
-        path = parts.new_path(self.path, "originals")
+        path = data_files.new_path(self.path, "originals")
         path.touch(exist_ok=False)
         return path
 
     def commit(self, snapshot: Snapshot) -> None:
         manifest = {key: getattr(snapshot, name) for key, name in PLAIN_KEYS.items()}
         manifest["segments"] = [self._store_segment(segment) for segment in snapshot.segments]
-        manifest["originals"] = snapshot.kept and self._store_kept(snapshot.kept)
+        manifest["originals"] = snapshot.originals and self._store_kept(snapshot.originals)
         if snapshot.scheme is None:
             manifest |= {"codec": None, "codec_settings": to_record(snapshot.codec._parameters())}
         else:
@@ -162,21 +164,21 @@ class Folder(Store):
         write_manifest(self.path, manifest)
 
     def _store_segment(self, segment: Segment) -> dict[str, Entry]:
-        files = {"rows": self._entry_of(segment) or parts.write_segment(self.path, segment)}
+        files = {"rows": self._entry_of(segment) or data_files.write_segment(self.path, segment)}
         if len(dead := segment.dead):
-            files["deleted"] = self._entry_of(dead) or parts.write_deleted(self.path, dead)
+            files["deleted"] = self._entry_of(dead) or data_files.write_deleted(self.path, dead)
         return files
 
-    def _store_kept(self, kept: Kept) -> Entry:
-        if self._latest is None or kept is not self._latest[1].kept:
+    def _store_kept(self, kept: OriginalsFile) -> Entry:
+        if self._latest is None or kept is not self._latest[1].originals:
             with kept.file.open("r+b") as file:
                 sync_file(file.fileno())
-        return parts.kept_entry(kept)
+        return data_files.kept_entry(kept)
 
     def _store_codec(self, codec: Codec) -> Entry:
-        path = parts.new_path(self.path, "codec")
+        path = data_files.new_path(self.path, "codec")
         codec.save(path)
-        return parts.entry_of(path)
+        return data_files.entry_of(path)
 
     def _entry_of(self, part: Any) -> Entry | None:
         """That of the file from which this very object was loaded, if any."""
@@ -192,7 +194,7 @@ class Folder(Store):
         for entry in entries(manifest):
             is_new = entry["file"] not in self._open_files
             is_small = entry["file"].endswith((".deleted", ".codec"))
-            if is_new and (cause := parts.damage(self.path, entry, read=is_small)):
+            if is_new and (cause := data_files.damage(self.path, entry, read=is_small)):
                 raise DamagedIndexError(self.path, cause)
         if manifest["format_version"] == 1:
             return open_format_1(self.path, manifest)
@@ -205,14 +207,14 @@ class Folder(Store):
         return Snapshot(
             codec,
             [self._open_segment(files, codec) for files in manifest["segments"]],
-            manifest["originals"] and parts.read_kept(self.path, manifest["originals"]),
+            manifest["originals"] and data_files.read_kept(self.path, manifest["originals"]),
             memo=self._memo,
             **{name: manifest[key] for key, name in PLAIN_KEYS.items()},
         )
 
     def _open_segment(self, files: dict[str, Entry], codec: Codec) -> Segment:
         def read(folder: Path, entry: Entry) -> Segment:
-            segment = parts.read_segment(folder, entry)
+            segment = data_files.read_segment(folder, entry)
             if segment.coded is not None and not segment.coded.is_sound(codec.scheme, segment.size):
                 raise DamagedIndexError(folder, f"{entry['file']} has impossible lists")
             return segment
@@ -220,7 +222,7 @@ class Folder(Store):
         segment = self._load(files["rows"], read)
         if "deleted" not in files:
             return segment
-        return replace(segment, dead=self._load(files["deleted"], parts.read_deleted))
+        return replace(segment, dead=self._load(files["deleted"], data_files.read_deleted))
 
     def _load(self, entry: Entry, read: Callable[[Path, Entry], Any]) -> Any:
         known = self._open_files.get(entry["file"])
@@ -236,7 +238,7 @@ class Folder(Store):
     def sweep(self) -> None:
         """Remove what a retired segment, or a write that failed or was killed, left behind."""
         try:
-            kept = self.committed().kept
+            kept = self.committed().originals
         except (OSError, ValueError):  # a manifest that cannot be trusted condemns no file
             return
         text = read_text(self.path)

@@ -13,16 +13,16 @@ from quadpca._format.atomic import PathLike, atomic_folder
 from quadpca.codec.codec import Codec
 from quadpca.index import writes
 from quadpca.index.batch import Batch
-from quadpca.index.folder import Folder, local_folder
+from quadpca.index.folder import FolderStore, local_folder
+from quadpca.index.given_originals import matched
 from quadpca.index.ids import as_ids, check_distinct
-from quadpca.index.intake import new_ids, on_first_rows, opened, own_ids, reading_of
-from quadpca.index.originals import matched
+from quadpca.index.inputs import new_ids, on_first_rows, opened, own_ids, reading_of
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.searching import Searchable
 from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
 from quadpca.index.snapshot import Snapshot, is_fitted
 from quadpca.index.stats import IndexStats
-from quadpca.index.store import Memory, Store
+from quadpca.index.store import MemoryStore, Store
 
 
 class Index(Searchable):
@@ -97,8 +97,8 @@ class Index(Searchable):
             fit_at=None if fitted else int(fit_at),
         )
         if path is None:
-            return cls(Memory(snapshot), timeout)
-        folder = Folder(path)
+            return cls(MemoryStore(snapshot), timeout)
+        folder = FolderStore(path)
         folder.start(snapshot, timeout)
         return cls(folder, timeout)
 
@@ -117,7 +117,7 @@ class Index(Searchable):
         Index
         """
         check_timeout(timeout)
-        folder = Folder(path)
+        folder = FolderStore(path)
         folder.committed()
         return cls(folder, timeout)
 
@@ -242,7 +242,7 @@ class Index(Searchable):
                 store.stage(writes.rebuilt(store, before, codec, rows, ids, column_names(X)))
             elif ids is not None:
                 raise ValueError("ids names the rows of X, and X is None. Give both or neither.")
-            elif before.kept is None:
+            elif before.originals is None:
                 raise ValueError("This index keeps no originals. Give them as X.")
             else:
                 store.stage(writes.rebuilt_from_kept(store, before, codec))
@@ -330,7 +330,7 @@ class Index(Searchable):
         for part in snapshot.parts:
             self._store.check(part)
         with atomic_folder(local_folder(path)) as draft:
-            Folder(draft).start(snapshot, self.timeout)
+            FolderStore(draft).start(snapshot, self.timeout)
 
     def close(self) -> None:
         """Let go of the files and the memory. Nothing is written: every write has been."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from quadpca._format.atomic import atomic_write, patiently
-from quadpca.index.parts import PART_NAME, Entry
+from quadpca.index.data_files import PART_NAME, Entry
 
 Manifest: TypeAlias = dict[str, Any]
 

@@ -15,12 +15,12 @@ from quadpca._data.inputs import Input, is_vector
 from quadpca._data.parallel import imap, thread_count
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import Array
+from quadpca.index.filters import AllowedRows, Filter
+from quadpca.index.given_originals import open_originals
 from quadpca.index.ids import as_ids
-from quadpca.index.originals import open_originals
 from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.layout import GROUP
 from quadpca.index.scan.searcher import Found, Searcher
-from quadpca.index.scope import Filter, Scope
 from quadpca.index.snapshot import Snapshot
 
 _MOST_QUERIES = 256  # to a thread at a time: queries differ in cost, and this evens that out
@@ -30,7 +30,7 @@ _FIRST_HITS = 32  # asked for by a search by threshold, before it asks for more
 
 
 class Searchable(ABC):
-    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, Scope]"] | None = None
+    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, AllowedRows]"] | None = None
 
     @abstractmethod
     def _snapshot(self) -> Snapshot: ...
@@ -157,13 +157,17 @@ class Searchable(ABC):
         if isinstance(allowed, Filter):
             scope = allowed._scope(snapshot)
         elif allowed is not None or snapshot.scheme is None:
-            scope = Scope.of(snapshot, allowed)
+            scope = AllowedRows.of(snapshot, allowed)
         if snapshot.scheme is not None:
             known = self._searcher
             if known is None or known[0].scheme is not snapshot.scheme:
                 known = self._searcher = Searcher(snapshot.codec), WeakKeyDictionary()
             searcher, scopes = known
-            scope = scope or scopes.get(snapshot) or scopes.setdefault(snapshot, Scope.of(snapshot))
+            scope = (
+                scope
+                or scopes.get(snapshot)
+                or scopes.setdefault(snapshot, AllowedRows.of(snapshot))
+            )
         assert scope is not None
         return _Search(snapshot, searcher, scope, effort, originals)
 
@@ -175,13 +179,15 @@ class _Search:
         self,
         snapshot: Snapshot,
         searcher: Searcher | None,
-        scope: Scope,
+        scope: AllowedRows,
         effort: float | None,
         originals: Any,
     ) -> None:
         self.snapshot, self.searcher, self.scope, self.effort = snapshot, searcher, scope, effort
         self.given = None if originals is None else open_originals(snapshot, originals)
-        self.reranking = self.given is not None or (originals is None and snapshot.kept is not None)
+        self.reranking = self.given is not None or (
+            originals is None and snapshot.originals is not None
+        )
         self.calls_back = callable(originals)
 
     def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
@@ -244,8 +250,10 @@ class _Search:
             places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
         else:
             depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding
-            assert self.snapshot.kept is not None
-            places = exact_neighbours(self.snapshot.kept[slots], Q, self.snapshot.metric, depth)
+            assert self.snapshot.originals is not None
+            places = exact_neighbours(
+                self.snapshot.originals[slots], Q, self.snapshot.metric, depth
+            )
         ends, places = np.arange(1, len(Q) + 1) * places.shape[1], places.ravel()
         return self._reranked(Q, rows[places], ends, matrix, slots[places], k)
 
@@ -260,8 +268,8 @@ class _Search:
         return self.snapshot.codec.decode(codes), places
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
-        assert self.snapshot.kept is not None
-        matrix, slots = self.snapshot.kept.matrix, self.scope.slots_at(rows).astype(np.int64)
+        assert self.snapshot.originals is not None
+        matrix, slots = self.snapshot.originals.matrix, self.scope.slots_at(rows).astype(np.int64)
         if slots.view(np.uint64).max() >= len(matrix):  # the kernel checks no bounds
             raise ValueError("This index is damaged. Call verify() to learn which file.")
         return matrix, slots

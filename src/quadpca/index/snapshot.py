@@ -12,7 +12,7 @@ from quadpca._data.types import Array
 from quadpca.codec.codec import Codec
 from quadpca.codec.scheme import Scheme
 from quadpca.index.ids import as_ids
-from quadpca.index.kept import Kept
+from quadpca.index.originals_file import OriginalsFile
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.segment import Segment
 
@@ -27,7 +27,9 @@ class Snapshot:
 
     codec: Codec  # never one that a user holds
     segments: list[Segment] = field(default_factory=list)
-    kept: Kept | None = None  # there is one from the first row on, if `needs_originals`
+    originals: OriginalsFile | None = (
+        None  # there is one from the first row on, if `needs_originals`
+    )
     id_kind: str | None = None
     next_id: int = 0
     keep_originals: KeepOriginals = False
@@ -46,7 +48,7 @@ class Snapshot:
     def n_dead(self) -> int:
         """Deleted rows that take space. An original stays after its code has been merged away."""
         sizes = [segment.size for segment in self.segments]
-        return (sum(sizes) if self.kept is None else len(self.kept.matrix)) - len(self)
+        return (sum(sizes) if self.originals is None else len(self.originals.matrix)) - len(self)
 
     @property
     def n_unsuited(self) -> int:
@@ -64,7 +66,7 @@ class Snapshot:
     def width(self) -> int | None:
         if self.scheme is not None:
             return self.codec.n_features_in_
-        return None if self.kept is None else self.kept.shape[1]
+        return None if self.originals is None else self.originals.shape[1]
 
     @property
     def column_names(self) -> list[str] | None:
@@ -75,8 +77,8 @@ class Snapshot:
         return bool(self.keep_originals) or self.scheme is None
 
     @property
-    def parts(self) -> list[Segment | Kept]:
-        return [*self.segments, *([] if self.kept is None else [self.kept])]
+    def parts(self) -> list[Segment | OriginalsFile]:
+        return [*self.segments, *([] if self.originals is None else [self.originals])]
 
     def rows(self, X: Input, name: str = "X") -> Rows:
         """X, if it has the columns of this index."""
@@ -114,9 +116,9 @@ class Snapshot:
 
     def originals_of(self, ids: Array) -> Array:
         """The kept originals of ids that the index holds."""
-        if self.kept is None:  # it has had no row yet
+        if self.originals is None:  # it has had no row yet
             return np.empty((0, self.width or 0), np.float32)
-        return self.kept[self.slots_of(ids)]
+        return self.originals[self.slots_of(ids)]
 
     def codes_of(self, ids: Array) -> Array:
         """The codes of ids that the index holds."""

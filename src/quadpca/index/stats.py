@@ -36,7 +36,7 @@ class IndexStats:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Self:
-        kept = snapshot.kept
+        kept = snapshot.originals
         return cls(
             live_rows=len(snapshot),
             dead_rows=snapshot.n_dead,

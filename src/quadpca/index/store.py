@@ -10,7 +10,7 @@ from threading import TIMEOUT_MAX, RLock, get_ident
 from typing import Any
 
 from quadpca._data.rows import Rows
-from quadpca.index.kept import Kept, ScratchFile
+from quadpca.index.originals_file import OriginalsFile, ScratchFile
 from quadpca.index.row_types import KeepOriginals, RowType, first_type, type_to_hold
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
@@ -74,7 +74,7 @@ class Store(ABC):
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, self._new_lock())
 
-    def keep(self, kept: Kept | None, rows: Rows, setting: KeepOriginals) -> Kept:
+    def keep(self, kept: OriginalsFile | None, rows: Rows, setting: KeepOriginals) -> OriginalsFile:
         """The originals `kept`, if any, and then `rows`."""
         kept = kept or self.new_kept(first_type(rows, setting), rows.d)
         row_type = type_to_hold(kept.row_type, Rows(kept), rows, setting)
@@ -83,15 +83,15 @@ class Store(ABC):
             kept = self.new_kept(row_type, rows.d).with_copies(kept)
         return kept.extended(rows)
 
-    def new_kept(self, row_type: RowType, d: int) -> Kept:
+    def new_kept(self, row_type: RowType, d: int) -> OriginalsFile:
         """An empty file for originals."""
-        return Kept.map(self._new_file(), row_type, (0, d))
+        return OriginalsFile.map(self._new_file(), row_type, (0, d))
 
     def spill(self, segment: Segment) -> Segment:
         """The same segment, out of memory if it is large and there is somewhere to put it."""
         return segment
 
-    def check(self, part: Segment | Kept) -> None:  # noqa: B027
+    def check(self, part: Segment | OriginalsFile) -> None:  # noqa: B027
         """Refuse a damaged part before it is copied, which would give it a good checksum."""
 
     def verify(self) -> list[str]:
@@ -118,11 +118,11 @@ class Store(ABC):
     @abstractmethod
     def _new_file(self) -> Path | ScratchFile: ...
 
-    def _may_extend(self, kept: Kept) -> bool:
+    def _may_extend(self, kept: OriginalsFile) -> bool:
         return True
 
 
-class Memory(Store):
+class MemoryStore(Store):
     """Codes and ids in memory, and any originals in a temporary file."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -145,6 +145,6 @@ class Memory(Store):
     def _new_file(self) -> ScratchFile:
         return ScratchFile()
 
-    def _may_extend(self, kept: Kept) -> bool:
+    def _may_extend(self, kept: OriginalsFile) -> bool:
         """After a fork, two indexes share the file."""
         return isinstance(kept.file, ScratchFile) and kept.file.owner == os.getpid()

@@ -8,9 +8,9 @@ from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import Computed
 from quadpca._data.types import Array
 from quadpca.codec.codec import LEAST_ROWS, Codec
-from quadpca.index.admission import can_support_a_codec, refuse_before_a_fit, refuse_out_of_reach
 from quadpca.index.fitting import are_unsuited, fit_for_corpus, with_suitability
 from quadpca.index.ids import kind_of_ids, pack_ids
+from quadpca.index.row_checks import can_support_a_codec, refuse_before_a_fit, refuse_out_of_reach
 from quadpca.index.scan.lists import code_rows
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot, is_fitted
@@ -44,7 +44,7 @@ def without(before: Snapshot, ids: Array) -> Snapshot:
 
 
 def compacted(store: Store, before: Snapshot) -> Snapshot:
-    segments, kept = _merged(store, before, before.segments), before.kept
+    segments, kept = _merged(store, before, before.segments), before.originals
     if kept is None or len(kept.matrix) == len(before):
         return replace(before, segments=segments)
     store.check(kept)
@@ -55,7 +55,7 @@ def compacted(store: Store, before: Snapshot) -> Snapshot:
         slots = len(fresh.matrix) + np.arange(segment.size)
         fresh = fresh.with_copies(kept, segment.slots)
         moved.append(replace(segment, slots=slots))
-    return replace(before, segments=moved, kept=fresh)
+    return replace(before, segments=moved, originals=fresh)
 
 
 def rebuilt(
@@ -70,22 +70,22 @@ def rebuilt(
         )
     if len(present) < rows.n:
         rows = _picked(rows, present)
-    after = _under(replace(before, kept=None), codec, rows, columns)
+    after = _under(replace(before, originals=None), codec, rows, columns)
     after, slots = _with_originals(store, after, rows)
     return _recoded(store, after, rows, ids[present], slots)
 
 
 def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
-    assert before.kept is not None
+    assert before.originals is not None
     for part in before.parts:
         store.check(part)
     ids = before.live_ids()
     slots = before.slots_of(ids)
     order = np.argsort(slots)  # read the file from start to end
-    rows = _picked(Rows(before.kept, name="The index"), slots[order])
+    rows = _picked(Rows(before.originals, name="The index"), slots[order])
     after = _under(before, codec, rows, before.column_names)
     if not after.needs_originals:
-        return _recoded(store, replace(after, kept=None), rows, ids[order], None)
+        return _recoded(store, replace(after, originals=None), rows, ids[order], None)
     return _recoded(store, after, rows, ids[order], slots[order])
 
 
@@ -144,8 +144,8 @@ def _with_originals(store: Store, before: Snapshot, rows: Rows) -> tuple[Snapsho
     """With these rows among its originals, if it keeps any; and their places there."""
     if not before.needs_originals:
         return before, None
-    kept = store.keep(before.kept, rows, before.keep_originals)
-    return replace(before, kept=kept), np.arange(len(kept.matrix) - rows.n, len(kept.matrix))
+    kept = store.keep(before.originals, rows, before.keep_originals)
+    return replace(before, originals=kept), np.arange(len(kept.matrix) - rows.n, len(kept.matrix))
 
 
 def _segment_rows(snapshot: Snapshot) -> int:

@@ -17,7 +17,7 @@ from quadpca.files.options import Options, check_table_width
 from quadpca.files.tables.cells import Content, classify, matches
 from quadpca.files.tables.head import Head, later_half, read_head
 from quadpca.files.tables.parsing import Dialect, Line
-from quadpca.files.tables.table import Block, Table, ahead
+from quadpca.files.tables.table import Block, RawTable, map_ahead
 from quadpca.files.tables.text import CHUNK_BYTES, Chunk, chunks
 
 HEAD_LINES = 200
@@ -27,7 +27,7 @@ _MOST_COMMENTS = 2000  # lines above a table, which do not count as its head
 _CHUNK_BYTES_A_COLUMN = 2**9  # so that a chunk of a very wide table still has dozens of rows
 
 
-def read_delimited(path: Path, options: Options, quoted: bool = True) -> Table | None:
+def read_delimited(path: Path, options: Options, quoted: bool = True) -> RawTable | None:
     start = _first_lines(path, options.encoding, quoted)
     dialect = choose_dialect(start, options, quoted)
     lines = _head_lines(dialect, start)
@@ -38,18 +38,18 @@ def read_delimited(path: Path, options: Options, quoted: bool = True) -> Table |
     size = max(CHUNK_BYTES, width * _CHUNK_BYTES_A_COLUMN)
     body = chunks(path, options.encoding, size, head.end, quoted)
     floats: set[int] = set()
-    blocks = ahead(lambda chunk: dialect.block(chunk, width, set(floats), head.decimal), body)
+    blocks = map_ahead(lambda chunk: dialect.block(chunk, width, set(floats), head.decimal), body)
     return replace(text_table(head, blocks, dialect.delimiter), only_numbers=floats)
 
 
-def read_word_vectors(path: Path, options: Options) -> Table | None:
+def read_word_vectors(path: Path, options: Options) -> RawTable | None:
     """word2vec, fastText and GloVe: a word, which may be anything, and then its numbers."""
     settled = replace(options, header=False, delimiter=" ", decimal=".")
     table = read_delimited(path, settled, quoted=False)
     return table and replace(table, index=[0])
 
 
-def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> Table:
+def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> RawTable:
     """Lines that are no rows are noted and taken out as the blocks are read."""
     lines = defaultdict(list, head.lines)
 
@@ -63,7 +63,7 @@ def text_table(head: Head, blocks: Iterable[Block], delimiter: bytes = b"") -> T
             lines["remark"].extend(block.places[remarks].tolist())
             yield block.without(unfilled | remarks)
 
-    return Table(
+    return RawTable(
         head.names,
         head.holds,
         rows(),

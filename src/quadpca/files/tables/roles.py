@@ -15,7 +15,7 @@ from quadpca._data.types import Array, Matrix
 from quadpca.files.names import Names
 from quadpca.files.options import Options, check_table_width
 from quadpca.files.tables.arrays import is_distinct, without_views
-from quadpca.files.tables.table import Block, Holds, Table
+from quadpca.files.tables.table import Block, Holds, RawTable
 
 # docs/commands.md lists these. The ids are in order of preference.
 _IDS = [
@@ -69,7 +69,7 @@ class Tally:
             self.faults.setdefault(i, prefix + fault)
 
 
-def make_shortlist(table: Table, first: Block, options: Options) -> Shortlist:
+def make_shortlist(table: RawTable, first: Block, options: Options) -> Shortlist:
     check_table_width(len(table.holds))
     names = Names(table.names, len(table.holds))
     named_id = []
@@ -133,7 +133,7 @@ def is_axis(values: Array) -> bool:
 
 
 def _chosen_values(
-    table: Table, names: Names, free: list[int], named_id: list[int], options: Options
+    table: RawTable, names: Names, free: list[int], named_id: list[int], options: Options
 ) -> list[int] | None:
     """Those that the options or a list column settle."""
     if options.columns is not None:
@@ -153,7 +153,7 @@ def _chosen_values(
 
 
 def _by_content(
-    table: Table, names: Names, free: list[int], id_like: list[int], options: Options
+    table: RawTable, names: Names, free: list[int], id_like: list[int], options: Options
 ) -> Shortlist:
     """Every column that may hold numbers, but those whose names say that they are not data."""
     by_name = {*id_like, *(i for i, name in enumerate(names.plain) if _LABEL.fullmatch(name))}
@@ -186,7 +186,7 @@ def _id_candidates(
     return ids
 
 
-def _named_like_ids(table: Table, names: Names, among: list[int]) -> list[int]:
+def _named_like_ids(table: RawTable, names: Names, among: list[int]) -> list[int]:
     """The likeliest first."""
     among = [i for i in among if table.holds[i] != "lists"]
     named = {i: names.plain[i] for i in among} if names.plain else {}

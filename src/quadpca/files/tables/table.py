@@ -38,7 +38,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     names: list[str] | None
     holds: list[Holds]
     blocks: Iterator[Block]
@@ -56,11 +56,11 @@ class Table:
 class Outgrown(Exception):
     """A later block has columns that the first had not. `table` starts again, with all of them."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RawTable) -> None:
         self.table = table
 
 
-def ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on as many threads as Arrow may use, a few items ahead of the caller."""
     threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:

@@ -24,7 +24,7 @@ _ROUNDING = 0.01
 _MOST_DECIMALS = 12
 
 
-class Totals:
+class TotalsFinder:
     """Takes the blocks of one file in order."""
 
     def __init__(self, label_columns: Iterable[int]) -> None:

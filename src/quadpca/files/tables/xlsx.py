@@ -16,14 +16,14 @@ from quadpca.files.options import Options, check_unpacked_size, choose_key
 from quadpca.files.tables.delimited import HEAD_LINES, LEAST_HEAD_LINES, text_table
 from quadpca.files.tables.head import read_head
 from quadpca.files.tables.parsing import Line, wrong_width
-from quadpca.files.tables.table import Block, Table
+from quadpca.files.tables.table import Block, RawTable
 
 _Row = tuple[int, Sequence[Any]]  # its number from 1, and its cells
 
 _HEAD_CELLS = 2**13  # about as many as the head of a text table has
 
 
-def read_xlsx(path: Path, options: Options) -> Table | None:
+def read_xlsx(path: Path, options: Options) -> RawTable | None:
     rows = _rows(path, options.key)
     first = list(islice(rows, HEAD_LINES))
     filled = [row for row in first if _is_filled(row[1])]

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from quadpca import Codec, Index
-from quadpca.index.kept import Kept
+from quadpca.index.originals_file import OriginalsFile
 from tests.data import codec, embeddings
 
 X = embeddings(3000, seed=5)
@@ -51,7 +51,7 @@ def test_a_delete_succeeds_when_there_is_no_room_to_reclaim(tmp_path, monkeypatc
     index = Index.create(tmp_path, Codec(8))
     index.add(X[:100])
     with monkeypatch.context() as patch:
-        patch.setattr(Kept, "with_copies", full)
+        patch.setattr(OriginalsFile, "with_copies", full)
         assert index.delete(range(50)) == 50
     assert (index.stats().dead_rows, len(list(tmp_path.glob("*.originals")))) == (50, 1)
     index.add(X[100])

@@ -16,7 +16,7 @@ from quadpca.files.reading import signature
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import SAMPLE_ROWS, are_originals
 from quadpca.index.ids import PackedIds, StringIds, as_ids, check_distinct, pack_ids
-from quadpca.index.intake import is_path, opened, own_ids
+from quadpca.index.inputs import is_path, opened, own_ids
 from quadpca.index.snapshot import Snapshot
 
 # Originals are checked again after each write, which should not cost a pass over their ids.
@@ -43,7 +43,7 @@ def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
 
 
 @dataclass(frozen=True)
-class Table:
+class RowsById:
     """Rows with ids, or else with their numbers as ids."""
 
     rows: Rows
@@ -89,12 +89,12 @@ class Table:
         return np.asarray(source) if is_plain else None
 
 
-def matched(snapshot: Snapshot, X: Any, rows: Rows) -> Table:
+def matched(snapshot: Snapshot, X: Any, rows: Rows) -> RowsById:
     """X under its own ids or its row numbers: whichever agrees with a sample of the codes."""
-    tables = [Table(rows)]
+    tables = [RowsById(rows)]
     if isinstance(X, Vectors) and X.ids is not None:
         place = 1 if own_ids(snapshot, X) is None else 0
-        tables.insert(place, Table(rows, _packed_ids(X)))
+        tables.insert(place, RowsById(rows, _packed_ids(X)))
     if snapshot.width != rows.d or not snapshot.segments:
         return tables[0]  # there is nothing to compare
     sample = snapshot.sample_ids(SAMPLE_ROWS)
@@ -136,7 +136,7 @@ class _Known:
     key: object
     stamp: object
     X: Any
-    table: Table
+    table: RowsById
     snapshot: "weakref.ref[Snapshot]"
 
 

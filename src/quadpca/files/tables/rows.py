@@ -17,8 +17,8 @@ from quadpca.files.options import Options
 from quadpca.files.tables.arrays import as_lists, as_numbers, is_text, unwrapped
 from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
 from quadpca.files.tables.roles import Shortlist, Tally, make_shortlist
-from quadpca.files.tables.table import Block, Table, ahead
-from quadpca.files.tables.totals import Totals
+from quadpca.files.tables.table import Block, RawTable, map_ahead
+from quadpca.files.tables.totals import TotalsFinder
 from quadpca.files.vectors import Piece, Spool
 
 
@@ -36,7 +36,7 @@ class Survey:
 
 
 def gather(
-    table: Table, options: Options, shortlist: Shortlist | None, spool: Spool
+    table: RawTable, options: Options, shortlist: Shortlist | None, spool: Spool
 ) -> tuple[list[Piece], Survey | None]:
     """`shortlist` is the first shard's, if this is a later one."""
     blocks = filter(len, table.blocks)
@@ -48,10 +48,10 @@ def gather(
     kept: dict[int, list[Any]] = {i: [] for i in shortlist.ids + shortlist.doubtful}
     if table.names == shortlist.names.names and not shortlist.is_list:
         table.only_numbers.update(set(shortlist.values).difference(kept))
-    totals = Totals([0, *shortlist.watched, *kept])
+    totals = TotalsFinder([0, *shortlist.watched, *kept])
     tally = Tally()
     pieces: list[Piece] = []
-    for block, values, found in ahead(convert, table.blocks):
+    for block, values, found in map_ahead(convert, table.blocks):
         if not table.typed and (is_total := totals.find(block, values, found.faults)).any():
             table.lines.setdefault("total", []).extend(block.places[is_total].tolist())
             block, values, found = convert(block.without(is_total))
@@ -67,7 +67,7 @@ def gather(
     return pieces, Survey(shortlist, tally, kept, extra, lines, table.delimiter, table.decimal)
 
 
-def aligned(table: Table, shortlist: Shortlist) -> tuple[Table, list[str]]:
+def aligned(table: RawTable, shortlist: Shortlist) -> tuple[RawTable, list[str]]:
     """A shard with its columns in the order of the first shard, and the names of its others."""
     first = shortlist.names
     if not first.names or not table.names or table.names == first.names:
@@ -97,7 +97,7 @@ def aligned(table: Table, shortlist: Shortlist) -> tuple[Table, list[str]]:
 
 
 def to_vectors(
-    table: Table, shortlist: Shortlist, options: Options, block: Block
+    table: RawTable, shortlist: Shortlist, options: Options, block: Block
 ) -> tuple[Block, Array, Tally]:
     """The block again, its shortlisted values with NaN for every word, and what it holds."""
     tally = Tally()

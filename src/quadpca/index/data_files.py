@@ -13,7 +13,7 @@ import numpy as np
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
 from quadpca._format.atomic import sync_file
-from quadpca.index.kept import Kept
+from quadpca.index.originals_file import OriginalsFile
 from quadpca.index.row_types import RowType
 from quadpca.index.segment import Segment
 
@@ -58,16 +58,18 @@ def read_deleted(folder: Path, entry: Entry) -> Array:
     return np.unpackbits(bits, count=entry["rows"]).view(bool)
 
 
-def kept_entry(kept: Kept) -> Entry:
+def kept_entry(kept: OriginalsFile) -> Entry:
     assert isinstance(kept.file, Path)
     matrix = kept.matrix
     entry = {"file": kept.file.name, "bytes": matrix.nbytes, "crc32": kept.crc32}
     return entry | {"dtype": matrix.dtype.str, "shape": kept.shape, "scaled": kept.row_type.scaled}
 
 
-def read_kept(folder: Path, entry: Entry) -> Kept:
+def read_kept(folder: Path, entry: Entry) -> OriginalsFile:
     row_type = RowType(np.dtype(entry["dtype"]), entry.get("scaled", False))  # not in format 2
-    return Kept.map(folder / entry["file"], row_type, tuple(entry["shape"]), entry["crc32"])
+    return OriginalsFile.map(
+        folder / entry["file"], row_type, tuple(entry["shape"]), entry["crc32"]
+    )
 
 
 def entry_of(path: Path) -> Entry:
@@ -75,9 +77,9 @@ def entry_of(path: Path) -> Entry:
     return {"file": path.name, "bytes": size, "crc32": _file_crc32(path, size)}
 
 
-def is_intact(part: Segment | Kept, entry: Entry) -> bool:
+def is_intact(part: Segment | OriginalsFile, entry: Entry) -> bool:
     """Judged from the mapped bytes, which outlast a file that another writer has removed."""
-    chunks = [part.matrix.data] if isinstance(part, Kept) else _chunks(part)
+    chunks = [part.matrix.data] if isinstance(part, OriginalsFile) else _chunks(part)
     return _crc32(chunks) == entry["crc32"]
 
 

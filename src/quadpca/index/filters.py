@@ -22,7 +22,7 @@ _MOST_COPIED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Scope:
+class AllowedRows:
     scheme: Scheme | None
     segments: list[Segment]
     wanted: list[Array]  # for each segment, a flag for each row
@@ -96,7 +96,7 @@ class Filter:
 
     def __init__(self, ids: Any) -> None:
         self._ids = as_ids(ids).copy()
-        self._scopes: WeakKeyDictionary[Snapshot, Scope] = WeakKeyDictionary()
+        self._scopes: WeakKeyDictionary[Snapshot, AllowedRows] = WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"Filter({len(self._ids):,} ids)"
@@ -104,8 +104,8 @@ class Filter:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._ids,)
 
-    def _scope(self, snapshot: Snapshot) -> Scope:
+    def _scope(self, snapshot: Snapshot) -> AllowedRows:
         scope = self._scopes.get(snapshot)
         if scope is None:
-            scope = self._scopes[snapshot] = Scope.of(snapshot, self._ids).gathered()
+            scope = self._scopes[snapshot] = AllowedRows.of(snapshot, self._ids).gathered()
         return scope

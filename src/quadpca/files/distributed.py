@@ -13,7 +13,7 @@ from quadpca._data.types import Array, DType
 from quadpca.files.locations import is_url
 from quadpca.files.options import Options
 from quadpca.files.reading import checked, joined, signature
-from quadpca.files.scanning import Scanner, Shard
+from quadpca.files.shards import Scanner, Shard
 from quadpca.files.vectors import Piece, Vectors
 
 CHUNK_VALUES = 2**24

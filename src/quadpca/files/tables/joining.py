@@ -12,11 +12,11 @@ from quadpca.files.formats import errors_of, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Columns, Options
-from quadpca.files.plan import TablePlan
 from quadpca.files.tables.arrays import as_labels, as_numbers, first_repeat
-from quadpca.files.tables.gathering import Survey, aligned
+from quadpca.files.tables.plan import TablePlan
 from quadpca.files.tables.roles import Shortlist, Tally, find_counter, is_axis, settle_values
-from quadpca.files.tables.table import Block, Table
+from quadpca.files.tables.rows import Survey, aligned
+from quadpca.files.tables.table import Block, RawTable
 from quadpca.files.vectors import Vectors
 
 _NAMED_IN_NOTE = 20
@@ -31,7 +31,7 @@ class Origin:
     plan: TablePlan
     shards: list[str]
 
-    def blocks(self) -> Iterator[tuple[Table, Block]]:
+    def blocks(self) -> Iterator[tuple[RawTable, Block]]:
         options = self.shortlist.expecting(self.options)
         for shard in self.shards:
             file = LocalFile(shard)

@@ -30,7 +30,7 @@ class ScratchFile:
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class OriginalsFile:
     """The first rows of a file. Any beyond them are those of a later or an abandoned write.
 
     Indexing gives their values. `matrix` holds them as they are stored.

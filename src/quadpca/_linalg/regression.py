@@ -12,6 +12,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.lift import Lift
+from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.ridge import Pairs, System, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import squared_norms
@@ -23,14 +24,6 @@ _SERIAL_SIZE = 1000  # in smaller solves, SciPy's BLAS threads mostly wait for N
 # The error is flat near the best strength, so a fold with this much in it can choose for all.
 _DECIDING_ROWS = 150
 _DECIDING_VALUES = 100_000
-
-
-def is_tame(t2: Array) -> Array:
-    """A mask without the wild rows: those twice as far out as the outermost hundredth begins.
-
-    The guards switch the quadratic off there, so they should have no say in it.
-    """
-    return t2 <= 4 * np.quantile(t2, 0.99, method="lower")
 
 
 def is_clear_gain(before: Array, after: Array, cost: float = 1.0) -> bool:
@@ -82,7 +75,8 @@ class Regression:
         by_ratio: bool = False,
     ) -> None:
         """`by_ratio` chooses the strength by the geometric mean of the errors, not their sum."""
-        tame = is_tame(np.concatenate([squared_norms(trial.Z) for trial in trials]))
+        # The guards switch the quadratic off at outliers, so those should have no say in it.
+        tame = is_inlier(np.concatenate([squared_norms(trial.Z) for trial in trials]))
         masks = np.split(tame, np.cumsum([len(trial.Z) for trial in trials])[:-1])
         tests = [(t.Z[mask], t.E[mask]) for t, mask in zip(trials, masks, strict=True)]
         for precision in Precision.ladder(dtype):

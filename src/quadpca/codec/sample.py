@@ -11,6 +11,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.folds import choose_held_out
+from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.subspace import orient, squared_norms, unit_rows
 from quadpca._linalg.sums import Scatter
 from quadpca.codec.frame import Frame
@@ -21,9 +22,6 @@ _MOST_HELD_OUT = 4000
 FLOOR_ROWS = 1000  # training rows, which put a floor under each held-out variance
 _SMOOTHED_BELOW = 500  # held-out rows; with more, a variance is good to 6%
 _MAGNITUDES = (1e-120, 1e120)  # squares stay within float64, also for rows 10⁹ times as far out
-# A row is wild beyond these multiples of these quantiles of the distance from the median. The
-# second pair catches a fill value that stands in more than 1% of the rows.
-_WILD = {0.99: 5, 0.9: 100}
 
 
 @dataclass(frozen=True)
@@ -98,9 +96,9 @@ def _tame(X: Array) -> Array:
     """The rows that are not wild. One wild row would take an axis, a centroid and most bits."""
     rows = Rows(X)
     median = np.median(rows.sample(1000).astype(FLOAT64), axis=0)
-    distances = np.sqrt(np.concatenate(list(rows.map(lambda X: squared_norms(X - median)))))
-    limits = np.quantile(distances, list(_WILD), method="lower") * list(_WILD.values())
-    tame = distances <= limits[limits > 0].min(initial=np.inf)
+    squares = np.concatenate(list(rows.map(lambda X: squared_norms(X - median))))
+    # The second test catches a fill value that stands in more than 1% of the rows.
+    tame = is_inlier(squares, multiple=5) & is_inlier(squares, multiple=100, quantile=0.9)
     return X if tame.all() else X[tame]
 
 

@@ -14,6 +14,7 @@ from sklearn.cluster import kmeans_plusplus
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.decomposition import decompose
+from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.spectrum import CENTRED
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian, least_noise
@@ -129,8 +130,7 @@ class Sample:
 
 def k_means(X: Array, distinct: Array, count: int, rng: np.random.RandomState) -> Array:
     """Labels by Lloyd's method. The farthest 1% of rows get no centre, which they would waste."""
-    radii = squared_norms(X[distinct])
-    usual = X[distinct[radii <= np.quantile(radii, 0.99)]]
+    usual = X[distinct[is_inlier(squared_norms(X[distinct]), multiple=1)]]
     centres, _ = kmeans_plusplus(usual, min(count, len(usual)), random_state=rng)
     for _ in range(_LLOYD_STEPS):
         labels = _nearest(centres, usual)

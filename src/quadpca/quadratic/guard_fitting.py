@@ -8,7 +8,7 @@ from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
-from quadpca._linalg.regression import is_tame
+from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.guard import PAST_THE_RANGE, Fade, SelfCheck, agreement
@@ -123,7 +123,7 @@ def _fit_self_check(
 ) -> SelfCheck | None:
     """`labels` gives the fold of each row of Z, or −1. `calibration` is of the rows at `tested`."""
     lift = Products(inputs)
-    tame = is_tame(squared_norms(Z))
+    tame = is_inlier(squared_norms(Z))
     parts = range(-1, labels.max() + 1)
     sums = {label: _sums(lift, Z[tame & (labels == label)]) for label in parts}
     total = np.sum(list(sums.values()), axis=0)

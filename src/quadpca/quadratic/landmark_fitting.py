@@ -14,7 +14,8 @@ from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.landmarks import Balanced, Landmarks, WithLandmarks
 from quadpca._linalg.lift import Lift
-from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain, is_tame
+from quadpca._linalg.outliers import is_inlier
+from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
 from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import squared_norms
@@ -51,7 +52,7 @@ class LandmarkSpace:
         along the directions in which the residual changes.
         """
         Z = pairs.inputs(_ROWS_PER_LANDMARK * count, seed)
-        Z = Z[is_tame(squared_norms(Z))]
+        Z = Z[is_inlier(squared_norms(Z))]
         some = pairs.drawn(max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed)
         system = build_system(quadratic, some, Precision.ladder(Z.dtype)[0])
         weights = system.weights_at(

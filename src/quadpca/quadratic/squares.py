@@ -5,7 +5,7 @@ import numpy as np
 from quadpca._data.progress import track
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.lift import Squares
-from quadpca._linalg.regression import is_tame
+from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
 
@@ -66,7 +66,7 @@ def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
 def _sample(pairs: Pairs, seed: int) -> tuple[Array, Array]:
     """Inputs (1, z) and targets of unit mean square, without wild rows."""
     Z, E = pairs.sample(_SAMPLE_VALUES // max(pairs.rows.stored_width, pairs.width) + 1, seed)
-    tame = is_tame(squared_norms(Z))
+    tame = is_inlier(squared_norms(Z))
     E = E[tame] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)
     return np.insert(Z[tame], 0, 1, axis=1).astype(FLOAT32), E.astype(FLOAT32, copy=False)
 

@@ -13,7 +13,7 @@ from quadpca.report.trial import recall
 CODECS = (
     ("quadpca", Codec(24)),
     ("quadpca", Codec(48)),
-    ("quadpca, max_codebooks=0, predict=False", Codec(48, max_codebooks=0, predict=False)),
+    ("quadpca, max_codebooks=0, quadratic=False", Codec(48, max_codebooks=0, quadratic=False)),
 )
 TIMED_ROWS = 20_000
 

@@ -135,9 +135,9 @@ def peer_figures(peer, dataset):
     return Figures(**json.loads(path.read_text()))
 
 
-def measure_codec(size, predict, dataset):
+def measure_codec(size, quadratic, dataset):
     """Its figures in an exhaustive search, and its recall at the default effort."""
-    codec = Codec(size, metric=dataset.metric, predict=predict).fit(dataset.train)
+    codec = Codec(size, metric=dataset.metric, quadratic=quadratic).fit(dataset.train)
     with scratch_index(codec, dataset.base) as index:
         error = errors(dataset.base, index.get(np.arange(len(index)))).mean()
         answers = [index.search(dataset.queries, effort=1)[1]]

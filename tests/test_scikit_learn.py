@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 from sklearn.utils import estimator_checks as checks
 
-from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA
+from quadpca import Codec, MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA
 
 ESTIMATORS = [
     QuadraticPCA(),
@@ -11,6 +11,7 @@ ESTIMATORS = [
     ProbabilisticPCA(),
     ProbabilisticPCA(2, noise="diagonal"),
     MixturePCA(),
+    Codec(),
 ]
 
 

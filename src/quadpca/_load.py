@@ -7,7 +7,7 @@ from typing import Any
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, read_model
 
-# Only the kind that is read is imported, so that opening a codec loads no scikit-learn.
+# Only the kind that is read is imported.
 _MODULES = {
     "QuadraticPCA": "quadpca.quadratic.estimator",
     "ProbabilisticPCA": "quadpca.gaussian.probabilistic",

@@ -20,7 +20,7 @@ def phrases(n, seed=0):
 
 @cache
 def fitted(metric="l2", **settings):
-    return Codec(9, metric=metric, predict=False, **settings).fit(phrases(3000))
+    return Codec(9, metric=metric, quadratic=False, **settings).fit(phrases(3000))
 
 
 def error(codec, X):
@@ -42,7 +42,7 @@ def test_the_limits_hold():
 
 
 def test_most_rows_stay_with_their_nearest_centroid():
-    scheme = fitted().scheme
+    scheme = fitted()._fitted.scheme
     Y = scheme.frame.project(X)
     chosen, closest = scheme.paths(Y)[0, :, 0], nearest(Y, scheme.centroids[:-1], 1)[:, 0]
     ours, least = (errors(Y, scheme.centroids[clusters]).mean() for clusters in (chosen, closest))
@@ -51,7 +51,7 @@ def test_most_rows_stay_with_their_nearest_centroid():
 
 @pytest.mark.parametrize("factor", [1, -1, 1e-4, 30])
 def test_the_encoder_and_both_decoders_agree(factor):
-    scheme = fitted().scheme
+    scheme = fitted()._fitted.scheme
     coded = encode(scheme, factor * X)
     for parts in (coded, scheme.parts(coded.codes)):
         rows = scheme.frame.restore(parts.total())

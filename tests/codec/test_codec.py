@@ -27,7 +27,7 @@ def test_gaussian_data_comes_close_to_shannons_bound():
 def test_more_bytes_and_the_predictor_lower_the_error():
     found = [error(codec(size), X) for size in (8, 12, 25, 48)]
     assert found == sorted(found, reverse=True)
-    assert found[1] < 0.95 * error(codec(predict=False), X)
+    assert found[1] < 0.95 * error(codec(quadratic=False), X)
     assert codec().held_out_error_ == pytest.approx(found[1], rel=0.1)
     assert codec(25).encode(X).shape == (1000, 25)
 
@@ -41,14 +41,14 @@ def test_codes_do_not_depend_on_the_batch_or_the_threads():
 
 @pytest.mark.parametrize("factor", [-1, 1e-3, 0.3, 2, 5, 50, 1e6])
 def test_unfamiliar_rows_do_about_as_well_as_without_prediction(factor):
-    ours, plain = (error(codec(metric="l2", predict=on), factor * X) for on in (True, False))
+    ours, plain = (error(codec(metric="l2", quadratic=on), factor * X) for on in (True, False))
     assert ours < 1.3 * plain
     assert ours < 0.25 * max(factor**2, 0.3)
 
 
 def test_a_spike_is_not_clipped():
     fitted = codec(48, "l2")
-    rows = X[:48] + 3 * fitted.scheme.frame.axes
+    rows = X[:48] + 3 * fitted._fitted.scheme.frame.axes
     assert errors(rows, fitted.decode(fitted.encode(rows))).max() < 0.01 * 3**2
 
 
@@ -116,7 +116,7 @@ def test_saving_and_pickling_keep_the_codec(tmp_path):
     [
         (lambda: Codec(7).fit(X), "n_bytes=7.*from 8 to 48"),
         (lambda: Codec(49).fit(X), "n_bytes=49.*from 8 to 48"),
-        (lambda: Codec(8).fit(X[:99]), "99 rows.*at least 100"),
+        (lambda: Codec(8).fit(X[:1]), "1 sample.*at least 2"),
         (lambda: Codec(8).fit(np.zeros((100, 4097))), "4,097 columns"),
         (lambda: Codec(8, metric="ip").fit(X), "metric='ip'"),
         (lambda: Codec(8, max_model_bytes=10).fit(X), "needs at least"),

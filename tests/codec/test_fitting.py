@@ -1,16 +1,9 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from quadpca import Codec, load
-from tests.data import codec, embeddings
+from tests.data import embeddings
 
 X = embeddings(600)
 
@@ -43,34 +36,6 @@ def test_the_seed_decides_the_fit(tmp_path):
     assert load(tmp_path / "codec").random_state is None
 
 
-def test_a_clone_has_the_settings_and_no_fit():
-    copy = clone(codec(predict=False))
-    assert copy.get_params() == codec(predict=False).get_params()
-    assert copy.get_params()["predict"] is False
-    assert not hasattr(copy, "n_features_in_")
-    with pytest.raises(ValueError, match="no parameter 'bytes'"):
-        copy.set_params(bytes=9)
-
-
-def test_a_codec_is_searched_in_a_pipeline():
-    pipeline = make_pipeline(StandardScaler(), Codec(8, metric="l2"))
-    grid = {"codec__n_bytes": [8, 24], "codec__predict": [True, False]}
-    search = GridSearchCV(pipeline, grid, cv=2).fit(X, np.arange(len(X)) % 3)
-    assert search.best_params_["codec__n_bytes"] == 24
-    assert not hasattr(search, "predict")
-    assert np.mean((search.inverse_transform(search.transform(X)) - X) ** 2) < 0.02 * X.var()
-
-
 def test_a_corpus_size_in_the_place_of_y_is_refused():
     with pytest.raises(ValueError, match="corpus_size=5000"):
         Codec(8).fit(X, 5000)
-
-
-def test_using_a_codec_does_not_import_scikit_learn(tmp_path):
-    codec().save(tmp_path / "codec")
-    program = (
-        "import sys, numpy, quadpca; codec = quadpca.load(sys.argv[1]); X = numpy.eye(48);"
-        "codec.decode(codec.encode(X)); codec.similarities(X, codec.encode(X));"
-        "assert 'sklearn' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path / "codec"], check=True)

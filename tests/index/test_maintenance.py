@@ -21,7 +21,7 @@ def size(index):
 
 
 def self_fitted(path=None, **settings):
-    index = Index.create(path, Codec(12, predict=False), fit_at=1000, **settings)
+    index = Index.create(path, Codec(12, quadratic=False), fit_at=1000, **settings)
     index.add(X[:1000])
     return index
 
@@ -99,10 +99,10 @@ def test_an_index_that_may_not_fit_again_warns(given):
     index = self_fitted(keep_originals=given)
     if given:
         index.rebuild(codec=codec(12))
-    scheme = index.codec.scheme
+    scheme = index.codec._fitted.scheme
     with pytest.warns(UserWarning, match="do not suit"):
         index.add(NEW_TOPIC[:500])
-    assert index.codec.scheme is scheme
+    assert index.codec._fitted.scheme is scheme
 
 
 def test_an_index_of_format_2_that_fitted_itself_fits_again(tmp_path):

@@ -42,7 +42,7 @@ def test_the_first_rows_are_searched_exactly(tmp_path, metric):
 @pytest.mark.parametrize("keep_originals", [None, False])
 def test_the_codec_is_fitted_once_there_are_rows_enough(tmp_path, monkeypatch, keep_originals):
     monkeypatch.setattr(writes, "_GROWTH", 2)
-    mine, frame = Codec(24, predict=False), pd.DataFrame(X).add_prefix("x")
+    mine, frame = Codec(24, quadratic=False), pd.DataFrame(X).add_prefix("x")
     index = Index.create(tmp_path, mine, keep_originals=keep_originals, fit_at=300)
     reader, fits = Index.open(tmp_path), []
     for start in range(0, 800, 200):
@@ -52,7 +52,7 @@ def test_the_codec_is_fitted_once_there_are_rows_enough(tmp_path, monkeypatch, k
     keeps = keep_originals is None
     assert fits == [None, 400, 400, 800 if keeps else 400]
     assert not hasattr(mine, "n_samples_")
-    assert reader.codec.feature_names_in_ == list(frame)
+    assert list(reader.codec.feature_names_in_) == list(frame)
     assert len(list(tmp_path.glob("*.originals"))) == keeps
     assert np.array_equal(reader.get(range(800)), X[:800]) == keeps
 
@@ -78,7 +78,7 @@ def test_kept_originals_rerank_rebuild_and_are_erased_by_compact(tmp_path):
     file = next(tmp_path.glob("*.originals"))
     assert file.stat().st_size == X[:299].nbytes
     assert X[7].tobytes() not in file.read_bytes()
-    index.rebuild(codec=Codec(16, predict=False))
+    index.rebuild(codec=Codec(16, quadratic=False))
     assert (index.codec.n_bytes, index.codec.n_samples_) == (16, 299)
     assert_array_equal(index.get(index.ids), np.delete(X[:300], 7, axis=0))
 

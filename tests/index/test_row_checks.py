@@ -20,7 +20,7 @@ def with_cell(rows, row, value):
 
 
 def small(metric="l2", **settings):
-    return Codec(16, metric=metric, predict=False, **settings)
+    return Codec(16, metric=metric, quadratic=False, **settings)
 
 
 def is_coded(index):

@@ -17,7 +17,7 @@ BYTES = np.rint(100 * X + 100).astype(np.uint8)
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "i4", "f2", "f4", ">f4", "f8", "?"])
 def test_originals_keep_the_type_in_which_they_came(tmp_path, dtype):
     rows = (X > 0 if dtype == "?" else BYTES // 2).astype(dtype)
-    index = Index.create(tmp_path / "index", Codec(12, metric="l2", predict=False), fit_at=200)
+    index = Index.create(tmp_path / "index", Codec(12, metric="l2", quadratic=False), fit_at=200)
     index.add(rows[:100])
     index.add(rows[100:].tolist())
     index.rebuild(rows[::-1], ids=range(299, -1, -1))

@@ -65,7 +65,7 @@ def state(path):
 def test_a_fault_at_any_step_leaves_all_of_a_write_or_none(
     tmp_path, monkeypatch, fault, start, write
 ):
-    monkeypatch.setattr(writes, "fit_for_corpus", lambda *_: codec(25))  # for speed
+    monkeypatch.setattr(writes, "fit_for_corpus", lambda *_: codec(25)._fitted)  # for speed
     start(tmp_path / "before")
     write(Index.open(shutil.copytree(tmp_path / "before", tmp_path / "after")))
     before, after = state(tmp_path / "before"), state(tmp_path / "after")

@@ -38,7 +38,7 @@ def contents(index):
 def test_any_sequence_of_writes_acts_like_a_dict(tmp_path, monkeypatch, name, on_disk, settings):
     monkeypatch.setattr(writes, "_SEGMENT_BYTES", 64 * 90)
     monkeypatch.setattr(folder, "_SPILLED_ROWS", 60)
-    coding = Codec(40, predict=False) if "fit_at" in settings else codec(25)
+    coding = Codec(40, quadratic=False) if "fit_at" in settings else codec(25)
     index = Index.create(tmp_path if on_disk else None, coding, **settings)
     rng, expected = np.random.default_rng(0), {}
     rows = iter(rng.permutation(3000))
@@ -162,7 +162,7 @@ def test_in_close_and_with(index):
 
 
 def test_the_codec_cannot_be_changed_behind_the_index():
-    mine = Codec(25, predict=False).fit(X[:300])
+    mine = Codec(25, quadratic=False).fit(X[:300])
     index = Index.create(None, mine)
     stored = index.get(index.add(X[:100]))
     mine.fit(-X[:300])

@@ -235,7 +235,7 @@ def test_numbers_in_an_array_serve_as_ids_throughout(store):
 @pytest.mark.parametrize(("keep", "row_bytes"), [(None, 64), ("float16", 32), ("int8", 18)])
 def test_a_store_codes_itself_and_still_scores_exactly(tmp_path, keep, row_bytes):
     words = [f"word {i}" for i in range(150)]
-    settings = {"codec": Codec(8, predict=False), "fit_at": 100, "keep_originals": keep}
+    settings = {"codec": Codec(8, quadratic=False), "fit_at": 100, "keep_originals": keep}
     QuadpcaVectorStore.from_texts(words, EMBEDDING, path=tmp_path, **settings).close()
     store = QuadpcaVectorStore(EMBEDDING, tmp_path)
     assert store.index.codec.n_samples_ == 150

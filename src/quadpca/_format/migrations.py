@@ -36,12 +36,21 @@ def from_format_1(state: Record) -> tuple[str, Record]:
 def from_format_2(kind: str, state: Record) -> Record:
     if "set_aside" in state:  # a monitor listed those rows, and gave no reason
         return state | {"findings": [{"rows": state["set_aside"], "reason": 0}]}
+    if kind == "Codec":
+        # The stored parameters could be ones that were set after the fit.
+        scheme = state["coding"]
+        fitted = {"n_bytes": scheme["n_bytes"], "metric": scheme["frame"]["metric"]}
+        return state | {"parameters": codec_settings_from_format_2(state["parameters"]) | fitted}
     if kind != "QuadraticPCA":
         return state
     parameters = state["parameters"] | {"hold_out": "rows"}  # so that a refit is of the same kind
     if parameters.get("n_components") is None:
         parameters["n_components"] = "auto"
     return state | {"parameters": parameters, "rows_of_axes": state["n_samples"]}
+
+
+def codec_settings_from_format_2(settings: Record) -> Record:
+    return {"quadratic" if name == "predict" else name: value for name, value in settings.items()}
 
 
 def _renamed(node: Any) -> Any:

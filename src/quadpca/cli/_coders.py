@@ -42,9 +42,9 @@ def open_coder(path: Path) -> Coder:
 
 
 def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
-    from quadpca.codec.codec import Codec
+    from quadpca.codec.fitted import FittedCodec
 
-    codec = Codec._from_file(file)
+    codec = FittedCodec.from_file(file)
 
     def decode(codes: Rows) -> Array:
         values = codes.read()

@@ -15,12 +15,13 @@ def index_facts(path: Path, verify: bool = False) -> dict[str, Any]:
     if checked.get("damaged"):  # it may not open
         return {"kind": "Index", **checked}
     snapshot = folder.committed()
-    codec, n, stats = snapshot.codec, len(snapshot), IndexStats.of(snapshot)
+    n, stats = len(snapshot), IndexStats.of(snapshot)
     if snapshot.scheme is None:
-        coding = {"columns": snapshot.width, "bytes_per_row": codec.n_bytes, "metric": codec.metric}
+        n_bytes = snapshot.codec_settings.n_bytes
+        coding = {"columns": snapshot.width, "bytes_per_row": n_bytes, "metric": snapshot.metric}
         coding["coded_from_rows"] = snapshot.fit_at
     else:
-        coding = codec_facts(codec)
+        coding = codec_facts(snapshot.fitted_codec)
     sizes = {file.name: file.stat().st_size for file in path.iterdir()}
     model_bytes = sum(size for name, size in sizes.items() if ".codec" in name)
     row_bytes = sum(sizes.values()) - model_bytes - stats.originals_bytes

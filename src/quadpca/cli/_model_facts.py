@@ -4,16 +4,17 @@ from typing import Any
 
 
 def codec_facts(codec: Any) -> dict[str, Any]:
+    scheme = codec.scheme
     return {
-        "columns": codec.n_features_in_,
-        "bytes_per_row": codec.n_bytes,
-        "metric": codec.metric,
-        "clusters": codec.n_clusters_,
-        "codebooks": codec.n_codebooks_,
-        "coded_axes": codec.n_coded_axes_,
-        "predictor_inputs": codec.n_predictor_inputs_,
-        "error": codec.held_out_error_ / codec.scheme.frame.unit**2,
-        "model_bytes": codec.model_bytes_,
+        "columns": codec.n_features,
+        "bytes_per_row": scheme.n_bytes,
+        "metric": scheme.frame.metric,
+        "clusters": scheme.header.n_clusters,
+        "codebooks": len(scheme.codebooks),
+        "coded_axes": scheme.coded,
+        "predictor_inputs": scheme.head,
+        "error": codec.relative_error,
+        "model_bytes": codec.model_bytes,
     }
 
 
@@ -32,7 +33,9 @@ def model_facts(path: str) -> dict[str, Any]:
         "columns": state["n_features"],
     }
     if file.kind == "Codec":
-        return facts | codec_facts(model_in(file))
+        from quadpca.codec.fitted import FittedCodec
+
+        return facts | codec_facts(FittedCodec.from_file(file))
     if file.kind == "ProbabilisticPCA":
         gaussian = state["gaussian"]
         return facts | {

@@ -15,7 +15,9 @@ from quadpca.cli.info import describe
 @click.option("-b", "--bytes", "n_bytes", type=int, required=True, help="The size of each code.")
 @metric_option
 @click.option("--max-model-bytes", type=int, help="[default: what is best for the total size]")
-@click.option("--predict/--no-predict", default=True, help="Without it, search is faster.")
+@click.option(
+    "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
+)
 @click.option("--row-numbers", is_flag=True, help="Use these as ids, even if DATA has its own.")
 @click.option("--keep-originals", is_flag=True, help="Also store the rows whole, to rerank from.")
 @click.option(
@@ -38,7 +40,7 @@ def run(
     If it is interrupted, the same command carries on where it stopped.
     """
     from quadpca._format.atomic import refuse_to_replace
-    from quadpca.codec.codec import Codec
+    from quadpca.codec.settings import CodecSettings
     from quadpca.files.reading import signature
     from quadpca.index.building import build_index
 
@@ -48,5 +50,5 @@ def run(
     settings["metric"] = chosen_metric(settings["metric"], vectors)
     keep = keep_originals_as or keep_originals
     job = repr((signature(data), read, settings, row_numbers, keep))
-    build_index(output, vectors, Codec(**settings), job, row_numbers, keep)
+    build_index(output, vectors, CodecSettings(**settings), job, row_numbers, keep)
     return Answer(describe(str(output)))

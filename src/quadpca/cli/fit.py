@@ -16,7 +16,7 @@ from quadpca.cli._shared import (
 from quadpca.cli.info import describe
 
 _PREPROCESSING = ("scale", "snv", "savgol")
-_OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "predict")
+_OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "quadratic")
 _OF_SCORES = ("alpha", "n_landmarks", "hold_out", "decoder", "basis", "device")
 _OF_MONITORS = (
     *("false_alarm_rate", "limits", "noise_floor", "drift", "residual", "lags", "smoothing"),
@@ -56,7 +56,9 @@ _LISTED = 10  # reasons for setting rows aside, and rows for each
 @metric_option
 @click.option("--max-model-bytes", type=int, help="A bound on the codec's own size.")
 @click.option("--max-codebooks", type=int, help="Fewer make a smaller, quicker codec.")
-@click.option("--predict/--no-predict", default=True, help="Whether the codec has a quadratic.")
+@click.option(
+    "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
+)
 @click.option("--monitor", is_flag=True, help="Fit a monitor, for `quadpca check`.")
 @click.option("--false-alarm-rate", type=float, help="Of the monitor.  [default: 0.01]")
 @click.option("--limits", type=click.Choice(["per-sensor", "held-out", "box", "jackson-mudholkar"]))

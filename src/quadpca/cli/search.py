@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from quadpca.cli._reading import Reader, names_of, reads_data
+from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import PATH, Answer, command, protect_inputs, refuse_options, table
 
 
@@ -42,7 +42,7 @@ def run(
     if output is not None:
         protect_inputs(output, index, queries, options["originals"], allowed)
     opened = Index.open(index)
-    Q = read(queries, names_of(opened), usual_key="test")
+    Q = read(queries, opened._snapshot().column_names, usual_key="test")
     if allowed is not None:
         options["allowed"] = _allowed_ids(opened, allowed, read.encoding)
     if threshold is None:

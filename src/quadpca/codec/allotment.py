@@ -14,7 +14,7 @@ from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.codebooks import Coarse, Offsets
 from quadpca.codec.encoder import row_scales
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import FLOOR_ROWS, Sample
+from quadpca.codec.sample import FLOOR_ROWS, TrainingSet
 from quadpca.codec.scheme import Predictor, level_steps
 from quadpca.codec.trellis import quantise
 
@@ -32,7 +32,7 @@ class Allotment:
     predictor: Predictor | None = None
 
 
-def allot(sample: Sample, coarse: Coarse) -> Allotment:
+def allot(sample: TrainingSet, coarse: Coarse) -> Allotment:
     """Without a predictor. Spreads, rates and the rows' scales each depend on the others."""
     offsets = coarse.test_offsets
     some_train = coarse.train_offsets[Rows(sample.train).sample_numbers(FLOOR_ROWS)]
@@ -46,7 +46,7 @@ def allot(sample: Sample, coarse: Coarse) -> Allotment:
 
 
 def with_predictors(
-    sample: Sample, coarse: Coarse, linear: Allotment, most_inputs: int
+    sample: TrainingSet, coarse: Coarse, linear: Allotment, most_inputs: int
 ) -> Iterator[Allotment]:
     """Those that help held-out rows, of ever smaller heads. Each costs a fraction of the last."""
     largest = min(most_inputs, int(np.count_nonzero(linear.rates)))
@@ -55,7 +55,7 @@ def with_predictors(
             yield found
 
 
-def _with_head(q: int, sample: Sample, coarse: Coarse, linear: Allotment) -> Allotment | None:
+def _with_head(q: int, sample: TrainingSet, coarse: Coarse, linear: Allotment) -> Allotment | None:
     """Predict the tail from the first q axes as they will be decoded."""
     spreads, importance = linear.spreads, sample.importance
     hoped = np.where(np.arange(len(spreads)) < q, 1, _HOPED_VARIANCE)

@@ -14,7 +14,7 @@ from quadpca._data.types import FLOAT32, Array
 from quadpca.codec.beam import STARTS, Beam, Breadth, add_entries, nearest
 from quadpca.codec.clusters import cluster, group_by_direction, group_sums, shrunk_means
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import Sample
+from quadpca.codec.sample import TrainingSet
 from quadpca.codec.sizes import Sizes
 
 _BREADTH = Breadth(width=8)  # half the encoder's: training searches every row many times
@@ -54,7 +54,9 @@ class Coarse:
     expected_error: float  # held-out and weighted, once the trellis has coded the offsets
 
 
-def fit_coarse(sample: Sample, sizes: Sizes, bits: int, rng: np.random.Generator) -> list[Coarse]:
+def fit_coarse(
+    sample: TrainingSet, sizes: Sizes, bits: int, rng: np.random.Generator
+) -> list[Coarse]:
     """The centroids alone; and with codebooks too, if held-out rows show that these pay."""
     learner = _Learner(sample, sizes, bits, rng)
     alone = best = learner.judge()
@@ -92,7 +94,9 @@ def _axis_weights(variances: Array, importance: Array, rates: Array) -> Array:
 class _Learner:
     """The vectors so far, each training row's path through them, and its offset from that path."""
 
-    def __init__(self, sample: Sample, sizes: Sizes, bits: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, sample: TrainingSet, sizes: Sizes, bits: int, rng: np.random.Generator
+    ) -> None:
         self._sample, self._sizes, self._bits, self._rng = sample, sizes, bits, rng
         Y = sample.train
         labels = cluster(Y, sizes.clusters, rng)

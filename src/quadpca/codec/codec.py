@@ -1,40 +1,29 @@
-"""Rows to a fixed number of bytes, and back."""
+"""The codec as a scikit-learn estimator."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import replace
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from quadpca._data.checks import check_choice, check_count, check_seed, is_count
-from quadpca._data.inputs import Input, as_rows, column_names
-from quadpca._data.parallel import imap
-from quadpca._data.rows import Rows, spans
+from quadpca._data.checks import check_count, is_count
+from quadpca._data.containers import unwrapped
+from quadpca._data.inputs import Input, as_rows, check_labels, column_names, is_lazy, is_vector
+from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
-from quadpca._format.model_file import ModelFile, write_model
-from quadpca._format.schema import array_bytes, from_record
-from quadpca._linalg.neighbours import exact_scores
-from quadpca._linalg.subspace import unit_rows
-from quadpca.codec.encoder import encode
-from quadpca.codec.frame import METRICS
-from quadpca.codec.scheme import Scheme
-from quadpca.codec.sizes import Limits
-from quadpca.codec.transformer import Transformer
+from quadpca._format.model_file import ModelFile
+from quadpca.codec.fitted import FittedCodec
+from quadpca.codec.settings import CodecSettings
 
 if TYPE_CHECKING:
     from quadpca.quadratic.manifold import Manifold
 
-LEAST_BYTES = 8
-LEAST_ROWS = 100
-MOST_COLUMNS = 4096
-MOST_CODEBOOKS = 8  # the encoder's table grows as the square of this, to 90 MB
 
-
-class Codec(Transformer):
+class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Store each vector in exactly `n_bytes`, for search or to get it back approximately.
 
     A row is coded as a centroid, an entry of each of a few codebooks, and a trellis-coded residual
@@ -43,8 +32,8 @@ class Codec(Transformer):
 
     Parameters
     ----------
-    n_bytes : int
-        From 8 to one byte a column.
+    n_bytes : int or None
+        From 8 to one byte a column. None takes one bit a column, and at least 8 bytes.
     metric : "cosine", "dot" or "l2"
         How the vectors will be compared. Under cosine, their lengths are not stored.
     max_model_bytes : int or None
@@ -52,13 +41,15 @@ class Codec(Transformer):
     max_codebooks : int or None
         A bound on `n_codebooks_`, up to 8. None allows 6 below 32 bytes, and 3 from there. Fewer
         give more error, and faster fits, encoding and search.
-    predict : bool
+    quadratic : bool
         False leaves the quadratic out: a little more error, and faster encoding and decoding.
     random_state : int, NumPy generator or None
         Seeds the sample, the held-out rows and the first centroids.
 
     Attributes
     ----------
+    n_bytes_ : int
+        The size of each code.
     model_bytes_ : int
         The size of the fitted model, which the codes need beside them.
     held_out_error_ : float
@@ -81,23 +72,20 @@ class Codec(Transformer):
 
     def __init__(
         self,
-        n_bytes: int,
+        n_bytes: int | None = None,
         *,
         metric: Literal["cosine", "dot", "l2"] = "cosine",
         max_model_bytes: int | None = None,
         max_codebooks: int | None = None,
-        predict: bool = True,
+        quadratic: bool = True,
         random_state: int | np.random.Generator | np.random.RandomState | None = 0,
     ) -> None:
         self.n_bytes = n_bytes
         self.metric = metric
         self.max_model_bytes = max_model_bytes
         self.max_codebooks = max_codebooks
-        self.predict = predict
+        self.quadratic = quadratic
         self.random_state = random_state
-
-    # scikit-learn takes anything with a `predict` for a predictor, so only `get_params` reads it.
-    predict = property(fset=lambda self, value: vars(self).update(predict=value))
 
     def fit(self, X: Input, y: object = None, *, corpus_size: int | None = None) -> Self:
         """Fit the codec to rows like those that it will store.
@@ -105,7 +93,7 @@ class Codec(Transformer):
         Parameters
         ----------
         X : array, data frame or file's vectors of shape (n, d)
-            At least 100 rows. Of a large X, up to 200,000 are drawn from all over it.
+            More rows give a better codec, up to the 200,000 that are drawn from all over a large X.
         y : ignored
         corpus_size : int, optional
             The number of rows that will be stored. The model then grows only while its bytes lower
@@ -119,28 +107,14 @@ class Codec(Transformer):
             raise ValueError(f"`y={y}` is not used. For the rows to store, give `corpus_size={y}`.")
         if corpus_size is not None:
             check_count("corpus_size", corpus_size)
-        rows, seed = as_rows(X), check_seed(self.random_state)
-        self._check_settings(rows.d)
-        if rows.n < LEAST_ROWS:
-            raise ValueError(
-                f"X has {rows.n} rows, and a codec needs at least {LEAST_ROWS}. Give more rows."
-            )
-        # SciPy is slow to import, and only fits need it.
-        from quadpca.codec.sample import Sample
-        from quadpca.codec.training import fit_scheme, fit_smallest
-
-        sample = Sample.of(rows, self.metric, seed)
-        limits = Limits(
-            int(self.n_bytes),
-            self.max_model_bytes or np.inf,
-            self.max_codebooks,
-            self.get_params()["predict"],
-        )
-        if corpus_size is None:
-            fitted = fit_scheme(sample, limits, seed)
+        self.__dict__.pop("_codec", None)  # so that a failed fit leaves no model
+        names = column_names(X)
+        if is_lazy(X):  # scikit-learn's checks would read it whole
+            rows = as_rows(X)
+            self._name_features(names)
         else:
-            fitted = fit_smallest(sample, limits, seed, corpus_size)
-        return self._adopt(fitted.scheme, fitted.error, rows.n, column_names(X))
+            rows = self._validated(X, reset=True)
+        return self._adopt(FittedCodec.fit(self._settings, rows, names, corpus_size))
 
     def encode(self, X: Input) -> Array:
         """Turn rows into codes.
@@ -153,14 +127,7 @@ class Codec(Transformer):
         -------
         codes : uint8 array of shape (n, n_bytes)
         """
-        scheme, rows = self.scheme, self.rows(X)
-
-        def encode_block(block: Array, _: slice) -> tuple[Array]:
-            return (encode(scheme, block, whole=False).codes,)
-
-        codes = np.empty((rows.n, scheme.n_bytes), np.uint8)
-        rows.fill((codes,), encode_block, scheme.block_rows)
-        return codes
+        return self._fitted.encode(X)
 
     def decode(self, codes: ArrayLike) -> Array:
         """The least-squares estimate of each row; under cosine, of the row at unit length.
@@ -174,10 +141,7 @@ class Codec(Transformer):
         X : array of shape (n, d)
             float32, unless that is too coarse for data so far from the origin.
         """
-        scheme, codes = self.scheme, self._checked_codes(codes)
-        X = np.empty((len(codes), self.n_features_in_), scheme.frame.dtype)
-        self._over_codes(codes, X, scheme.decode)
-        return X
+        return self._fitted.decode(codes)
 
     def similarities(self, Q: Input, codes: ArrayLike) -> Array:
         """Score codes against queries as an index would, for codes that are kept elsewhere.
@@ -204,23 +168,12 @@ class Codec(Transformer):
         >>> int(codec.similarities(X[7], codec.encode(X)).argmax())
         7
         """
-        scheme, codes = self.scheme, self._checked_codes(codes)
-        queries = self.rows(Q, "Q").read()
-
-        def score(block: Array) -> Array:
-            if scheme.is_tight:
-                return exact_scores(queries, scheme.decode(block), scheme.frame.metric).T
-            scores = scheme.frame.similarities(queries, scheme.estimate(scheme.parts(block)))
-            scores[:, scheme.header.read(block) == scheme.header.zero] = 0
-            return scores.T
-
-        scores = np.empty((len(queries), len(codes)))
-        self._over_codes(codes, scores.T, score)
-        return scores[0] if len(scores) == 1 and np.ndim(cast(ArrayLike, Q)) == 1 else scores
+        scores = self._fitted.similarities(Q, codes)
+        return scores[0] if len(scores) == 1 and is_vector(Q) else scores
 
     def transform(self, X: Input) -> Array:
-        """`encode`, under scikit-learn's name."""
-        return self.encode(X)
+        """`encode` under scikit-learn's name and rules, by which X must have two dimensions."""
+        return self._fitted.encode(self._rows(X))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """`decode`, under scikit-learn's name."""
@@ -239,14 +192,7 @@ class Codec(Transformer):
         -------
         score : float
         """
-        scheme, rows = self.scheme, self.rows(X)
-
-        def error(block: Array) -> float:
-            decoded = scheme.decode(encode(scheme, block, whole=False).codes)
-            exact = unit_rows(block)[0] if scheme.frame.metric == "cosine" else block
-            return float(np.sum(np.subtract(exact, decoded, dtype=float) ** 2))
-
-        return -float(rows.sum(error, scheme.block_rows)) / rows.n
+        return -self._fitted.mean_squared_error(self._rows(X))
 
     def save(self, path: PathLike) -> None:
         """Write the fitted codec to one file, atomically. `quadpca.load` reads it back.
@@ -255,65 +201,40 @@ class Codec(Transformer):
         ----------
         path : str or path
         """
-        write_model(path, "Codec", self._state(), self._fingerprint)
+        self._fitted.save(path)
 
     @property
-    def scheme(self) -> Scheme:
-        if not hasattr(self, "_scheme"):
-            raise ValueError("This Codec is not fitted yet. Call fit first.")
-        return self._scheme
+    def _settings(self) -> CodecSettings:
+        """The present parameters, without any that a subclass adds."""
+        return CodecSettings(*(getattr(self, field.name) for field in fields(CodecSettings)))
 
-    def rows(self, X: Input, name: str = "X") -> Rows:
-        return as_rows(X, len(self.scheme.frame.mean), name, self.feature_names_in_)
+    @property
+    def _fitted(self) -> FittedCodec:
+        if not self.__sklearn_is_fitted__():  # asking scikit-learn first would slow every call
+            check_is_fitted(self)
+        return self._codec
 
-    def _check_settings(self, d: int) -> None:
-        check_choice("metric", self.metric, METRICS)
-        if self.max_model_bytes is not None:
-            check_count("max_model_bytes", self.max_model_bytes)
-        codebooks = 0 if self.max_codebooks is None else self.max_codebooks
-        if not isinstance(codebooks, int | np.integer) or not 0 <= codebooks <= MOST_CODEBOOKS:
-            raise ValueError(
-                f"`max_codebooks={self.max_codebooks!r}` is not valid. "
-                f"Give a whole number from 0 to {MOST_CODEBOOKS}, or None."
-            )
-        if not 1 <= d <= MOST_COLUMNS:
-            raise ValueError(
-                f"X has {d:,} columns, and a codec takes from 1 to {MOST_COLUMNS:,}. "
-                "Reduce wider data with QuadraticPCA first."
-            )
-        most = max(d, LEAST_BYTES)
-        if not is_count(self.n_bytes) or not LEAST_BYTES <= self.n_bytes <= most:
-            raise ValueError(
-                f"`n_bytes={self.n_bytes!r}` is not valid. "
-                f"For {d} columns, give a whole number from {LEAST_BYTES} to {most}."
-            )
+    @classmethod
+    def _of(cls, codec: FittedCodec | CodecSettings) -> Self:
+        """The estimator for what an index or a file holds."""
+        if isinstance(codec, CodecSettings):
+            return cls(**vars(codec))
+        estimator = cls(**vars(codec.settings))._adopt(codec)
+        estimator._name_features(codec.feature_names)
+        return estimator
 
-    def _checked_codes(self, codes: ArrayLike) -> Array:
-        array, n_bytes = np.atleast_2d(np.asarray(codes)), self.scheme.n_bytes
-        if array.dtype != np.uint8 or array.shape[1:] != (n_bytes,):
-            raise ValueError(
-                f"codes has shape {array.shape} and type {array.dtype}, but this codec writes rows "
-                f"of {n_bytes} uint8. Give codes from its encode."
-            )
-        return array
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> Self:
+        return cls._of(FittedCodec.from_file(file))
 
-    def _over_codes(self, codes: Array, out: Array, function: Callable[[Array], Array]) -> None:
-        """Fill the rows of `out` with `function` of each block of codes, on all cores."""
-
-        def fill(span: slice) -> None:
-            out[span] = function(codes[span].copy())  # kernels take one layout, and writable
-
-        list(imap(fill, spans(len(codes), self.scheme.block_rows)))
-
-    def _adopt(self, scheme: Scheme, error: float, n: int, names: list[str] | None) -> Self:
-        self._scheme = scheme
-        self._fitted_parameters = self.get_params()
-        self._fingerprint: str | None = None
-        self.n_samples_ = n
-        self.n_features_in_ = len(scheme.frame.mean)
-        self.feature_names_in_ = names
-        self.model_bytes_ = array_bytes(scheme)
-        self.held_out_error_ = error
+    def _adopt(self, codec: FittedCodec) -> Self:
+        scheme = codec.scheme
+        self._codec = codec
+        self.n_samples_ = codec.n_samples
+        self.n_features_in_ = codec.n_features
+        self.n_bytes_ = self._n_features_out = scheme.n_bytes
+        self.model_bytes_ = codec.model_bytes
+        self.held_out_error_ = codec.held_out_error
         self.calibration_ = scheme.calibration
         self.n_clusters_ = scheme.header.n_clusters
         self.n_codebooks_ = len(scheme.codebooks)
@@ -321,57 +242,54 @@ class Codec(Transformer):
         self.n_predictor_inputs_ = scheme.head
         return self
 
+    def _name_features(self, names: list[str] | None) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+
+    def _rows(self, X: Any) -> Rows:
+        """X as rows. Raises ValueError unless it is a matrix with the columns of the fit."""
+        codec = self._fitted
+        if is_lazy(X):
+            return codec.rows(X)
+        rows = self._validated(X, reset=False)
+        check_labels(X, codec.feature_names)  # scikit-learn compares only labels that are text
+        return rows
+
+    def _validated(self, X: Any, reset: bool) -> Rows:
+        """Apply scikit-learn's checks of shape and names. `Rows` checks the values later."""
+        options = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+        return as_rows(validate_data(self, unwrapped(X), reset=reset, **options))
+
     def _prediction_errors(self, X: Input, count: int) -> tuple[Array, Array] | None:
         """For at most `count` rows of X, the squared errors without and with the quadratic."""
-        scheme = self.scheme
+        scheme = self._fitted.scheme
         if scheme.predictor is None:
             return None
 
         def errors(block: Array) -> tuple[Array, Array]:
             return scheme.tail_errors(scheme.frame.project(block))
 
-        before, after = np.hstack(list(self.rows(X).drawn(count).map(errors, scheme.block_rows)))
+        rows = self._fitted.rows(X).drawn(count)
+        before, after = np.hstack(list(rows.map(errors, scheme.block_rows)))
         return before, after
 
     def _as_manifold(self) -> "Manifold":
         from quadpca.quadratic.manifold import Manifold
         from quadpca.quadratic.preprocessing import Preprocessing
 
-        held_out = self.scheme.calibration
+        held_out = self._fitted.scheme.calibration
         return Manifold(
-            self.scheme.subspace,
+            self._fitted.scheme.subspace,
             replace(held_out, decoded_spe=held_out.spe),
-            preprocessing=Preprocessing(unit_length=self.scheme.frame.metric == "cosine"),
+            preprocessing=Preprocessing(unit_length=self._fitted.scheme.frame.metric == "cosine"),
         )
 
-    def _parameters(self) -> dict[str, Any]:
-        """As JSON can hold them, and once fitted, as they were for that fit."""
-        parameters = getattr(self, "_fitted_parameters", None) or self.get_params()
-        seed = parameters["random_state"]  # a generator's state is not kept
-        return parameters | {"random_state": seed if isinstance(seed, Integral) else None}
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_codec")
 
-    def _as_fitted(self) -> Self:
-        """A copy, without any changes to its parameters that await the next fit."""
-        return copy.copy(self).set_params(**getattr(self, "_fitted_parameters", {}))
-
-    def _state(self) -> dict[str, Any]:
-        return {
-            "coding": self.scheme,
-            "parameters": self._parameters(),
-            "held_out_error": self.held_out_error_,
-            "n_samples": self.n_samples_,
-            "n_features": self.n_features_in_,
-            "feature_names": self.feature_names_in_,
-        }
-
-    @classmethod
-    def _from_file(cls, file: ModelFile) -> Self:
-        state = file.state
-        scheme = from_record(Scheme, state["coding"])
-        # Before format 3, the stored parameters could be those that were set after the fit.
-        fitted = {"n_bytes": scheme.n_bytes, "metric": scheme.frame.metric}
-        codec = cls(**state["parameters"] | fitted)._adopt(
-            scheme, *(state[key] for key in ("held_out_error", "n_samples", "feature_names"))
-        )
-        codec._fingerprint = file.fingerprint
-        return codec
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = []  # codes are bytes
+        return tags

@@ -25,7 +25,7 @@ _MAGNITUDES = (1e-120, 1e120)  # squares stay within float64, also for rows 10‚Å
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSet:
     """Rows in the frame's coordinates, and what the held-out ones say about each axis."""
 
     frame: Frame

@@ -24,7 +24,7 @@ _SMALL_PARTS = 200 + 24 * CALIBRATION_ROWS
 
 
 @dataclass(frozen=True)
-class Limits:
+class SizeLimits:
     """What the user asked of a codec."""
 
     n_bytes: int
@@ -76,7 +76,7 @@ class Sizes:
         return replace(self, entry_bits=bits)
 
 
-def choose_sizes(n: int, d: int, coded: int, limits: Limits) -> Sizes:
+def choose_sizes(n: int, d: int, coded: int, limits: SizeLimits) -> Sizes:
     """The largest sizes that n rows support, cut down to the limit on the model's bytes."""
     least = Sizes(1).model_bytes(d)
     if limits.model_bytes < least:
@@ -91,7 +91,7 @@ def choose_sizes(n: int, d: int, coded: int, limits: Limits) -> Sizes:
     return replace(sizes, codebooks=min(sizes.codebooks, spare_bits // max(sizes.entry_bits, 1)))
 
 
-def _supported(n: int, d: int, coded: int, limits: Limits) -> Sizes:
+def _supported(n: int, d: int, coded: int, limits: SizeLimits) -> Sizes:
     most_clusters = 4096 if n >= _ROWS_FOR_MOST_CLUSTERS else 2048
     clusters = _round_clusters(min(n // _ROWS_PER_CLUSTER, most_clusters))
 

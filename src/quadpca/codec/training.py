@@ -14,9 +14,10 @@ from quadpca.codec.codebooks import Coarse, fit_coarse
 from quadpca.codec.encoder import Coded, encode_coordinates
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import Sample
+from quadpca.codec.sample import TrainingSet
 from quadpca.codec.scheme import Scheme, Tuning
-from quadpca.codec.sizes import CALIBRATION_ROWS, Limits, Sizes, choose_sizes
+from quadpca.codec.settings import CodecSettings
+from quadpca.codec.sizes import CALIBRATION_ROWS, SizeLimits, Sizes, choose_sizes
 from quadpca.codec.tuning import tune
 
 _PREDICTED_MODES = 10  # of fifteen; the rest are for rows that the predictor misleads
@@ -25,14 +26,14 @@ _MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # of a corpus's codes: the sizes of 
 
 
 @dataclass(frozen=True)
-class Fitted:
+class _SchemeFit:
     scheme: Scheme
     error: float  # held-out and squared, in the rows' own units
     byte_worth: float  # how far one more byte a row would lower the logarithm of that error
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _JudgedScheme:
     """A scheme that can code but is not yet tuned, and how it did on the held-out rows."""
 
     scheme: Scheme
@@ -42,7 +43,23 @@ class _Candidate:
     loss: float
 
 
-def fit_scheme(sample: Sample, limits: Limits, seed: int) -> Fitted:
+def fit_scheme(
+    rows: Rows, settings: CodecSettings, seed: int, corpus_size: int | None
+) -> tuple[Scheme, float]:
+    """The scheme, and its mean squared error on held-out rows."""
+    sample = TrainingSet.of(rows, settings.metric, seed)
+    most_bytes = settings.max_model_bytes or np.inf
+    limits = SizeLimits(
+        settings.bytes_for(rows.d), most_bytes, settings.max_codebooks, settings.quadratic
+    )
+    if corpus_size is None:
+        fitted = _fit_within(sample, limits, seed)
+    else:
+        fitted = fit_smallest(sample, limits, seed, corpus_size)
+    return fitted.scheme, fitted.error
+
+
+def _fit_within(sample: TrainingSet, limits: SizeLimits, seed: int) -> _SchemeFit:
     sizes = _sizes(sample, limits)
     left_out = float(sample.variances[sizes.axes :].sum())
     sample = sample.leading(sizes.axes)
@@ -56,41 +73,43 @@ def fit_scheme(sample: Sample, limits: Limits, seed: int) -> Fitted:
     scheme = tune(best.scheme, sample, best.order, best.coded)
     scheme = replace(scheme, calibration=_calibrate(scheme, sample))
     error = squared_norms(best.coded.misses(sample.test[:, best.order])).mean() + left_out
-    return Fitted(scheme, float(error) * sample.frame.unit**2, _byte_worth(best, left_out))
+    return _SchemeFit(scheme, float(error) * sample.frame.unit**2, _byte_worth(best, left_out))
 
 
-def fit_smallest(sample: Sample, limits: Limits, seed: int, corpus_size: int) -> Fitted:
+def fit_smallest(
+    sample: TrainingSet, limits: SizeLimits, seed: int, corpus_size: int
+) -> _SchemeFit:
     """Grow the model while its bytes lower the error more than they would in the corpus's codes."""
 
-    def cost(fitted: Fitted) -> float:
+    def cost(fitted: _SchemeFit) -> float:
         bytes_a_row = array_bytes(fitted.scheme) / corpus_size
         return float(np.log(fitted.error + 1e-300) + fitted.byte_worth * bytes_a_row)
 
     largest = _sizes(sample, limits)
     d = len(sample.frame.mean)
     axes_bytes = Sizes(largest.coded).model_bytes(d)
-    fits: list[Fitted] = []
+    fits: list[_SchemeFit] = []
     for share in _MODEL_SHARES:
         allowed = share * corpus_size * limits.n_bytes  # beside the axes
         # These sizes are four times apart, so one that is half the largest needs no fit of its own.
         is_last = 2 * allowed >= largest.model_bytes(d) - axes_bytes
         tighter = limits if is_last else replace(limits, model_bytes=axes_bytes + allowed)
-        fits.append(fit_scheme(sample, tighter, seed))
+        fits.append(_fit_within(sample, tighter, seed))
         if min(fits, key=cost) is not fits[-1] or is_last:
             break
     return min(fits, key=cost)
 
 
-def _sizes(sample: Sample, limits: Limits) -> Sizes:
+def _sizes(sample: TrainingSet, limits: SizeLimits) -> Sizes:
     rates = allot_bits(sample.variances * sample.importance, 8 * limits.n_bytes)
     n, d = sample.train.shape
     return choose_sizes(n, d, int(np.count_nonzero(rates)), limits)
 
 
-def _best_after(coarse: Coarse, sample: Sample, sizes: Sizes, n_bytes: int) -> _Candidate:
+def _best_after(coarse: Coarse, sample: TrainingSet, sizes: Sizes, n_bytes: int) -> _JudgedScheme:
     """No predictor, or the best of ever smaller ones, by coding the held-out rows with each."""
 
-    def judge(allotment: Allotment) -> _Candidate:
+    def judge(allotment: Allotment) -> _JudgedScheme:
         scheme, order = _assemble(n_bytes, sample, sizes, coarse, allotment)
         rows = sample.test.take(order, axis=1)
         blocks = Rows(rows).map(lambda Y: encode_coordinates(scheme, Y), scheme.block_rows)
@@ -98,7 +117,7 @@ def _best_after(coarse: Coarse, sample: Sample, sizes: Sizes, n_bytes: int) -> _
         loss = np.sum(coded.misses(rows) ** 2 @ sample.importance[order])
         extras = (scheme.predictor is not None) + (scheme.stored_codebooks is not None)
         loss *= (1 + _WORTHWHILE) ** extras
-        return _Candidate(scheme, order, allotment.misses, coded, float(loss))
+        return _JudgedScheme(scheme, order, allotment.misses, coded, float(loss))
 
     linear = allot(sample, coarse)
     best = judge(linear)
@@ -112,7 +131,7 @@ def _best_after(coarse: Coarse, sample: Sample, sizes: Sizes, n_bytes: int) -> _
 
 
 def _assemble(
-    n_bytes: int, sample: Sample, sizes: Sizes, coarse: Coarse, allotment: Allotment
+    n_bytes: int, sample: TrainingSet, sizes: Sizes, coarse: Coarse, allotment: Allotment
 ) -> tuple[Scheme, Array]:
     """The scheme, and the order that it gives the axes.
 
@@ -162,14 +181,14 @@ def _header(n_clusters: int, allotment: Allotment, coded: Array) -> Header:
     return Header(n_clusters, np.concatenate(ladders).astype(FLOAT32), predicted)
 
 
-def _byte_worth(candidate: _Candidate, left_out: float) -> float:
+def _byte_worth(candidate: _JudgedScheme, left_out: float) -> float:
     variances = candidate.misses**2
     bits = int(candidate.scheme.rates.sum())
     now, with_more = (variances @ ERRORS[allot_bits(variances, b)] for b in (bits, bits + 8))
     return float(np.log((now + left_out) / (with_more + left_out)))
 
 
-def _calibrate(scheme: Scheme, sample: Sample) -> Calibration:
+def _calibrate(scheme: Scheme, sample: TrainingSet) -> Calibration:
     """The held-out rows' statistics, against which a monitor judges new ones."""
     frame, subspace = scheme.frame, scheme.subspace
     centred = sample.centred_test[:CALIBRATION_ROWS]

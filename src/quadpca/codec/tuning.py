@@ -10,7 +10,7 @@ from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.neighbours import top_k
 from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.frame import Frame
-from quadpca.codec.sample import Sample
+from quadpca.codec.sample import TrainingSet
 from quadpca.codec.scheme import Parts, Scheme, Tuning
 
 # The first of each suits most data, so another must beat it by more than noise.
@@ -20,7 +20,7 @@ _QUERIES = 4000
 _JUDGED = 5  # neighbours of each query, among the few held-out rows
 
 
-def tune(scheme: Scheme, sample: Sample, order: Array, parts: Parts) -> Scheme:
+def tune(scheme: Scheme, sample: TrainingSet, order: Array, parts: Parts) -> Scheme:
     """`parts` are of the held-out rows' codes, and `order` is the scheme's of the sample's axes."""
     rows = sample.test.take(order, axis=1)
     queries = sample.train[:: len(sample.train) // _QUERIES + 1].take(order, axis=1)

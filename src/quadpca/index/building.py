@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from quadpca._data.inputs import as_rows
+from quadpca._data.inputs import as_rows, column_names
 from quadpca._data.progress import track
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
 from quadpca._format.atomic import move_folder
-from quadpca.codec.codec import Codec
+from quadpca.codec.settings import CodecSettings
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.folder import FolderStore, local_folder
@@ -29,12 +29,12 @@ CHECKPOINT_ROWS = 500_000
 def build_index(
     path: Path,
     vectors: Vectors,
-    codec: Codec,
+    settings: CodecSettings,
     job: str,
     row_numbers: bool,
     keep_originals: KeepOriginals,
 ) -> None:
-    """Fit `codec` and store `vectors`. `job` describes the inputs: only the same job is resumed."""
+    """Fit a codec and store `vectors`. `job` describes the inputs: only the same job is resumed."""
     path = local_folder(path).resolve()
     try:
         ids = as_ids(np.arange(len(vectors)) if row_numbers or vectors.ids is None else vectors.ids)
@@ -55,8 +55,9 @@ def build_index(
                 if other.is_dir() and other != draft:
                     shutil.rmtree(other)
             if not (draft / MANIFEST).exists():
-                fitted, reading = fit_for_corpus(codec, vectors), reading_of(vectors, ids)
-                empty = Snapshot(fitted, keep_originals=keep_originals, reading=reading)
+                codec = fit_for_corpus(settings, as_rows(vectors), column_names(vectors))
+                reading = reading_of(vectors, ids)
+                empty = Snapshot(codec, keep_originals=keep_originals, reading=reading)
                 FolderStore(draft).start(empty, timeout=0)
             _add_the_rest(draft, vectors, ids)
             move_folder(draft, path)

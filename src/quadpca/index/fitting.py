@@ -1,16 +1,16 @@
 """How a codec is fitted for an index, and how well its codes answer to rows."""
 
-import copy
 import math
 import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from quadpca._data.inputs import Input, as_rows
+from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import squared_norms, unit_rows
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
+from quadpca.codec.settings import LEAST_ROWS, CodecSettings
 from quadpca.index.snapshot import Snapshot
 
 SAMPLE_ROWS = 256
@@ -24,16 +24,19 @@ _COPY_ERROR = 0.01  # so that a copy in 16 bits, or in text, will do
 _NEW_CODE_SLACK = 1.1  # another machine, or such a copy, gives another code of like error
 
 
-def fit_for_corpus(codec: Codec, X: Input, n_stored: int | None = None) -> Codec:
-    """A copy of `codec` fitted to X, with the model that is best for storing `n_stored` rows.
+def fit_for_corpus(settings: CodecSettings, rows: Rows, names: list[str] | None) -> FittedCodec:
+    """A codec fitted to these rows, with the size of model that is best for storing them.
 
-    By default those are the rows of X. The codec's own `max_model_bytes` has the last word.
+    If the settings have a `max_model_bytes`, that decides the size instead.
     """
-    corpus_size = None if codec.max_model_bytes else n_stored or as_rows(X).n
-    return copy.copy(codec).fit(X, corpus_size=corpus_size)
+    if rows.n < LEAST_ROWS:
+        raise ValueError(
+            f"X has {rows.n} rows, and an index's codec needs at least {LEAST_ROWS}. Give more."
+        )
+    return FittedCodec.fit(settings, rows, names, None if settings.max_model_bytes else rows.n)
 
 
-def are_unsuited(codec: Codec, codes: Array, errors: Array) -> Array:
+def are_unsuited(codec: FittedCodec, codes: Array, errors: Array) -> Array:
     """Which rows lie outside the codec's range, or have far more than its usual squared error."""
     header = codec.scheme.header
     headers = header.read(codes)
@@ -67,7 +70,8 @@ def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:
         return bool(strangers.mean() <= _MOST_STRANGERS)
 
     # A row's own code is nearer to it than an average row is, and another row's code is farther.
-    codec, decoded = snapshot.codec, snapshot.codec.decode(snapshot.codes_of(ids))
+    codec = snapshot.fitted_codec
+    decoded = codec.decode(snapshot.codes_of(ids))
     errors = _errors(codec, X, decoded)
     averages = snapshot.scheme.frame.mean, decoded.mean(axis=0)
     nearest_average = np.minimum(*(_errors(codec, X, average) for average in averages))
@@ -77,7 +81,7 @@ def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:
     return bool(strangers.mean() <= _MOST_STRANGERS)
 
 
-def _errors(codec: Codec, X: Array, estimates: Array) -> Array:
+def _errors(codec: FittedCodec, X: Array, estimates: Array) -> Array:
     """Squared distances in the codec's own unit, in which those of its rows cannot overflow."""
     frame, X = codec.scheme.frame, X.astype(FLOAT64)
     if frame.metric == "cosine":
@@ -86,7 +90,6 @@ def _errors(codec: Codec, X: Array, estimates: Array) -> Array:
         return squared_norms((X - estimates) / frame.unit)
 
 
-def _usual_error(codec: Codec) -> float:
+def _usual_error(codec: FittedCodec) -> float:
     """In the same unit, and with rounding."""
-    unit = codec.scheme.frame.unit
-    return codec.held_out_error_ / unit / unit + _AXES_ROUNDING
+    return codec.relative_error + _AXES_ROUNDING

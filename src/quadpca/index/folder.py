@@ -16,7 +16,8 @@ from weakref import WeakSet
 from quadpca._format.atomic import PARTIAL_NAME, PathLike, sync_file, sync_folder
 from quadpca._format.model_file import read_model
 from quadpca._format.schema import to_record
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
+from quadpca.codec.settings import CodecSettings
 from quadpca.index import data_files
 from quadpca.index.data_files import PART_NAME, Entry
 from quadpca.index.format_1 import open_format_1, verify_format_1
@@ -157,9 +158,11 @@ class FolderStore(Store):
         manifest["segments"] = [self._store_segment(segment) for segment in snapshot.segments]
         manifest["originals"] = snapshot.originals and self._store_kept(snapshot.originals)
         if snapshot.scheme is None:
-            manifest |= {"codec": None, "codec_settings": to_record(snapshot.codec._parameters())}
+            settings = to_record(vars(snapshot.codec_settings.storable()))
+            manifest |= {"codec": None, "codec_settings": settings}
         else:
-            manifest["codec"] = self._entry_of(snapshot.codec) or self._store_codec(snapshot.codec)
+            codec = snapshot.fitted_codec
+            manifest["codec"] = self._entry_of(codec) or self._store_codec(codec)
         sync_folder(self.path)  # the files must be there before a manifest that names them
         write_manifest(self.path, manifest)
 
@@ -175,7 +178,7 @@ class FolderStore(Store):
                 sync_file(file.fileno())
         return data_files.kept_entry(kept)
 
-    def _store_codec(self, codec: Codec) -> Entry:
+    def _store_codec(self, codec: FittedCodec) -> Entry:
         path = data_files.new_path(self.path, "codec")
         codec.save(path)
         return data_files.entry_of(path)
@@ -201,7 +204,7 @@ class FolderStore(Store):
         if manifest["format_version"] == 2:
             manifest = from_format_2(manifest)
         if manifest["codec"] is None:
-            codec = Codec(**manifest["codec_settings"])
+            codec: Any = CodecSettings(**manifest["codec_settings"])
         else:
             codec = self._load(manifest["codec"], _read_codec)
         return Snapshot(
@@ -212,7 +215,7 @@ class FolderStore(Store):
             **{name: manifest[key] for key, name in PLAIN_KEYS.items()},
         )
 
-    def _open_segment(self, files: dict[str, Entry], codec: Codec) -> Segment:
+    def _open_segment(self, files: dict[str, Entry], codec: FittedCodec) -> Segment:
         def read(folder: Path, entry: Entry) -> Segment:
             segment = data_files.read_segment(folder, entry)
             if segment.coded is not None and not segment.coded.is_sound(codec.scheme, segment.size):
@@ -255,5 +258,5 @@ class FolderStore(Store):
                     file.truncate(kept.matrix.nbytes)
 
 
-def _read_codec(folder: Path, entry: Entry) -> Codec:
-    return Codec._from_file(read_model(folder / entry["file"]))
+def _read_codec(folder: Path, entry: Entry) -> FittedCodec:
+    return FittedCodec.from_file(read_model(folder / entry["file"]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from quadpca._format.model_file import read_model
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.scheme import Scheme
 from quadpca.files.npy import map_npy
 from quadpca.index.manifest import DamagedIndexError, Manifest
@@ -16,7 +16,7 @@ from quadpca.index.snapshot import Snapshot
 
 
 def open_format_1(folder: Path, manifest: Manifest) -> Snapshot:
-    codec = Codec._from_file(read_model(folder / manifest["codec"]))
+    codec = FittedCodec.from_file(read_model(folder / manifest["codec"]))
     try:
         segments = [_convert(folder, files, codec.scheme) for files in manifest["segments"]]
         return Snapshot(codec, segments, id_kind=manifest["id_kind"], next_id=manifest["next_id"])

@@ -3,14 +3,14 @@
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from quadpca._data.inputs import Input, as_rows, column_names
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_folder
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
 from quadpca.index import writes
 from quadpca.index.batch import Batch
 from quadpca.index.folder import FolderStore, local_folder
@@ -20,9 +20,12 @@ from quadpca.index.inputs import new_ids, on_first_rows, opened, own_ids, readin
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.searching import Searchable
 from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
-from quadpca.index.snapshot import Snapshot, is_fitted
+from quadpca.index.snapshot import Snapshot
 from quadpca.index.stats import IndexStats
 from quadpca.index.store import MemoryStore, Store
+
+if TYPE_CHECKING:
+    from quadpca.codec.codec import Codec
 
 
 class Index(Searchable):
@@ -55,7 +58,7 @@ class Index(Searchable):
     def create(
         cls,
         path: PathLike | None,
-        codec: Codec,
+        codec: "Codec",
         timeout: float | None = 60,
         *,
         keep_originals: KeepOriginals | None = None,
@@ -88,11 +91,11 @@ class Index(Searchable):
         check_timeout(timeout)
         check_fit_at(fit_at)
         check_keep_originals(keep_originals)
-        codec = own_codec(codec)
-        fitted = is_fitted(codec)
+        held = own_codec(codec)
+        fitted = isinstance(held, FittedCodec)
         keep = not fitted if keep_originals is None else keep_originals
         snapshot = Snapshot(
-            codec,
+            held,
             keep_originals=keep if isinstance(keep, str) else bool(keep),
             fit_at=None if fitted else int(fit_at),
         )
@@ -122,9 +125,11 @@ class Index(Searchable):
         return cls(folder, timeout)
 
     @property
-    def codec(self) -> Codec:
+    def codec(self) -> "Codec":
         """A copy of the codec. Only `rebuild` changes the index's own."""
-        return self._store.snapshot().codec._as_fitted()
+        from quadpca.codec.codec import Codec  # it imports scikit-learn, which a search does not
+
+        return Codec._of(self._store.snapshot().codec)
 
     @property
     def ids(self) -> Array:
@@ -213,7 +218,7 @@ class Index(Searchable):
             self._store.stage(writes.compacted(self._store, self._snapshot()))
 
     def rebuild(
-        self, X: Input | PathLike | None = None, codec: Codec | None = None, ids: Any = None
+        self, X: Input | PathLike | None = None, codec: "Codec | None" = None, ids: Any = None
     ) -> None:
         """Code the same ids afresh from their original vectors, with another codec.
 
@@ -231,21 +236,21 @@ class Index(Searchable):
         """
         with self.batch():
             store, before = self._store, self._snapshot()
-            codec = writes.unfitted(before.codec) if codec is None else own_codec(codec)
+            held = before.codec_settings if codec is None else own_codec(codec)
             if X is not None:
                 X = opened(before, X)
-                rows = codec.rows(X) if is_fitted(codec) else as_rows(X)
+                rows = held.rows(X) if isinstance(held, FittedCodec) else as_rows(X)
                 ids = matched(before, X, rows).every_id() if ids is None else ids
                 ids = as_ids(ids, before.id_kind)
                 check_distinct(ids, rows.n)
                 before = replace(before, reading=reading_of(X, ids) or before.reading)
-                store.stage(writes.rebuilt(store, before, codec, rows, ids, column_names(X)))
+                store.stage(writes.rebuilt(store, before, held, rows, ids, column_names(X)))
             elif ids is not None:
                 raise ValueError("ids names the rows of X, and X is None. Give both or neither.")
             elif before.originals is None:
                 raise ValueError("This index keeps no originals. Give them as X.")
             else:
-                store.stage(writes.rebuilt_from_kept(store, before, codec))
+                store.stage(writes.rebuilt_from_kept(store, before, held))
 
     def get(self, ids: Any) -> Array:
         """The vectors of these ids: their originals if the index keeps those, or else decoded.
@@ -266,7 +271,7 @@ class Index(Searchable):
             raise KeyError(f"The id {missing[0]!r} is not in the index.")
         if snapshot.needs_originals:
             return snapshot.originals_of(wanted)
-        return snapshot.codec.decode(snapshot.codes_of(wanted))
+        return snapshot.fitted_codec.decode(snapshot.codes_of(wanted))
 
     def contains(self, ids: Any) -> Array:
         """Which of these ids are in the index.

@@ -68,7 +68,7 @@ def on_first_rows(snapshot: Snapshot, X: Any, rows: Rows, ids: Array) -> Snapsho
     snapshot = replace(snapshot, reading=snapshot.reading or reading_of(X, ids))
     if snapshot.scheme is not None:
         return snapshot
-    snapshot.codec._check_settings(rows.d)
+    snapshot.codec_settings.check(rows.d)
     return replace(snapshot, columns=column_names(X))
 
 

@@ -4,7 +4,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import replace
 
-from quadpca.codec.codec import LEAST_ROWS
+from quadpca.codec.settings import LEAST_ROWS
 from quadpca.index import writes
 from quadpca.index.manifest import DamagedIndexError
 from quadpca.index.snapshot import Snapshot
@@ -40,7 +40,7 @@ def _needs_a_fit(snapshot: Snapshot) -> bool:
 def _fitted(store: Store, before: Snapshot) -> Snapshot:
     """A fit that fails is put off. It must not fail the write, or it would fail every later one."""
     try:
-        return writes.rebuilt_from_kept(store, before, writes.unfitted(before.codec))
+        return writes.rebuilt_from_kept(store, before, before.codec_settings)
     except DamagedIndexError:
         raise
     except ValueError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from quadpca._format.atomic import atomic_write, patiently
+from quadpca._format.migrations import codec_settings_from_format_2
 from quadpca.index.data_files import PART_NAME, Entry
 
 Manifest: TypeAlias = dict[str, Any]
@@ -90,7 +91,10 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
 def from_format_2(manifest: Manifest) -> Manifest:
     """It marked no row as unsuited. Only a `fit_at` shows that an index fitted its own codec."""
     refits = manifest["codec"] is not None and manifest["fit_at"] is not None
-    return manifest | {"unsuited_at_fit": 0.0 if refits else None}
+    manifest = manifest | {"unsuited_at_fit": 0.0 if refits else None}
+    if manifest["codec"] is None:
+        manifest["codec_settings"] = codec_settings_from_format_2(manifest["codec_settings"])
+    return manifest
 
 
 def entries(manifest: Manifest) -> Iterator[Entry]:

@@ -5,9 +5,9 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import unit_rows
-from quadpca.codec.codec import LEAST_ROWS
 from quadpca.codec.frame import FARTHEST
 from quadpca.codec.scheme import Scheme
+from quadpca.codec.settings import LEAST_ROWS
 from quadpca.index.fitting import SAMPLE_ROWS
 from quadpca.index.snapshot import Snapshot
 

@@ -161,7 +161,7 @@ class Searchable(ABC):
         if snapshot.scheme is not None:
             known = self._searcher
             if known is None or known[0].scheme is not snapshot.scheme:
-                known = self._searcher = Searcher(snapshot.codec), WeakKeyDictionary()
+                known = self._searcher = Searcher(snapshot.fitted_codec), WeakKeyDictionary()
             searcher, scopes = known
             scope = (
                 scope
@@ -265,7 +265,7 @@ class _Search:
             return self._kept(rows)
         distinct, places = np.unique(rows, return_inverse=True)
         codes = self.snapshot.codes_of(self.scope.ids_at(distinct))
-        return self.snapshot.codec.decode(codes), places
+        return self.snapshot.fitted_codec.decode(codes), places
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
         assert self.snapshot.originals is not None

@@ -4,24 +4,27 @@ import copy
 from numbers import Real
 
 from quadpca._data.checks import check_choice, check_seed, is_count
-from quadpca.codec.codec import LEAST_ROWS, MOST_COLUMNS, Codec
+from quadpca.codec.fitted import FittedCodec
+from quadpca.codec.settings import LEAST_ROWS, MOST_COLUMNS, CodecSettings
 from quadpca.index.row_types import ROUNDINGS
-from quadpca.index.snapshot import is_fitted
 
 
-def own_codec(codec: object) -> Codec:
-    """A copy, which the user cannot change behind the index."""
+def own_codec(codec: object) -> FittedCodec | CodecSettings:
+    """What an index holds of a user's `Codec`. Later changes to that cannot reach the index."""
+    from quadpca.codec.codec import Codec  # it imports scikit-learn, which a search does not need
+
     if not isinstance(codec, Codec):
         example = codec if is_count(codec) else 48
         raise ValueError(
             f"`codec={codec!r}` is not valid. Give a Codec, such as Codec({example}) for "
             f"{example} bytes a row. quadpca.load reads one from a file."
         )
-    if not is_fitted(codec):
-        codec._check_settings(MOST_COLUMNS)  # the first rows will show the true width
-        if codec.random_state is not None:
-            check_seed(copy.deepcopy(codec.random_state))  # which would draw from a generator
-    return copy.copy(codec)
+    if codec.__sklearn_is_fitted__():
+        return codec._fitted
+    codec._settings.check(MOST_COLUMNS)  # the first rows will show the true width
+    if codec.random_state is not None:
+        check_seed(copy.deepcopy(codec.random_state))  # which would draw from a generator
+    return copy.deepcopy(codec._settings)
 
 
 def check_timeout(timeout: object) -> None:

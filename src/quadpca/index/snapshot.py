@@ -9,23 +9,20 @@ import numpy as np
 from quadpca._data.inputs import Input, as_rows
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.scheme import Scheme
+from quadpca.codec.settings import CodecSettings
 from quadpca.index.ids import as_ids
 from quadpca.index.originals_file import OriginalsFile
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.segment import Segment
 
 
-def is_fitted(codec: Codec) -> bool:
-    return hasattr(codec, "n_features_in_")
-
-
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """Nothing in it changes: a write makes another."""
 
-    codec: Codec  # never one that a user holds
+    codec: FittedCodec | CodecSettings  # only the settings, until there are rows enough for a fit
     segments: list[Segment] = field(default_factory=list)
     originals: OriginalsFile | None = (
         None  # there is one from the first row on, if `needs_originals`
@@ -56,21 +53,30 @@ class Snapshot:
 
     @cached_property
     def scheme(self) -> Scheme | None:
-        return self.codec.scheme if is_fitted(self.codec) else None
+        return self.codec.scheme if isinstance(self.codec, FittedCodec) else None
+
+    @property
+    def fitted_codec(self) -> FittedCodec:
+        assert isinstance(self.codec, FittedCodec)
+        return self.codec
+
+    @property
+    def codec_settings(self) -> CodecSettings:
+        return self.codec.settings if isinstance(self.codec, FittedCodec) else self.codec
 
     @property
     def metric(self) -> str:
-        return self.codec.metric if self.scheme is None else self.scheme.frame.metric
+        return self.codec_settings.metric
 
     @property
     def width(self) -> int | None:
         if self.scheme is not None:
-            return self.codec.n_features_in_
+            return self.fitted_codec.n_features
         return None if self.originals is None else self.originals.shape[1]
 
     @property
     def column_names(self) -> list[str] | None:
-        return self.columns if self.scheme is None else self.codec.feature_names_in_
+        return self.columns if self.scheme is None else self.fitted_codec.feature_names
 
     @property
     def needs_originals(self) -> bool:
@@ -122,7 +128,7 @@ class Snapshot:
 
     def codes_of(self, ids: Array) -> Array:
         """The codes of ids that the index holds."""
-        scheme = self.codec.scheme
+        scheme = self.fitted_codec.scheme
         codes = np.empty((len(ids), scheme.n_bytes), np.uint8)
         for segment in self.segments:
             here, rows = segment.find(ids)

@@ -7,13 +7,14 @@ import numpy as np
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import Computed
 from quadpca._data.types import Array
-from quadpca.codec.codec import LEAST_ROWS, Codec
+from quadpca.codec.fitted import FittedCodec
+from quadpca.codec.settings import LEAST_ROWS, CodecSettings
 from quadpca.index.fitting import are_unsuited, fit_for_corpus, with_suitability
 from quadpca.index.ids import kind_of_ids, pack_ids
 from quadpca.index.row_checks import can_support_a_codec, refuse_before_a_fit, refuse_out_of_reach
 from quadpca.index.scan.lists import code_rows
 from quadpca.index.segment import Segment
-from quadpca.index.snapshot import Snapshot, is_fitted
+from quadpca.index.snapshot import Snapshot
 from quadpca.index.store import Store
 
 _SEGMENT_BYTES = 2**27  # of codes: this bounds the memory of every write
@@ -59,7 +60,12 @@ def compacted(store: Store, before: Snapshot) -> Snapshot:
 
 
 def rebuilt(
-    store: Store, before: Snapshot, codec: Codec, rows: Rows, ids: Array, columns: list[str] | None
+    store: Store,
+    before: Snapshot,
+    codec: FittedCodec | CodecSettings,
+    rows: Rows,
+    ids: Array,
+    columns: list[str] | None,
 ) -> Snapshot:
     """The same ids, coded afresh from `rows`. Those of other ids are passed over."""
     present = np.flatnonzero(before.holds(ids))
@@ -75,7 +81,9 @@ def rebuilt(
     return _recoded(store, after, rows, ids[present], slots)
 
 
-def rebuilt_from_kept(store: Store, before: Snapshot, codec: Codec) -> Snapshot:
+def rebuilt_from_kept(
+    store: Store, before: Snapshot, codec: FittedCodec | CodecSettings
+) -> Snapshot:
     assert before.originals is not None
     for part in before.parts:
         store.check(part)
@@ -101,10 +109,6 @@ def with_usual_share(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, unsuited_at_fit=snapshot.n_unsuited / len(snapshot))
 
 
-def unfitted(codec: Codec) -> Codec:
-    return Codec(**codec._parameters())
-
-
 def _picked(rows: Rows, numbers: Array) -> Rows:
     """They are read through `rows`, so that an error gives a row's own number."""
     shape = len(numbers), rows.d
@@ -113,20 +117,21 @@ def _picked(rows: Rows, numbers: Array) -> Rows:
     return Rows(source, name=rows.name)
 
 
-def _under(before: Snapshot, codec: Codec, rows: Rows, columns: list[str] | None) -> Snapshot:
+def _under(
+    before: Snapshot, codec: FittedCodec | CodecSettings, rows: Rows, columns: list[str] | None
+) -> Snapshot:
     """With another codec. One that the index fits itself is fitted again as the index grows.
 
     If the rows cannot support a fit, the codec stays unfitted, and they are searched exactly.
     """
     after = replace(before, fit_at=None, columns=None, unsuited=0.0, unsuited_at_fit=None)
-    if is_fitted(codec):
+    if isinstance(codec, FittedCodec):
         codec.rows(np.empty((0, rows.d)), rows.name)  # refuses another width
         return replace(after, codec=codec)
     if not can_support_a_codec(rows, codec.metric):
-        codec._check_settings(rows.d)
+        codec.check(rows.d)
         return replace(after, codec=codec, fit_at=next_attempt(rows.n), columns=columns)
-    codec = fit_for_corpus(codec, rows)
-    codec.feature_names_in_ = columns
+    codec = fit_for_corpus(codec, rows, columns)
     if not before.keep_originals:
         return replace(after, codec=codec)
     fit_at = _GROWTH * rows.n if rows.n < _LAST_FIT_ROWS else None
@@ -149,7 +154,7 @@ def _with_originals(store: Store, before: Snapshot, rows: Rows) -> tuple[Snapsho
 
 
 def _segment_rows(snapshot: Snapshot) -> int:
-    return _SEGMENT_BYTES // max(snapshot.codec.n_bytes, 64)
+    return _SEGMENT_BYTES // max(snapshot.codec_settings.bytes_for(snapshot.width or 0), 64)
 
 
 def _encoded(
@@ -166,7 +171,7 @@ def _encoded(
             except ValueError:
                 refuse_out_of_reach(scheme, rows.window(span), ids[span])
                 raise
-            unsuited = are_unsuited(snapshot.codec, codes, errors)
+            unsuited = are_unsuited(snapshot.fitted_codec, codes, errors)
             segment = Segment.build(scheme, codes, terms, ids[span], places, unsuited)
             segments.append(store.spill(segment))
     return segments

@@ -19,7 +19,8 @@ import numpy as np
 from quadpca._data.extras import require
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
-from quadpca.codec.codec import LEAST_BYTES, Codec
+from quadpca.codec.codec import Codec
+from quadpca.codec.settings import LEAST_BYTES
 from quadpca.index.folder import local_folder
 from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
@@ -97,7 +98,8 @@ class QuadpcaVectorStore(VectorStore):
         check_timeout(timeout)
         check_fit_at(fit_at)
         check_keep_originals(keep_originals)
-        codec = None if codec is None else own_codec(codec)
+        if codec is not None:
+            own_codec(codec)  # refuses a bad one before any file is made
         self._embedding = embedding
         folder = None if path is None else local_folder(path)
         self._database = Database(folder and _database_in(folder), timeout)

@@ -12,10 +12,10 @@ from quadpca._data.checks import check_choice
 from quadpca._data.inputs import Input, as_rows
 from quadpca._data.progress import track
 from quadpca._data.types import Array
-from quadpca.codec.codec import LEAST_BYTES, LEAST_ROWS, Codec
+from quadpca.codec.codec import Codec
 from quadpca.codec.frame import METRICS
+from quadpca.codec.settings import LEAST_BYTES, LEAST_ROWS
 from quadpca.files.vectors import Vectors
-from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
 from quadpca.report.questions import Judgements, choose_questions
@@ -152,7 +152,7 @@ def evaluate(
 
     questions = choose_questions(X, rows, queries, judgements)
     codecs = [
-        fit_for_corpus(Codec(size, metric=chosen), X)
+        Codec(size, metric=chosen).fit(X, corpus_size=rows.n)
         for size in track(sizes, "fitting", len(sizes))
     ]
     trial = Trial(rows, questions, chosen)
@@ -165,7 +165,7 @@ def _results(trial: Trial, codecs: list[Codec], n: int, ids: Array | None) -> It
     yield _try_baseline(Baseline("exact", trial.base[0].nbytes, 0, trial.base), trial, n)
     for codec in track(codecs, "searching", len(codecs)):
         yield _try_index(codec, trial, n, None if ids is None else ids[trial.numbers])
-    for baseline in baselines(trial.base, [codec.n_bytes for codec in codecs]):
+    for baseline in baselines(trial.base, [codec.n_bytes_ for codec in codecs]):
         yield _try_baseline(baseline, trial, n)
 
 
@@ -201,7 +201,7 @@ def _try_index(codec: Codec, trial: Trial, n: int, ids: Array | None) -> Result:
         for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:  # a batch would share its reads
             index.search(query, K, originals=originals)
 
-    sizes, total = (codec.n_bytes, codec.model_bytes_), empty + round(n * row_bytes)
+    sizes, total = (codec.n_bytes_, codec.model_bytes_), empty + round(n * row_bytes)
     return Result("quadpca", *sizes, error, *quality, total, reranked, round(np.mean(read)))
 
 

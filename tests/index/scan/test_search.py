@@ -39,11 +39,11 @@ def build(codec, X):
 
 @METRICS
 @pytest.mark.parametrize(
-    ("size", "predict", "floor"),
+    ("size", "quadratic", "floor"),
     [(12, True, 0.66), (12, False, 0.6), (25, True, 0.9), (48, False, 0.97)],
 )
-def test_recall_and_scores(metric, size, predict, floor):
-    index, (truth, best) = build(codec(size, metric, predict), X), exact(X, Q, metric)
+def test_recall_and_scores(metric, size, quadratic, floor):
+    index, (truth, best) = build(codec(size, metric, quadratic), X), exact(X, Q, metric)
     scores, ids = index.search(Q, effort=1)
     assert recall(ids, best) >= floor
     assert recall(index.search(Q)[1], best) >= recall(ids, best) - 0.02
@@ -55,7 +55,7 @@ def test_recall_and_scores(metric, size, predict, floor):
 @pytest.mark.parametrize("in_bytes", [False, True])
 def test_search_ranks_the_codes_as_their_boosted_decoding_does(metric, in_bytes, monkeypatch):
     fitted = codec(25, metric)
-    scheme = fitted.scheme
+    scheme = fitted._fitted.scheme
     estimates = scheme.estimate(scheme.parts(fitted.encode(X)))
     truth = scheme.frame.similarities(Q, estimates)
     best = np.argsort(truth if metric == "l2" else -truth)[:, :10]

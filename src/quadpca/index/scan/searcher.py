@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK
@@ -67,7 +67,7 @@ class Shelved:
 
 
 class Searcher:
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: FittedCodec) -> None:
         self.scheme = codec.scheme
         self._layout = Layout(self.scheme)
         self._noises = rough_noise(codec)

@@ -16,7 +16,7 @@ import numpy as np
 
 from quadpca._simd.compiling import helper, inline
 from quadpca._simd.vectors import LANES, greatest, load, maximum, splat, square_root, store
-from quadpca.codec.codec import Codec
+from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.levels import ERRORS
 from quadpca.index.scan.blocks import BitWeights
 from quadpca.index.scan.layout import Candidates
@@ -53,7 +53,7 @@ class Noise(NamedTuple):
         return (_OWN_SHARE * self.squared / self.on_axis) ** 2
 
 
-def rough_noise(codec: Codec) -> tuple[Noise, Noise]:
+def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
     """Against the full estimate, and against the original."""
     scheme, held_out = codec.scheme, codec.scheme.calibration
     spreads, misses = scheme.spreads.astype(float) ** 2, scheme.misses.astype(float) ** 2
@@ -61,8 +61,8 @@ def rough_noise(codec: Codec) -> tuple[Noise, Noise]:
     unread = BitWeights(scheme).squared_misses + spreads - misses  # parities, and the prediction
 
     # The axes without bits share evenly what is left of the held-out error.
-    squared = max(codec.held_out_error_ / scheme.frame.unit / scheme.frame.unit, coding.sum())
-    count = codec.n_features_in_ - scheme.coded
+    squared = max(codec.relative_error, coding.sum())
+    count = codec.n_features - scheme.coded
     left = np.full(count, (squared - coding.sum()) / max(count, 1))
     predicted = left * max(held_out.spe.sum() / (held_out.decoded_spe.sum() + 1e-300) - 1, 0)
 

@@ -12,12 +12,13 @@ from quadpca._data.checks import count_components
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.decomposition import Count, counted, decompose
+from quadpca._linalg.hiding import hidden_cells
 from quadpca._linalg.spectrum import Standardisation
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.fitting import fit_gaussian, observed_means
 from quadpca.quadratic.manifold import Manifold
 
-PATTERNS = 5  # of hidden cells: each hides a fifth of a row
+CELL_FOLDS = 5  # a test of fills hides a fifth of each row
 _REFILLS = 3
 _EM_ITERATIONS = 500
 _MOST_SLOPES = 2**20  # of one row: past this, testing the curve would take longer than the fit
@@ -44,12 +45,6 @@ def fit_with_gaps(
     return _with_gaps_counted(manifold, rows)
 
 
-def hidden_cells(shape: tuple[int, ...], pattern: int = 0) -> Array:
-    """One of the diagonal patterns, which between them hide each cell once."""
-    diagonals = np.add.outer(np.arange(shape[0]), np.arange(shape[1]))
-    return diagonals % min(PATTERNS, shape[1]) == pattern
-
-
 def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
     """Whether the curve predicts hidden cells of some of these rows better than the plane does."""
     subspace = manifold.subspace
@@ -57,7 +52,7 @@ def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
         return False
     count = _LEAST_TESTED_ROWS + _TESTED_VALUES // (rows.d + 8 * subspace.q)
     X = rows.take(np.unique(numbers)[:count])
-    gappy = np.where(hidden_cells(X.shape), np.nan, X)
+    gappy = np.where(hidden_cells(X.shape, CELL_FOLDS), np.nan, X)
 
     def error(curved: bool) -> float:
         filled = manifold.fill(gappy, curved, _TESTED_STEPS)

@@ -15,9 +15,10 @@ from quadpca._data.types import Array
 from quadpca._linalg import folds
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.columns import Columns
+from quadpca._linalg.hiding import hidden_cells
 from quadpca._linalg.spectrum import Standardisation
 from quadpca.quadratic.fitting import fit_manifold
-from quadpca.quadratic.incomplete import PATTERNS, hidden_cells
+from quadpca.quadratic.incomplete import CELL_FOLDS
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
 from quadpca.quadratic.settings import Settings
@@ -205,8 +206,8 @@ def _cell_misses(manifold: Manifold, X: Array) -> Array:
         X = X[:: X.size // _TESTED_VALUES + 1]
     standardise = manifold.subspace.standardise
     misses = np.zeros((3, len(X)))
-    for pattern in range(PATTERNS if X.size < _TESTED_VALUES / 4 else 1):
-        hidden = hidden_cells(X.shape, pattern)
+    for fold in range(CELL_FOLDS if X.size < _TESTED_VALUES / 4 else 1):
+        hidden = hidden_cells(X.shape, CELL_FOLDS, fold)
         gappy = np.where(hidden, np.nan, X)
         plane = standardise(manifold.fill(gappy, curved=False))
         curve = plane if manifold.decoder is None else standardise(manifold.fill(gappy, True))

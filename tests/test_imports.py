@@ -7,8 +7,8 @@ from pathlib import Path
 import quadpca
 
 PACKAGE = Path(quadpca.__file__).parent
-LAYERS = """_data _format _simd _linalg _estimator files gaussian quadratic imputation monitor codec
-index report integrations plots _load __init__ cli __main__""".split()  # noqa: SIM905
+LAYERS = """_data _format _simd _linalg _interface _estimator files gaussian quadratic imputation
+monitor codec index report integrations plots _load __init__ cli __main__""".split()  # noqa: SIM905
 
 
 def name_of(path):

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from quadpca import plots
     from quadpca._linalg.calibration import Calibration
     from quadpca._load import load
     from quadpca.codec.codec import Codec
@@ -52,6 +53,7 @@ __all__ = [
     "cross_validate",
     "evaluate",
     "load",
+    "plots",
     "read_vectors",
 ]
 
@@ -86,6 +88,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> object:
+        if name == "plots":
+            return import_module("quadpca.plots")
         if name not in _HOMES:
             raise AttributeError(f"module 'quadpca' has no attribute {name!r}")
         return getattr(import_module(f"quadpca.{_HOMES[name]}"), name)

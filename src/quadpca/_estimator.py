@@ -1,6 +1,7 @@
 """What the estimators share: checking input and settings, and saving. All take NaN as a gap."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -18,7 +19,9 @@ from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
 from quadpca._format.schema import Record, array_bytes, to_record
+from quadpca._interface import ModelDescription, Plane
 from quadpca._linalg.calibration import Calibration
+from quadpca._linalg.columns import Columns
 from quadpca._linalg.folds import check_groups
 
 # Values are converted and checked for NaN later, a block at a time.
@@ -55,6 +58,24 @@ class Model(BaseEstimator, ABC):
 
     @abstractmethod
     def _restore(self, state: Record) -> None: ...
+
+    @abstractmethod
+    def _describe(self) -> ModelDescription:
+        """The fit, as monitors and reports see it."""
+
+    def _description(
+        self, planes: Sequence[Plane], columns: Columns, shares: Iterable[float] = (1.0,)
+    ) -> ModelDescription:
+        """A description of these planes, with the facts of the training table filled in."""
+        return ModelDescription(
+            planes,
+            self.n_samples_,
+            self.n_features_in_,
+            self._names,
+            self._labels,
+            columns,
+            list(map(float, shares)),
+        )
 
     def _publish(self, **attributes: Any) -> None:
         """Show parts of the fit as attributes. Methods never read them, so none may be changed."""

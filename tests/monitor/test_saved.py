@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from quadpca import Monitor, QuadraticPCA, load
-from quadpca.monitor.limits import Limits
+from quadpca.monitor.limits import ControlLimits
 from tests.data import low_rank
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format1"
@@ -18,7 +18,7 @@ def test_loading_computes_no_limit(settings, tmp_path, monkeypatch):
     X[5, 5] = 9999
     monitor = Monitor(3, **settings).fit(X)
     monitor.save(tmp_path / "monitor")
-    monkeypatch.delattr(Limits, "at_rate")
+    monkeypatch.delattr(ControlLimits, "at_rate")
     for loaded in (load(tmp_path / "monitor"), Monitor.from_model(load(tmp_path / "monitor"))):
         assert (loaded.t2_limit_, loaded.spe_limit_) == (monitor.t2_limit_, monitor.spe_limit_)
         assert_array_equal(loaded.set_aside_, monitor.set_aside_)

@@ -91,9 +91,8 @@ def column_means(rows: Rows) -> Array:
 
     def sums(X: Array, weights: Array | None) -> Array:
         observed = ~np.isnan(X)
-        counted = observed if weights is None else observed * weights[:, None]
-        totals = np.sum(np.where(observed, X, 0) * counted, axis=0, dtype=FLOAT64)
-        return np.stack([totals, counted.sum(axis=0)])
+        weights = np.ones(len(X)) if weights is None else weights.astype(FLOAT64)
+        return np.stack([weights @ np.where(observed, X, 0), weights @ observed])
 
     totals, counts = rows.weighted_sum(sums)
     return totals / np.where(counts > 0, counts, np.nan)

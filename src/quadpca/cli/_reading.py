@@ -95,7 +95,3 @@ def reads_data(function: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_OPTIONS):
         run = option(run)
     return run
-
-
-def names_of(model: Any) -> Any:
-    return getattr(getattr(model, "codec", model), "feature_names_in_", None)

@@ -64,7 +64,8 @@ def print_verdicts(
 def _columns(stream: Stream, X: Array, names: Array, top: int) -> dict[str, Array]:
     """T², SPE and the rest, then the `top` columns to blame, with their shares of the blame."""
     status = stream.update(X)
-    columns = {name: getattr(status, name) for name in ("t2", "spe", "excess", "mode", "alarm")}
+    names_of_statistics = "t2", "spe", "excess", "mode", "alarm"
+    columns = {name: getattr(status, name) for name in names_of_statistics}
     if not top:
         return columns
     parts = status.contributions()
@@ -72,13 +73,13 @@ def _columns(stream: Stream, X: Array, names: Array, top: int) -> dict[str, Arra
         shares = parts / parts.sum(axis=1, keepdims=True)
     order = np.argsort(-parts, axis=1, kind="stable")[:, :top]
     for rank, blamed in enumerate(order.T, 1):
-        columns[f"column_{rank}"] = np.where(status.mode < 0, None, names[blamed])
+        columns[f"column_{rank}"] = np.where(columns["mode"] < 0, None, names[blamed])
         columns[f"share_{rank}"] = shares[np.arange(len(X)), blamed]
     return columns
 
 
 def _names(monitor: Monitor, of_file: list[str] | None) -> Array:
-    names = getattr(monitor, "feature_names_in_", of_file)
+    names = monitor._describe().feature_names or of_file
     return np.array(
         list(map(str, range(monitor.n_features_in_))) if names is None else names, object
     )

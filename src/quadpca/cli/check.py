@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from quadpca.cli._reading import Reader, names_of, reads_data
+from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import (
     PATH,
     Answer,
@@ -43,13 +43,12 @@ def run(
     If DATA is -, rows are read from standard input, and each is answered at once on a line. A
     line that cannot be read raises an alarm, and the check goes on.
     """
-    from quadpca import check, load
+    from quadpca import Monitor, check, load
     from quadpca.cli._verdicts import write_verdicts
     from quadpca.files.writing import TABLES, check_writable
-    from quadpca.monitor.view import View
 
     loaded = load(model)
-    monitor = View.of(loaded, false_alarm_rate).monitor
+    monitor = Monitor.from_model(loaded, false_alarm_rate)
     if data == "-":
         refuse_options(("output", "strangest"), "to standard input, whose table is printed")
         click.get_current_context().exit(_watch_input(monitor, read, top))
@@ -59,7 +58,7 @@ def run(
         protect_inputs(output, data, model)
         check_writable(output, TABLES)
 
-    vectors = read(data, names_of(loaded))
+    vectors = read(data, monitor._describe().feature_names)
     drift = check(loaded, vectors, false_alarm_rate, strangest)
     if output is not None:
         write_verdicts(output, monitor, vectors, top)
@@ -76,7 +75,9 @@ def _watch_input(monitor: Any, read: Reader, top: int) -> int:
     as_json = click.get_current_context().params["as_json"]
     lines = click.open_file("-", encoding=read.encoding, errors="replace")
     rows = alarms = 0
-    for line in print_verdicts(monitor, read.stream(lines, names_of(monitor)), top, as_json):
+    for line in print_verdicts(
+        monitor, read.stream(lines, monitor._describe().feature_names), top, as_json
+    ):
         rows += 1
         alarms += line["alarm"]
     return DRIFTED if too_many_alarms(alarms, rows, monitor.false_alarm_rate) else 0

@@ -11,11 +11,11 @@ def run() -> Answer:
     from sklearn.datasets import load_digits
 
     from quadpca import QuadraticPCA
-    from quadpca.monitor.view import View
+    from quadpca.report.monitored import MonitoredModel
 
     rng = np.random.default_rng(0)
     train, test = np.split(rng.permutation(load_digits().data), [1400])
-    view = View.of(QuadraticPCA(_COMPONENTS).fit(train))
+    monitored = MonitoredModel.of(QuadraticPCA(_COMPONENTS).fit(train))
     batches = {
         "held-out digits": test,
         "5 times brighter": 5 * test,
@@ -25,7 +25,7 @@ def run() -> Answer:
     }
     results = []
     for name, X in batches.items():
-        errors = view.manifold.errors(view.rows(X))
+        errors = monitored.manifold.errors(monitored.windows(X))
         pca = errors.pca
         results.append(
             {
@@ -38,8 +38,8 @@ def run() -> Answer:
             }
         )
     richer = QuadraticPCA(_COMPONENTS, n_landmarks=_LANDMARKS).fit(train)
-    view = View.of(richer)
-    errors = view.manifold.errors(view.rows(test))
+    monitored = MonitoredModel.of(richer)
+    errors = monitored.manifold.errors(monitored.windows(test))
     ratio = float(errors.scores_only.sum() / errors.pca.sum())
     landmarks = {"count": richer.n_landmarks_, "scores_only": ratio}
     header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]

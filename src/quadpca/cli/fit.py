@@ -134,14 +134,16 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
 
 
 def _say_what_stands_out(model: Any, vectors: Any) -> None:
-    from quadpca.monitor.view import View
+    from quadpca.report.monitored import MonitoredModel
 
-    view = View.of(model)
+    monitored = MonitoredModel.of(model)
     # Limits for each sensor do not depend on its unit.
-    if not view.detector.per_sensor and (sentence := view.dominant_column()):
+    if not monitored.detector.per_sensor and (sentence := monitored.dominant_column()):
         click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)
     by_reason: dict[str, list[int]] = {}
-    for row, reason in zip(view.monitor.set_aside_, view.monitor.set_aside_reasons_, strict=True):
+    for row, reason in zip(
+        monitored.monitor.set_aside_, monitored.monitor.set_aside_reasons_, strict=True
+    ):
         by_reason.setdefault(reason, []).append(int(row))
     commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
     for reason, rows in commonest[:_LISTED]:

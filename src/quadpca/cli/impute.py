@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from quadpca.cli._reading import Reader, names_of, reads_data
+from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs, refuse_options
 
 _HARMFUL_CLIPPING = 1.2  # times the error without it
@@ -61,7 +61,7 @@ def run(
     if model is not None:
         refuse_options(("n_components", "scale", "neighbours"), "with --model")
     saved = None if model is None else load(model)
-    vectors = read(data, names_of(saved))
+    vectors = read(data, None if saved is None else saved._describe().feature_names)
     check_fillable(output, vectors)
 
     if saved is None:

@@ -1,7 +1,7 @@
 """The codec as a scikit-learn estimator."""
 
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +16,11 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile
+from quadpca._interface import ModelDescription, SeparateQuadratic
 from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.settings import CodecSettings
-
-if TYPE_CHECKING:
-    from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.manifold import Manifold
+from quadpca.quadratic.preprocessing import Preprocessing
 
 
 class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -261,28 +261,29 @@ class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         options = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
         return as_rows(validate_data(self, unwrapped(X), reset=reset, **options))
 
-    def _prediction_errors(self, X: Input, count: int) -> tuple[Array, Array] | None:
-        """For at most `count` rows of X, the squared errors without and with the quadratic."""
-        scheme = self._fitted.scheme
-        if scheme.predictor is None:
-            return None
+    def _describe(self) -> ModelDescription:
+        """A monitor sees the leading axes as plain PCA. `check` also measures the predictor."""
+        codec, scheme = self._fitted, self._fitted.scheme
 
-        def errors(block: Array) -> tuple[Array, Array]:
-            return scheme.tail_errors(scheme.frame.project(block))
+        def errors(rows: Rows) -> Array:
+            blocks = rows.map(
+                lambda X: scheme.tail_errors(scheme.frame.project(X)), scheme.block_rows
+            )
+            return np.hstack(list(blocks))
 
-        rows = self._fitted.rows(X).drawn(count)
-        before, after = np.hstack(list(rows.map(errors, scheme.block_rows)))
-        return before, after
-
-    def _as_manifold(self) -> "Manifold":
-        from quadpca.quadratic.manifold import Manifold
-        from quadpca.quadratic.preprocessing import Preprocessing
-
-        held_out = self._fitted.scheme.calibration
-        return Manifold(
-            self._fitted.scheme.subspace,
+        held_out = scheme.calibration
+        plane = Manifold(
+            scheme.subspace,
             replace(held_out, decoded_spe=held_out.spe),
-            preprocessing=Preprocessing(unit_length=self._fitted.scheme.frame.metric == "cosine"),
+            preprocessing=Preprocessing(unit_length=scheme.frame.metric == "cosine"),
+        )
+        quadratic = None if scheme.predictor is None else SeparateQuadratic(errors, held_out)
+        return ModelDescription(
+            [plane],
+            codec.n_samples,
+            codec.n_features,
+            codec.feature_names,
+            separate_quadratic=quadratic,
         )
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,6 +1,5 @@
 """The methods that `ProbabilisticPCA` and `MixturePCA` share."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -15,9 +14,7 @@ from quadpca._data.memory import require_memory
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
-from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.columns import ALL_COLUMNS, Columns
-from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.mixture import Mixture
 
@@ -110,10 +107,6 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         check_count("n_samples", n_samples)
         rows = self._mixture.sample(n_samples, np.random.default_rng(random_state))
         return self._columns.restore(rows)
-
-    @abstractmethod
-    def _planes(self) -> list[tuple[Subspace, Calibration]]:
-        """For a monitor: each Gaussian's axes and its held-out rows, the commonest first."""
 
     def _checked(
         self, X: ArrayLike, groups: ArrayLike | None, sample_weight: ArrayLike | None = None

@@ -10,9 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from quadpca._data.checks import check_count, check_seed
 from quadpca._data.types import Array
 from quadpca._format.schema import Record, from_record, to_record
-from quadpca._linalg.calibration import Calibration
+from quadpca._interface import ModelDescription, Plane
 from quadpca._linalg.columns import Columns
-from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.mixture import Mixture
@@ -211,9 +210,11 @@ class MixturePCA(GaussianModel):
         """
         return self._square_matrices(Gaussian.precision)
 
-    def _planes(self) -> list[tuple[Subspace, Calibration]]:
+    def _describe(self) -> ModelDescription:
+        self._require_fit()
         subspaces = (gaussian.subspace for gaussian in self._mixture.gaussians)
-        return list(zip(subspaces, self._fit.calibrations, strict=True))
+        planes = list(map(Plane, subspaces, self._fit.calibrations))
+        return self._description(planes, self._columns, self._mixture.shares)
 
     def _adopt(self, fit: MixtureFit) -> None:
         gaussians = fit.mixture.gaussians

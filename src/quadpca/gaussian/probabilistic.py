@@ -9,9 +9,8 @@ from quadpca._data.checks import check_choice, check_seed
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca._format.schema import Record, from_record, to_record
-from quadpca._linalg.calibration import Calibration
+from quadpca._interface import ModelDescription, Plane
 from quadpca._linalg.columns import Columns
-from quadpca._linalg.subspace import Subspace
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.fitting import GaussianFit, fit_gaussian
@@ -184,8 +183,10 @@ class ProbabilisticPCA(GaussianModel):
         """
         return self._square_matrices(Gaussian.precision)[0]
 
-    def _planes(self) -> list[tuple[Subspace, Calibration]]:
-        return [(self._density.subspace, self._density.calibration)]
+    def _describe(self) -> ModelDescription:
+        self._require_fit()
+        plane = Plane(self._density.subspace, self._density.calibration)
+        return self._description([plane], self._columns)
 
     def _adopt(self, density: GaussianFit) -> None:
         gaussian = density.gaussian

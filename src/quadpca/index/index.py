@@ -10,6 +10,7 @@ import numpy as np
 from quadpca._data.inputs import Input, as_rows, column_names
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike, atomic_folder
+from quadpca._interface import ModelDescription
 from quadpca.codec.fitted import FittedCodec
 from quadpca.index import writes
 from quadpca.index.batch import Batch
@@ -130,6 +131,9 @@ class Index(Searchable):
         from quadpca.codec.codec import Codec  # it imports scikit-learn, which a search does not
 
         return Codec._of(self._store.snapshot().codec)
+
+    def _describe(self) -> ModelDescription:
+        return self.codec._describe()
 
     @property
     def ids(self) -> Array:

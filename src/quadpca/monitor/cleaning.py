@@ -1,34 +1,39 @@
-"""Find the rows of a history that are wrong beyond doubt, and say why each is."""
+"""Find the rows of a history that are wrong beyond doubt, and say why each is.
+
+A value is *gross* if it lies further out than the tail of its own column can explain. It may be
+*wild* in itself, or *off the pattern*: far from what the other sensors predict. A heavy tail is not
+gross, and stays in the history so that the limits leave room for it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeAlias
 
 import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
+from quadpca.monitor.column_statistics import SortedColumns
 from quadpca.monitor.covariance import Allowance, Covariance
-from quadpca.monitor.holds import FAR_LONGER, LEAST_HOLDS, Holds
-from quadpca.monitor.summaries import quantiles, resolutions, sorted_columns
+from quadpca.monitor.holds import LEAST_HOLDS, STUCK_FACTOR, Holds
 
-LEAST_ROWS = 30  # fewer say nothing of a tail or a valley
-MOST_GROSS = 0.07  # a larger share of far rows is a tail or a mode
-_SHOULDER = 0.25  # the tail's weight is read between this share of the rows and MOST_GROSS
-_FALSE_DISCOVERIES = 0.05
-# However light the tail, a gross value is this many times as far out as the MOST_GROSS quantile,
-# which for Gaussian values is 7σ.
-_LEAST_RATIO = 4
-_MOST_RATIO = 300  # and however heavy, this many is enough: a Cauchy tail has 2 in 10,000 there
-_MOST_SPOILED = 0.25  # of the rows: a fault that is commoner is what these data are like
+LEAST_ROWS = 30  # fewer rows show neither the shape of a tail nor a valley between modes
+MOST_GROSS = 0.07  # a larger share of far rows is taken for a tail or an operating mode
+_TAIL_SHARE = 0.25  # the tail is fitted between this share of the rows and MOST_GROSS
+_FALSE_DISCOVERY_RATE = 0.05  # the share of the gross values that the tail may explain
+# The cutoff for gross values is a multiple of the MOST_GROSS quantile, within these bounds.
+_LEAST_MULTIPLE = 4  # which is 7σ for Gaussian values
+_MOST_MULTIPLE = 300  # even a Cauchy tail has only 2 values in 10,000 beyond this
+_MOST_HELD = 0.25  # if a larger share of the rows is in long holds, that is how the sensor behaves
 
-Blame = Callable[[Array], Array]  # from rows to how far each cell is to blame, or 0
+# Takes rows, and says for each cell how far it is to blame. A good row gets all zeros.
+Blame: TypeAlias = Callable[[Array], Array]
 
 
 class Reason(IntEnum):
-    """Why a row was set aside. The numbers are stored."""
+    """Why a row was set aside. The numbers are stored in model files."""
 
     UNKNOWN = 0
     UNREAD = 1
@@ -48,14 +53,14 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """Rows that were set aside for one reason, in one column."""
+    """Rows that were set aside for the same reason, because of the same column."""
 
     rows: Annotated[Array, Key("rows")]
     reason: Annotated[int, Key("reason")]
     column: Annotated[int, Key("column")] = 0
 
-    def among(self, rows: Array, columns: Array) -> Self:
-        """For a finding in the rows and columns with these numbers, the same in the history."""
+    def renumbered(self, rows: Array, columns: Array) -> Self:
+        """From a part of the history to all of it. The part has these rows and columns."""
         return type(self)(rows[self.rows], self.reason, int(columns[self.column]))
 
     def in_words(self, names: list[str] | None) -> str:
@@ -64,6 +69,7 @@ class Finding:
 
 
 def rows_in(findings: list[Finding]) -> Array:
+    """The numbers of the rows in the findings. A row may occur more than once."""
     return np.concatenate([np.empty(0, np.intp), *(finding.rows for finding in findings)])
 
 
@@ -74,64 +80,67 @@ def summarise(findings: list[Finding], names: list[str] | None) -> tuple[Array, 
     return numbers, words.repeat([len(finding.rows) for finding in findings])[first].tolist()
 
 
-def sample_size(d: int) -> int:
-    """Enough rows to see a 3% share clearly, and fewer of wide ones, to bound the time."""
-    return int(np.clip(2**20 // d, 500, 4000))
+def draw_sample(rows: Rows, seed: int) -> Array:
+    """Up to 4,000 rows, of which 280 are in a tail of MOST_GROSS. Wide rows take longer, so fewer
+    of them are drawn."""
+    return rows.sample(int(np.clip(2**20 // rows.d, 500, 4000)), seed)
 
 
 def wild_rows(rows: Rows, seed: int) -> list[Finding]:
-    """The rows that are wild even for a whole history, with all its modes."""
-    return _findings(rows, Reason.WILD, _wildness(rows.sample(sample_size(rows.d), seed)))
+    """The rows with a value that is wild for the whole history, whatever its modes."""
+    return _findings(rows, Reason.WILD, _wild_cells(draw_sample(rows, seed)))
 
 
-def gross_rows_across(rows: Rows, labels: Array, seed: int) -> list[Finding]:
-    """The rows that are gross for all modes together. `labels` has each row's mode.
+def gross_rows_across_modes(rows: Rows, modes: Array, seed: int) -> list[Finding]:
+    """The rows that are gross among the rows of all modes together. `modes` has each row's mode.
 
-    They may be so many in a small mode that they pass for its tail there.
+    If such rows gather in a small mode, they can be so many that they pass for its tail.
     """
-    sample = rows.sample(sample_size(rows.d), seed)
-    findings = _gross_rows(rows, sample, _wildness(sample))
-    # A rare mode may look gross as a whole, and is kept.
+    sample = draw_sample(rows, seed)
+    findings = _gross_rows(rows, sample, _wild_cells(sample))
+    # If most of a mode looks gross, it is only rare, and it is kept.
     is_gross = np.isin(np.arange(rows.n), rows_in(findings))
-    shares = np.bincount(labels, is_gross) / np.bincount(labels)
-    return [replace(f, rows=f.rows[shares[labels[f.rows]] < 0.5]) for f in findings]
+    is_rare_mode = np.bincount(modes, is_gross) >= np.bincount(modes) / 2
+    return [replace(each, rows=each.rows[~is_rare_mode[modes[each.rows]]]) for each in findings]
 
 
 def bad_rows(rows: Rows, seed: int) -> list[Finding]:
-    """What is wrong in the rows of one mode. A row may be in several findings."""
+    """The gross and the stuck rows of one mode. A row may be in several findings."""
     if rows.n < LEAST_ROWS:
         return []
-    sample = rows.sample(sample_size(rows.d), seed)
-    # An error code that is held for long could pass for the tail, so each hold counts once.
-    is_far = _wildness(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
-    is_rare = is_far(sample).mean(axis=0) <= _MOST_SPOILED
-    return _gross_rows(rows, sample, lambda X: is_far(X) & is_rare) + _stuck_rows(rows)
+    sample = draw_sample(rows, seed)
+    # An error code that is held for long could pass for the tail, so each hold counts only once.
+    is_wild = _wild_cells(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
+    is_rarely_wild = is_wild(sample).mean(axis=0) <= _MOST_HELD
+    return _gross_rows(rows, sample, lambda X: is_wild(X) & is_rarely_wild) + _stuck_rows(rows)
 
 
 def _stuck_rows(rows: Rows) -> list[Finding]:
-    """Holds far longer than a sensor's other long ones. Each value may be plausible by itself."""
-    holds = Holds.start(rows.d)
-    repeats, start, counts = [], 0, np.zeros(rows.d, np.intp)
+    """The holds that are far longer than their sensor's other long holds."""
+    # 1. List every cell that repeats the reading before it, with the length of its hold so far.
+    holds, hold_counts = Holds.start(rows.d), np.zeros(rows.d, np.intp)
+    repeats, start = [], 0
     for X in rows.map(np.asarray):
         lengths = holds.advance(X)
         places, columns = np.nonzero(lengths > 1)
         repeats.append([start + places, columns, lengths[places, columns]])
-        counts += np.sum(lengths == 1, axis=0)
+        hold_counts += np.sum(lengths == 1, axis=0)
         start += len(X)
     places, columns, lengths = np.hstack(repeats)
 
+    # 2. In each column that has a long hold, compare the holds with one another.
     findings = []
-    suspects = np.unique(columns[lengths > 2 * FAR_LONGER])
-    for column in suspects[counts[suspects] >= LEAST_HOLDS].tolist():
+    suspects = np.unique(columns[lengths > 2 * STUCK_FACTOR])
+    for column in suspects[hold_counts[suspects] >= LEAST_HOLDS].tolist():
         place, length = places[columns == column], lengths[columns == column]
-        is_last = np.append(length[1:] == 2, True)
-        firsts, lasts, totals = place[length == 2] - 1, place[is_last], length[is_last]
-        # Among the longest 1% of the holds, and five at least, some may be stuck themselves.
-        rank = max(int(counts[column]) // 100, 5)
+        ends_hold = np.append(length[1:] == 2, True)
+        firsts, lasts, totals = place[length == 2] - 1, place[ends_hold], length[ends_hold]
+        # The longest 1% of the holds, and at least five, may be stuck themselves.
+        rank = max(int(hold_counts[column]) // 100, 5)
         usual = np.sort(totals)[-rank - 1] if rank < len(totals) else 1
-        stuck = totals > FAR_LONGER * (usual + 1)
-        if stuck.any() and totals[stuck].sum() <= _MOST_SPOILED * rows.n:
-            # A valve at the end of its travel holds too, and is familiar.
+        stuck = totals > STUCK_FACTOR * (usual + 1)
+        if stuck.any() and totals[stuck].sum() <= _MOST_HELD * rows.n:
+            # A valve at either end of its travel holds its value too, and is not stuck.
             values = rows.columns(slice(column, column + 1))[:, 0]
             stuck &= (np.nanmin(values) < values[lasts]) & (values[lasts] < np.nanmax(values))
             spans = map(np.arange, firsts[stuck], lasts[stuck] + 1)
@@ -139,67 +148,76 @@ def _stuck_rows(rows: Rows) -> list[Finding]:
     return findings
 
 
-def _gross_rows(rows: Rows, sample: Array, wild: Blame) -> list[Finding]:
-    """Rows with a wild cell, and rows in which a sensor is far from what the others predict."""
-    tame = sample[~wild(sample).any(axis=1)]
-    if len(tame) < max(len(sample) / 2, LEAST_ROWS):
+def _gross_rows(rows: Rows, sample: Array, is_wild: Blame) -> list[Finding]:
+    """The rows with a wild cell, and then those with a cell that is off the pattern."""
+    ordinary = sample[~is_wild(sample).any(axis=1)]
+    if len(ordinary) < max(len(sample) / 2, LEAST_ROWS):
         return []
-    off_pattern = _disagreement(tame)
-    return _findings(rows, Reason.WILD, wild) + _findings(rows, Reason.OFF_PATTERN, off_pattern)
+    wild = _findings(rows, Reason.WILD, is_wild)
+    return wild + _findings(rows, Reason.OFF_PATTERN, _off_pattern_cells(ordinary))
 
 
 def _findings(rows: Rows, reason: Reason, blame: Blame) -> list[Finding]:
-    """The rows in which any cell is to blame, by the column that is most so."""
+    """The rows in which some cell is to blame, grouped by the column that is most to blame."""
 
-    def culprits(X: Array) -> Array:
-        parts = blame(X)
-        return np.where(parts.any(axis=1), parts.argmax(axis=1), -1)
+    def worst_columns(X: Array) -> Array:
+        parts, columns = blame(X), np.full(len(X), -1)
+        blamed = np.flatnonzero(parts.any(axis=1))
+        columns[blamed] = parts[blamed].argmax(axis=1)
+        return columns
 
-    found = np.concatenate(list(rows.map(culprits)))
-    return [Finding(np.flatnonzero(found == j), reason, int(j)) for j in np.unique(found) if j >= 0]
-
-
-def _wildness(values: Array) -> Blame:
-    """Blames the cells that lie beyond the tail of their column in `values`."""
-    (centre,) = quantiles(values, 0.5)
-    reach = _cutoffs(np.abs(values - centre))
-    reach += _LEAST_RATIO * resolutions(values) / 2  # which rounding may have hidden
-    return lambda X: np.less(X, centre - reach) | np.greater(X, centre + reach)
+    worst = np.concatenate(list(rows.map(worst_columns)))
+    columns = np.unique(worst[worst >= 0]).tolist()
+    return [Finding(np.flatnonzero(worst == column), reason, column) for column in columns]
 
 
-def _disagreement(sample: Array) -> Blame:
-    """Blames the cells by their misses, in the rows where a miss is beyond its column's tail."""
-    # The concentration steps of Rousseeuw and Van Driessen (1999).
+def _wild_cells(sample: Array) -> Blame:
+    """A function that marks the cells which lie beyond the tail of their column in `sample`."""
+    columns = SortedColumns(sample)
+    (median,) = columns.quantiles(0.5)
+    # Rounding can hide half a step of the quantile that the cutoff is a multiple of.
+    reach = _cutoffs(np.abs(sample - median)) + _LEAST_MULTIPLE * columns.resolutions() / 2
+    return lambda X: np.less(X, median - reach) | np.greater(X, median + reach)
+
+
+def _off_pattern_cells(sample: Array) -> Blame:
+    """A function that gives the squared misses of each row in which some miss is gross."""
+    # Gross rows would bend the covariance towards themselves, so it is refitted on the nearest
+    # rows. These are the concentration steps of Rousseeuw and Van Driessen (1999).
     allowance, nearest, d = Allowance.of(sample), sample, sample.shape[1]
     for _ in range(3):
         covariance = Covariance.fit(nearest, allowance)
         statistics = covariance.statistics(sample)
-        nearest = sample[statistics[:, 0] <= np.quantile(statistics[:, 0], 1 - 1.5 * MOST_GROSS)]
-    farthest = _cutoffs(np.where(np.isnan(sample), np.nan, np.sqrt(statistics[:, -d:])))
-    # In a column that often holds one value, the trimmed fit has hardly seen the others.
-    farthest[np.mean(sample == quantiles(sample, 0.5), axis=0) > _SHOULDER] = np.inf
+        distances = statistics[:, 0]
+        nearest = sample[distances <= np.quantile(distances, 1 - 1.5 * MOST_GROSS)]
+    cutoffs = _cutoffs(np.where(np.isnan(sample), np.nan, np.sqrt(statistics[:, -d:])))
+    # If a column often has one value, the nearest rows hardly have its others, and it is skipped.
+    cutoffs[np.mean(sample == SortedColumns(sample).quantiles(0.5), axis=0) > _TAIL_SHARE] = np.inf
 
     def blame(X: Array) -> Array:
         misses = covariance.statistics(X)[:, -d:]
-        return misses * np.any(misses > farthest**2, axis=1, keepdims=True)
+        misses[~np.any(misses > cutoffs**2, axis=1)] = 0
+        return misses
 
     return blame
 
 
 def _cutoffs(sizes: Array) -> Array:
-    """For each column, the size past which its own tail explains almost none of the values.
+    """For each column of `sizes`, the size beyond which a value is gross.
 
-    A Pareto tail is laid through two quantiles that gross values cannot reach. It is as heavy as
-    the data's or heavier, so the values that Benjamini and Hochberg's rule rejects under it are
-    not the tail's. A column that has few values, or hardly any but one, gets infinity.
+    A Pareto tail is drawn through two quantiles that gross values are too few to reach. It is at
+    least as heavy as the true tail. The gross values are those that Benjamini and Hochberg's rule
+    rejects under it. A column that has few readings, or is nearly all zeros, gets infinity.
     """
-    counts = np.sum(~np.isnan(sizes), axis=0)
-    shoulder, edge = quantiles(sizes, 1 - _SHOULDER, 1 - MOST_GROSS)
+    columns = SortedColumns(sizes)
+    counts = columns.counts
+    inner, outer = columns.quantiles(1 - _TAIL_SHARE, 1 - MOST_GROSS)
     ranks = np.arange(1, max(MOST_GROSS * len(sizes), 1) + 1, dtype=int)[:, None]
-    largest = np.take_along_axis(sorted_columns(sizes), np.maximum(counts - ranks, 0), axis=0)
+    largest = columns.at(np.maximum(counts - ranks, 0))
     with np.errstate(all="ignore"):
-        weight = np.log(edge / shoulder) / np.log(_SHOULDER / MOST_GROSS)
-        ratios = (MOST_GROSS * counts / (_FALSE_DISCOVERIES * ranks)) ** weight
-        bounds = edge * np.clip(ratios, _LEAST_RATIO, _MOST_RATIO)
+        tail_index = np.log(outer / inner) / np.log(_TAIL_SHARE / MOST_GROSS)
+        multiples = (MOST_GROSS * counts / (_FALSE_DISCOVERY_RATE * ranks)) ** tail_index
+        bounds = outer * np.clip(multiples, _LEAST_MULTIPLE, _MOST_MULTIPLE)
+    # The r-th largest value is rejected, with all above it, if it exceeds the r-th bound.
     cutoffs = np.where(largest > bounds, bounds, bounds[0]).min(axis=0)
-    return np.where((counts >= LEAST_ROWS) & (edge > 0), cutoffs, np.inf)
+    return np.where((counts >= LEAST_ROWS) & (outer > 0), cutoffs, np.inf)

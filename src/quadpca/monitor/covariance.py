@@ -1,9 +1,10 @@
-"""The covariance of a plant's sensors, widened by what its history cannot know.
+"""The covariance of a plant's sensors, widened to allow for what its history cannot show.
 
     C = S + diag(floor) + diag(wander) + bbᵀ
 
-S is the history's own covariance. The floor keeps any relation between sensors from being exact.
-The last two terms leave room for drift, in the sensors that drifted during the history.
+S is the covariance of the history. The floor is a little noise on every sensor, so that rounding
+cannot break an exact relation between sensors. The last two terms let a sensor that drifted during
+the history go on drifting: `wander` in either direction, and the trend b together with the others.
 """
 
 from dataclasses import dataclass
@@ -12,83 +13,110 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from quadpca._data.rows import has_gaps, spans
+from quadpca._data.rows import Rows, has_gaps, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca._format.schema import Key
+from quadpca._linalg.columns import column_means
 from quadpca._linalg.eigen import cholesky_qr
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.monitor.summaries import LEAST_TOLERANCE, ROUNDING, centred, means, resolutions
+from quadpca.monitor.column_statistics import (
+    LEAST_TOLERANCE,
+    ROUNDING,
+    SortedColumns,
+    centred,
+    mean_squares,
+)
 
-RUNS = 6  # that a history is cut into; real plants do alike with 5 to 8
-NOISE_FLOOR = 0.03  # of a column's deviation
-_LEAST_FLOOR = 1e-4  # with less, rows with gaps would lose most of float64's digits
-_MOST_AXES = 128  # a row with gaps costs their cube. What they leave of S goes on the diagonal.
-_ROWS_PER_AXIS = 4  # with fewer, the small variances come out far below the true ones
-_EM_STEPS = 8
-_FARTHEST = 1e100  # noise deviations; an error code may be further out, and its square overflow
+RUNS = 6  # a history is cut into this many runs of rows; real plants do as well with 5 to 8
+NOISE_FLOOR = 0.03  # the default, as a share of each column's standard deviation
+_LEAST_NOISE_FLOOR = 1e-4  # with less, the solve for a row with gaps loses most of its digits
+# S is kept as its leading axes, and what they leave of it goes on the diagonal.
+_MOST_AXES = 128  # the time to judge a row with gaps grows as the cube of this
+_ROWS_PER_AXIS = 4  # with fewer rows, the smallest variances are badly underestimated
+_MOST_EM_STEPS = 8
+_FARTHEST = 1e100  # in noise deviations. An error code is clipped to this, so its square is finite.
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """What is added to S: diag(variances) + bbᵀ."""
+    """The terms that are added to S: diag(variances) + bbᵀ."""
 
-    variances: Array  # (d,)
+    variances: Array  # (d,) floor + wander
     trend: Array  # (d,) b
 
     @classmethod
     def of(cls, X: Array, noise_floor: float = NOISE_FLOOR, drift: float = 0.0) -> Self:
-        """For rows in time order. `drift` multiplies the room for drift, as a deviation."""
+        """The allowance for rows in time order. The arguments are those of `Monitor`."""
         C = centred(X)
-        variances = means(C**2)
-        floor = max(noise_floor, _LEAST_FLOOR) ** 2 * variances + resolutions(X) ** 2 / 12
-        floor = np.where(variances > 0, floor, (ROUNDING * means(X)) ** 2 + LEAST_TOLERANCE**2)
+        variances = mean_squares(C)
+        is_constant = variances == 0
+        # Rounding to steps of size r adds a variance of r² / 12.
+        floor = max(noise_floor, _LEAST_NOISE_FLOOR) ** 2 * variances
+        floor += SortedColumns(X).resolutions() ** 2 / 12
+        constants = np.nan_to_num(np.fmax.reduce(X[:, is_constant], dtype=FLOAT64))
+        floor[is_constant] = (ROUNDING * constants) ** 2 + LEAST_TOLERANCE**2
+        if not drift:
+            return cls(floor, np.zeros(len(floor)))
 
         # A steady sensor's runs differ a little by chance. Weighting by the share of the variance
         # that lies between runs gives it next to no room, and a wandering sensor all of it.
         levels = run_means(C)
-        wander = levels.var(axis=0, ddof=1)
-        share = np.minimum(levels.var(axis=0) / np.where(variances > 0, variances, 1), 1)
+        between_runs = np.minimum(levels.var(axis=0) / np.where(is_constant, 1, variances), 1)
+        wander = between_runs * levels.var(axis=0, ddof=1)
         first_to_last = np.polyfit(np.linspace(0, 1, len(levels)), levels, 1)[0]
-        return cls(floor + drift**2 * share * wander, drift * np.sqrt(share) * first_to_last)
+        return cls(floor + drift**2 * wander, drift * np.sqrt(between_runs) * first_to_last)
 
 
 def run_means(X: Array) -> Array:
-    """Each column's mean in each run of rows, (runs, d)."""
-    return np.array([means(run) for run in np.array_split(X, min(RUNS, len(X)))])
+    """(runs, d): each column's mean in each run of rows, or 0 where it has no reading."""
+    runs = np.array_split(X, min(RUNS, len(X)))
+    return np.nan_to_num([column_means(Rows(run, allow_nan=True)) for run in runs])
 
 
 @dataclass(frozen=True)
 class Covariance:
-    """In units of `noise`, C = WWᵀ + I. That is probabilistic PCA, which handles gaps."""
+    """C in the form of probabilistic PCA, which can judge rows with gaps.
+
+    Once each column is divided by its `noise`, C = WWᵀ + I.
+    """
 
     mean: Annotated[Array, Key("mean")]  # (d,)
-    noise: Annotated[Array, Key("noise")]  # (d,) deviations
+    noise: Annotated[Array, Key("noise")]  # (d,) standard deviations
     W: Annotated[Array, Key("weights")]  # (d, k), with orthogonal columns, longest first
 
     @classmethod
     def fit(cls, X: Array, allowance: Allowance) -> Self:
-        """With gaps, by a few steps of EM."""
+        """The covariance of X plus the allowance. Gaps are filled by a few steps of EM."""
         if not has_gaps(X):
-            return cls._of_whole_rows(X, allowance)
-        fitted = cls._of_whole_rows(np.where(np.isnan(X), means(X), X), allowance)
-        for _ in range(_EM_STEPS):
-            fitted = cls._of_whole_rows(fitted.filled(X), allowance)
+            return cls._of_complete_rows(X, allowance)
+        filled = np.where(np.isnan(X), np.nan_to_num(column_means(Rows(X, allow_nan=True))), X)
+        fitted = cls._of_complete_rows(filled, allowance)
+        for _ in range(_MOST_EM_STEPS):
+            before, filled = filled, fitted.filled(X)
+            # All the fills together have moved by less than the noise of one reading.
+            if squared_norms((filled - before) / fitted.noise).sum() < 1:
+                break
+            fitted = cls._of_complete_rows(filled, allowance)
         return fitted
 
     @classmethod
-    def _of_whole_rows(cls, X: Array, allowance: Allowance) -> Self:
-        (n, d), mean = X.shape, means(X)
+    def _of_complete_rows(cls, X: Array, allowance: Allowance) -> Self:
+        n, d = X.shape
+        mean, freedom = np.einsum("ij->j", X, dtype=FLOAT64) / n, max(n - 1, 1)
         factor = np.empty((n + 1, d))  # its Gram matrix is (n − 1)(S + bbᵀ)
         np.subtract(X, mean, out=factor[:n])
-        factor[n] = np.sqrt(max(n - 1, 1)) * allowance.trend
-        variances = squared_norms(factor.T) / max(n - 1, 1)
-        sizes = np.sqrt(variances + allowance.variances)
-        factor /= np.sqrt(max(n - 1, 1)) * sizes
-        loadings = _leading_loadings(factor, max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1))
-        left_over = np.maximum(variances - squared_norms(loadings) * sizes**2, 0)
+        factor[n] = np.sqrt(freedom) * allowance.trend
+        variances = squared_norms(factor.T) / freedom
+
+        # The axes are those of the correlations, so that they do not depend on units.
+        deviations = np.sqrt(variances + allowance.variances)
+        factor /= np.sqrt(freedom) * deviations
+        count = max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1)
+        loadings = _leading_loadings(factor, count) * deviations[:, None]
+        left_over = np.maximum(variances - squared_norms(loadings), 0)
         noise = np.sqrt(left_over + allowance.variances)
-        W = loadings * (sizes / noise)[:, None]
+        W = loadings / noise[:, None]
         return cls(mean, noise, W @ np.linalg.eigh(W.T @ W)[1][:, ::-1])
 
     @cached_property
@@ -98,64 +126,72 @@ class Covariance:
 
     @cached_property
     def precisions(self) -> Array:
-        """The diagonal of C⁻¹, likewise."""
-        return 1 - self.W**2 @ (1 / self._lengths)
+        """The diagonal of C⁻¹, in units of `noise`."""
+        return 1 - self.W**2 @ (1 / self._eigenvalues)
 
     def statistics(self, X: Array, out: Array | None = None) -> Array:
-        """Each row's squared Mahalanobis distance, then each column's squared deviation, then
-        each column's squared miss: (rows, 1 + 2d). A gap has neither, and gets 0.
+        """(n, 1 + 2d): each row's squared Mahalanobis distance, then each column's squared
+        deviation, then each column's squared miss. A gap gets 0 for both.
 
-        A miss is the error of predicting a column from the others: (C⁻¹x)ⱼ / √(C⁻¹)ⱼⱼ. For
-        Gaussian rows, deviations and misses are standard normal.
+        A *deviation* is xⱼ / √Cⱼⱼ. A *miss* is the error of predicting a column from the others,
+        (C⁻¹x)ⱼ / √(C⁻¹)ⱼⱼ. For Gaussian rows, both are standard normal.
         """
         n, d = X.shape
         out = empty_table(n, 1 + 2 * d) if out is None else out
-        C, errors, both = out[:, 1 : 1 + d], out[:, 1 + d :], out[:, 1:]
-        scores, precisions = self._posterior(self._standardised(X, C))
-        np.subtract(C, np.matmul(scores, self.W.T, out=errors), out=errors)  # which is C⁻¹x
+        deviations, misses, both = out[:, 1 : 1 + d], out[:, 1 + d :], out[:, 1:]
+        scores, precisions = self._posterior(self._standardised(X, out=deviations))
+        # C⁻¹x = x − Wz, where z holds the scores.
+        np.subtract(deviations, np.matmul(scores, self.W.T, out=misses), out=misses)
         if precisions.ndim > 1:  # there are gaps
             np.nan_to_num(both, copy=False)
         both *= both
-        out[:, 0] = errors.sum(axis=1) + squared_norms(scores)
-        C /= self.variances
-        errors /= precisions
+        out[:, 0] = misses.sum(axis=1) + squared_norms(scores)
+        deviations /= self.variances
+        misses /= precisions
         return out
 
     def scores(self, X: Array) -> Array:
-        """Nearly whitened coordinates on the columns of W."""
+        """Each row's coordinates on the columns of W. Their variances are nearly 1."""
         return self._posterior(self._standardised(X))[0]
 
     def filled(self, X: Array) -> Array:
         """X with each gap at its mean, given the rest of its row."""
         if not has_gaps(X):
             return X
-        return np.where(np.isnan(X), self.scores(X) @ self.W.T * self.noise + self.mean, X)
+        incomplete = np.isnan(X).any(axis=1)
+        rows, filled = X[incomplete], X.astype(FLOAT64)
+        predicted = self.scores(rows) @ self.W.T * self.noise + self.mean
+        filled[incomplete] = np.where(np.isnan(rows), predicted, rows)
+        return filled
 
     @np.errstate(over="ignore")
     def _standardised(self, X: Array, out: Array | None = None) -> Array:
-        C = np.subtract(X, self.mean, out=out)
-        C /= self.noise
-        return C.clip(-_FARTHEST, _FARTHEST, out=C)
+        Z = np.subtract(X, self.mean, out=out)
+        Z /= self.noise
+        return Z.clip(-_FARTHEST, _FARTHEST, out=Z)
 
-    def _posterior(self, C: Array) -> tuple[Array, Array]:
-        """Each row's scores, and the diagonal of C⁻¹ over the columns that the row has."""
-        scores = np.matmul(C, self.W, out=empty_table(len(C), len(self._lengths)))
-        scores /= self._lengths
-        if not has_gaps(C):
+    def _posterior(self, Z: Array) -> tuple[Array, Array]:
+        """The scores of standardised rows, and the diagonal of C⁻¹.
+
+        If there are gaps, each row gets its own diagonal, from the columns that it has.
+        """
+        scores = np.matmul(Z, self.W, out=empty_table(len(Z), len(self._eigenvalues)))
+        scores /= self._eigenvalues
+        if not has_gaps(Z):
             return scores, self.precisions
-        precisions = np.tile(self.precisions, (len(C), 1))
-        gappy = np.flatnonzero(np.isnan(C).any(axis=1))
-        for span in spans(len(gappy), self._gaussian.block_rows):
-            rows = gappy[span]
-            posterior = self._gaussian.posterior(C[rows])
+        precisions = np.tile(self.precisions, (len(Z), 1))
+        incomplete = np.flatnonzero(np.isnan(Z).any(axis=1))
+        for span in spans(len(incomplete), self._gaussian.block_rows):
+            rows = incomplete[span]
+            posterior = self._gaussian.posterior(Z[rows])
             scores[rows] = posterior.means
             precisions[rows] = 2 - self._gaussian.cell_variances(posterior)
-        # A gap can only lower a precision, and never below that of the column alone.
+        # But for rounding, no precision is below the one that the column would have alone.
         return scores, np.maximum(precisions, 1 / self.variances)
 
     @cached_property
-    def _lengths(self) -> Array:
-        """The diagonal of WᵀW + I, which has nothing else."""
+    def _eigenvalues(self) -> Array:
+        """The eigenvalues of C along the columns of W, which are the diagonal of WᵀW + I."""
         return 1 + squared_norms(self.W.T)
 
     @cached_property
@@ -164,13 +200,14 @@ class Covariance:
 
 
 def empty_table(n: int, width: int) -> Array:
-    """Contiguous along its longer side, where NumPy's loops are several times as quick."""
+    """An empty array that is contiguous along its longer side, which NumPy loops over quickest."""
     return np.empty((n, width), order="F" if n > width else "C")
 
 
 def _leading_loadings(factor: Array, count: int) -> Array:
-    """L, of `count` columns, such that LLᵀ is nearest to factorᵀ factor."""
-    if factor.shape[1] > 4 * _MOST_AXES:  # then nearly so, by two steps of subspace iteration
+    """The matrix L, of `count` columns, for which LLᵀ is nearest to factorᵀ factor."""
+    if factor.shape[1] > 4 * _MOST_AXES:
+        # Most eigenvectors would be thrown away, so two steps of subspace iteration are quicker.
         single = factor.astype(FLOAT32)
         loadings = np.random.default_rng(0).standard_normal((factor.shape[1], count), FLOAT32)
         for _ in range(2):

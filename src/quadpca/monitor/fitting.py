@@ -1,174 +1,141 @@
-"""From a plant's history, as it comes, to a detector."""
+"""Fit a detector to a plant's history as it comes, with its gaps, bad rows and several modes."""
 
 from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quadpca._data.rows import Rows
-from quadpca._data.types import FLOAT64, Array
+from quadpca._data.rows import Rows, has_gaps
+from quadpca._data.types import Array
 from quadpca._linalg.columns import Columns
-from quadpca._linalg.folds import time_blocks
 from quadpca.monitor.cleaning import (
     Finding,
     Reason,
     bad_rows,
-    gross_rows_across,
+    draw_sample,
+    gross_rows_across_modes,
     rows_in,
-    sample_size,
     wild_rows,
 )
-from quadpca.monitor.covariance import RUNS, Allowance
+from quadpca.monitor.clustering import split_at_valleys, split_by_mixture
+from quadpca.monitor.column_statistics import SortedColumns
 from quadpca.monitor.detector import Detector, preprocessed, usual_least_readings
 from quadpca.monitor.holds import hold_limits
-from quadpca.monitor.invariants import Invariants
-from quadpca.monitor.mode import Mode
-from quadpca.monitor.modes import split_at_valleys, split_by_mixture
-from quadpca.monitor.recipe import Recipe
-from quadpca.monitor.sensors import SensorLimits
+from quadpca.monitor.mode_fitting import fit_mode
 from quadpca.monitor.series import lagged, picked
-from quadpca.monitor.summaries import resolutions
-from quadpca.monitor.surface import fit_surface
-
-_STRETCHES = 120  # of consecutive rows, which stand for a long history
-_CLEAR_GAIN = 0.8  # the quadratic must shrink the median sensor's smallest fault to this share
+from quadpca.monitor.settings import MonitorSettings
 
 
 def fit_detector(
-    rows: Rows, groups: Array | None, recipe: Recipe
+    rows: Rows, groups: Array | None, settings: MonitorSettings
 ) -> tuple[Detector, list[Finding]]:
-    """The detector, and the rows that were set aside."""
+    """Returns the detector, and the rows that were set aside with the reasons."""
+    robust, seed = settings.robust, settings.seed
+
     # 1. Leave out the empty columns, and the rows that have too few readings to judge.
     columns = Columns.of(rows)
     used = columns.narrow(np.arange(rows.d))
-    rows = preprocessed(columns.rows(rows), recipe.preprocessing)
-    readings = np.concatenate(list(rows.map(lambda X: X.shape[1] - np.isnan(X).sum(axis=1))))
-    least = _least_readings(readings, rows.d)
-    unread = readings < (least if recipe.robust or recipe.preprocessing else 0)
+    rows = preprocessed(columns.rows(rows), settings.preprocessing)
+    readings = np.concatenate(list(rows.map(_count_readings)))
+    least_readings = _least_readings(readings, rows.d)
+    unread = readings < (least_readings if robust or settings.preprocessing else 0)
     findings = [Finding(np.flatnonzero(unread), Reason.UNREAD)]
 
-    # 2. Part the rest into modes. Wild rows would hide the valleys between them.
+    def set_aside(among: Array, found: list[Finding]) -> None:
+        findings.extend(finding.renumbered(among, used) for finding in found)
+
+    def remaining(numbers: Array) -> Array:
+        return numbers[~np.isin(numbers, rows_in(findings))]
+
+    # 2. Split the rest into modes. Wild rows would hide the valleys between them.
     rest = np.flatnonzero(~unread)
-    if recipe.n_modes is None:
-        if recipe.robust:
-            findings += [f.among(rest, used) for f in wild_rows(picked(rows, rest), recipe.seed)]
-            rest = np.setdiff1d(rest, rows_in(findings), assume_unique=True)
-        members = split_at_valleys(rows, rest, recipe.robust, recipe.seed)
-    elif recipe.n_modes > 1:
-        members = split_by_mixture(rows, rest, recipe.n_modes, recipe.robust, recipe.seed)
+    if settings.n_modes is None:
+        if robust:
+            set_aside(rest, wild_rows(picked(rows, rest), seed))
+            rest = remaining(rest)
+        members = split_at_valleys(rows, rest, robust, seed)
+    elif settings.n_modes > 1:
+        members = split_by_mixture(rows, rest, settings.n_modes, robust, seed)
     else:
         members = [rest]
     labels = np.full(rows.n, -1)
-    for label, own in enumerate(members):
-        labels[own] = label
+    for label, numbers in enumerate(members):
+        labels[numbers] = label
 
     # 3. Clean the modes together, then each alone: what is gross in one may be usual in another.
-    if recipe.robust and len(members) > 1:
-        found = gross_rows_across(picked(rows, rest), labels[rest], recipe.seed)
-        findings += [f.among(rest, used) for f in found]
-    for own in members if recipe.robust else []:
-        own = np.setdiff1d(own, rows_in(findings), assume_unique=True)
-        findings += [f.among(own, used) for f in bad_rows(picked(rows, own), recipe.seed)]
+    if robust:
+        if len(members) > 1:
+            set_aside(rest, gross_rows_across_modes(picked(rows, rest), labels[rest], seed))
+        for numbers in map(remaining, members):
+            set_aside(numbers, bad_rows(picked(rows, numbers), seed))
     labels[rows_in(findings)] = -1
 
     # 4. Give each mode a model and limits, from its own rows and their lags.
-    windows, usable = lagged(rows, recipe.lags), _usable_windows(labels, recipe)
+    all_windows, usable = lagged(rows, settings.lags), _usable_windows(labels, settings)
     modes = []
     for label in range(len(members)):
         numbers = np.flatnonzero(usable & (labels == label))
-        seen = picked(windows, numbers)
+        windows = picked(all_windows, numbers)
         if readings.min() < rows.d:
-            seen = _with_every_column(seen, windows, recipe.seed)
-        mode = _fit_mode(seen, None if groups is None else groups[numbers], recipe)
+            windows = _with_every_column(windows, all_windows, seed)
+        mode = fit_mode(windows, None if groups is None else groups[numbers], settings)
         modes.append(replace(mode, share=len(numbers) / usable.sum()))
 
     # 5. Note how finely each sensor reads, and how long it may hold one value.
-    kept = picked(rows, np.flatnonzero(labels >= 0))
+    clean = picked(rows, np.flatnonzero(labels >= 0))
     detector = Detector(
         modes=tuple(sorted(modes, key=lambda mode: -mode.share)),
-        preprocessing=recipe.preprocessing,
-        false_alarm_rate=recipe.rate,
-        lags=recipe.lags,
-        smoothing=recipe.smoothing,
-        least_readings=least,
-        consecutive=recipe.consecutive,
-        hold_limits=hold_limits(kept) if recipe.per_sensor and recipe.detect_stuck else None,
-        resolutions=resolutions(kept.sample(sample_size(rows.d), recipe.seed)),
+        preprocessing=settings.preprocessing,
+        false_alarm_rate=settings.rate,
+        lags=settings.lags,
+        smoothing=settings.smoothing,
+        least_readings=least_readings,
+        consecutive=settings.consecutive,
+        hold_limits=hold_limits(clean) if settings.per_sensor and settings.detect_stuck else None,
+        resolutions=SortedColumns(draw_sample(clean, seed)).resolutions(),
         columns=columns,
     )
     return detector, findings
 
 
-def _fit_mode(windows: Rows, groups: Array | None, recipe: Recipe) -> Mode:
-    if windows.n < 2:
-        raise ValueError(
-            f"X has {windows.n} runs of {recipe.lags + 1} usable rows, and a fit needs at least 2. "
-            "Give more rows, or lower lags."
-        )
-    if groups is not None and np.ptp(groups) == 0:
-        groups = None
-    numbers = _stretches(windows)
-    sample = windows.take(numbers).astype(FLOAT64)
-
-    # 1. PCA and the quadratic, for T² and SPE.
-    mode = fit_surface(windows, sample, groups, recipe)
-    if recipe.formula:
-        return mode
-    if not recipe.per_sensor:
-        return replace(mode, invariants=Invariants.of_constants(sample) or mode.invariants)
-
-    # 2. A limit for each sensor.
-    folds = time_blocks(len(sample), RUNS) if groups is None else _folds(groups[numbers])
-    allowance = Allowance.of(sample, recipe.noise_floor, recipe.drift)
-    sensors = SensorLimits.fit(sample, folds, allowance, recipe.rate, recipe.smoothing)
-
-    # 3. The same around the quadratic, if that shows clearly smaller faults.
-    if mode.manifold.decoder is not None:
-        varying = np.fmax.reduce(sample) > np.fmin.reduce(sample)  # a constant must stay exact
-        straight = mode.straightened(sample, varying)
-        curved = SensorLimits.fit(straight, folds, allowance, recipe.rate, recipe.smoothing)
-        curved = replace(curved, scales=_optimism(mode, sample) * curved.scales, curved=varying)
-        gain = np.median(curved.smallest_faults() / sensors.smallest_faults())
-        if gain < _CLEAR_GAIN or recipe.residual == "quadratic":
-            sensors = curved
-    return replace(mode, sensors=sensors)
-
-
-def _optimism(mode: Mode, sample: Array) -> float:
-    """How much more the quadratic gains over PCA on its own training rows than on new ones."""
-    errors = mode.manifold.errors(Rows(sample, allow_nan=True))
-    pca, quadratic = mode.manifold.calibration.mean_errors()
-    return max(quadratic * errors.pca.mean() / (pca * errors.unguarded.mean() or np.inf), 1)
+def _count_readings(X: Array) -> Array:
+    return np.sum(~np.isnan(X), axis=1) if has_gaps(X) else np.full(len(X), X.shape[1])
 
 
 def _least_readings(readings: Array, d: int) -> int:
-    """Fewer than usual if a quarter of the history has fewer, as with laboratory values."""
+    """The readings that a row needs in order to be judged.
+
+    That is fewer than usual if a quarter of the history has fewer, as with laboratory values.
+    """
     if not readings.any():
         raise ValueError("X is NaN in every cell. Give rows with readings.")
-    sparse = np.quantile(readings[readings > 0], 0.25, method="lower")
-    return min(usual_least_readings(d), int(sparse))
+    lower_quartile = np.quantile(readings[readings > 0], 0.25, method="lower")
+    return min(usual_least_readings(d), int(lower_quartile))
 
 
-def _usable_windows(labels: Array, recipe: Recipe) -> Array:
-    """A mask of the rows whose window holds none that was set aside.
+def _usable_windows(labels: Array, settings: MonitorSettings) -> Array:
+    """A mask of the windows to fit on: those that hold no row that was set aside.
 
-    Where changes of mode are rare, a window across one would be a gross row of its mode, so it is
-    left out too.
+    A window across a change of mode would be a gross row of its mode. Such windows are left out
+    too, if they are so rare that the false-alarm rate can cover them.
     """
-    before_start = np.full(recipe.lags, -1)
-    windows = sliding_window_view(np.append(before_start, labels), recipe.lags + 1)
-    whole = np.all(windows >= 0, axis=1)
-    across = whole & np.any(windows != labels[:, None], axis=1)
-    return whole & ~across if across.mean() <= recipe.rate else whole
+    before_start = np.full(settings.lags, -1)
+    windows = sliding_window_view(np.append(before_start, labels), settings.lags + 1)
+    is_clean = np.all(windows >= 0, axis=1)
+    changes_mode = is_clean & np.any(windows != labels[:, None], axis=1)
+    return is_clean & ~changes_mode if changes_mode.mean() <= settings.rate else is_clean
 
 
-def _with_every_column(own: Rows, everything: Rows, seed: int) -> Rows:
-    """A sensor that is silent throughout a mode borrows random readings from the other modes."""
-    silent = np.flatnonzero(own.sum(lambda X: np.isnan(X).sum(axis=0)) == own.n)
-    if not len(silent):
-        return own
-    sample = everything.sample(sample_size(own.d), seed)
-    readings = {j: sample[~np.isnan(sample[:, j]), j] for j in silent}
+def _with_every_column(windows: Rows, all_windows: Rows, seed: int) -> Rows:
+    """One mode's windows, with random readings from the other modes in any column that is empty.
+
+    The mode then accepts whatever that sensor has read elsewhere, and learns no relation with it.
+    """
+    empty = np.flatnonzero(windows.sum(lambda X: np.isnan(X).sum(axis=0)) == windows.n)
+    if not len(empty):
+        return windows
+    sample = draw_sample(all_windows, seed)
+    readings = {column: sample[~np.isnan(sample[:, column]), column] for column in empty}
 
     def filled(X: Array) -> Array:
         X = X.copy()
@@ -177,22 +144,4 @@ def _with_every_column(own: Rows, everything: Rows, seed: int) -> Rows:
                 X[:, column] = np.random.default_rng([seed, int(column)]).choice(values, len(X))
         return X
 
-    return replace(own.through(filled), allow_nan=True)
-
-
-def _stretches(rows: Rows) -> Array:
-    """The numbers of all the rows, or of evenly spaced stretches if there are very many.
-
-    Moving averages need consecutive rows, which a random sample would not give.
-    """
-    length = int(np.clip(2**21 // rows.d, 1800, 24_000)) // _STRETCHES
-    if rows.n <= length * _STRETCHES:
-        return np.arange(rows.n)
-    starts = np.linspace(0, rows.n - length, _STRETCHES).astype(int)
-    return np.add.outer(starts, np.arange(length)).ravel()
-
-
-def _folds(groups: Array) -> Array:
-    """Each row's fold: a run of whole groups, in the order in which they first appear."""
-    _, firsts, labels = np.unique(groups, return_index=True, return_inverse=True)
-    return time_blocks(len(firsts), RUNS)[np.argsort(np.argsort(firsts))][labels]
+    return replace(windows.through(filled), allow_nan=True)

@@ -1,6 +1,6 @@
-"""Is this row like those that the model was fitted on?"""
+"""The `Monitor` estimator, which says whether each row is like those that it was fitted on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,15 +13,16 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
 from quadpca._format.schema import Record, from_record
+from quadpca._interface import FittedModel, ModelDescription, describe
 from quadpca._linalg.folds import check_groups
-from quadpca.monitor.borrowing import detector_of_format_1, detector_over
 from quadpca.monitor.cleaning import Finding, summarise
+from quadpca.monitor.conversion import detector_of_format_1, detector_of_model
 from quadpca.monitor.covariance import NOISE_FLOOR
 from quadpca.monitor.detector import Detector
 from quadpca.monitor.fitting import fit_detector
-from quadpca.monitor.recipe import Recipe, check_rate
+from quadpca.monitor.settings import MonitorSettings, check_rate
 from quadpca.monitor.stream import Stream
-from quadpca.monitor.verdicts import STATISTICS, Verdicts, Watch
+from quadpca.monitor.verdicts import STATISTICS, SeriesJudge, Verdicts
 
 
 class Monitor(OutlierMixin, Model):
@@ -36,18 +37,20 @@ class Monitor(OutlierMixin, Model):
     Parameters
     ----------
     n_components : int, float, "all" or None
-        q for T², SPE and the quadratic, or the share of the variance to keep. None keeps 90%, with
-        at most 64 components, and leaves an axis for SPE. With "all", T² is the Mahalanobis
-        distance and there is no SPE.
+        The number of components for T², SPE and the quadratic, or the share of the variance that
+        they keep. None keeps 90%, with at most 64 components, and leaves an axis for SPE. With
+        "all", T² is the squared Mahalanobis distance and there is no SPE.
     scale : bool or "auto"
-        Divide each column by its standard deviation before PCA. "auto" does, unless the columns are
-        alike in size already or the rows are spectra. `scale_` is None if they were not.
+        Whether to divide each column by its standard deviation before PCA. "auto" does, unless the
+        columns are alike in size already or the rows are spectra. Without scaling, `scale_` is
+        None.
     false_alarm_rate : float
         The share of familiar rows that raise an alarm.
     limits : "per-sensor", "held-out", "box" or "jackson-mudholkar"
-        With the last three, an alarm is T² or SPE over its limit. "held-out" measures both on rows
-        that the fit has not seen. The others are the textbook limits of SPE, with the F limit for
-        T², at half the rate each. They keep one mode and every row.
+        With the last three, a row raises an alarm if its T² or its SPE is over its limit.
+        "held-out" sets both limits from rows that the fit has not seen. "box" and
+        "jackson-mudholkar" are the textbook limits of SPE, beside the F limit of T², and each limit
+        takes half of the rate. Textbook limits fit one mode, and set no row aside.
     noise_floor : float
         For per-sensor limits: the noise that every sensor is taken to have at least, as a share of
         its standard deviation. Lower it to see smaller breaks in an exact relation.
@@ -68,8 +71,9 @@ class Monitor(OutlierMixin, Model):
         For per-sensor limits: raise an alarm on a sensor that holds one value far longer than it
         ever did in the history. Turn it off for rows that are not in time order.
     n_modes : int or "auto"
-        "auto" finds the groups of rows that lie clearly apart, and there may be one. A number
-        parts the rows by a mixture of probabilistic PCAs, whose modes may overlap.
+        The number of operating modes. "auto" counts the groups of rows that lie clearly apart,
+        which may be one. A number splits the rows by a mixture of probabilistic PCAs, whose modes
+        may overlap.
     robust : bool
         Set aside training rows that are grossly wrong, have a stuck sensor, or too few readings.
     snv, savgol
@@ -84,8 +88,8 @@ class Monitor(OutlierMixin, Model):
         after any preprocessing. About half of the faults of that size are caught, and nearly all
         of twice that size. Infinite for a column that the fit left out.
     t2_limit_, spe_limit_ : float
-        Beside per-sensor limits they are for reference, and raise no alarm. With several modes,
-        each statistic is divided by its own mode's limit, and these are 1.
+        The limits of T² and SPE. With per-sensor limits they are only for reference. With several
+        modes, each statistic is divided by the limit of its own mode, and these are 1.
     n_modes_ : int
     mode_shares_ : array of shape (n_modes_,)
         Each mode's share of the training rows, largest first.
@@ -152,7 +156,7 @@ class Monitor(OutlierMixin, Model):
         self.random_state = random_state
 
     @classmethod
-    def from_model(cls, model: Any, false_alarm_rate: float | None = None) -> Self:
+    def from_model(cls, model: FittedModel, false_alarm_rate: float | None = None) -> Self:
         """Watch over a fitted model, with limits from the held-out rows of its own fit.
 
         A monitor keeps its kind of limits. Any other model is watched by T² and SPE.
@@ -166,31 +170,26 @@ class Monitor(OutlierMixin, Model):
         Returns
         -------
         monitor : Monitor
-            Fitted. Its settings are the model's, so that a refit gives the same kind of monitor.
+            It is fitted, and has the model's settings, so that a refit gives a monitor like it.
         """
-        model = getattr(model, "codec", model)
-        if isinstance(model, Model):
-            model._require_fit()
-        if false_alarm_rate is None:
-            is_monitor = isinstance(model, Monitor)
-            false_alarm_rate = model._detector.false_alarm_rate if is_monitor else 0.01
-        check_rate(false_alarm_rate)
+        description = describe(model)
+        if false_alarm_rate is not None:
+            check_rate(false_alarm_rate)
         if isinstance(model, Monitor):
-            settings = dict(model._fitted_parameters)
+            parameters = model._fitted_parameters
             detector, findings = model._detector, model._findings
-            if false_alarm_rate != detector.false_alarm_rate:
+            if false_alarm_rate and false_alarm_rate != detector.false_alarm_rate:
                 detector = detector.at_rate(false_alarm_rate)
         else:
-            detector, settings = detector_over(model, false_alarm_rate)
+            detector, parameters = detector_of_model(description, false_alarm_rate or 0.01)
             findings = []
-        settings["false_alarm_rate"] = false_alarm_rate
-        monitor = cls(**settings)
+        monitor = cls(**parameters)
+        monitor.false_alarm_rate = detector.false_alarm_rate
         monitor._record_parameters()
-        monitor.n_samples_ = model.n_samples_
-        monitor.n_features_in_ = model.n_features_in_
-        monitor._labels = getattr(model, "_labels", None)
-        if getattr(model, "feature_names_in_", None) is not None:
-            monitor.feature_names_in_ = np.array(model.feature_names_in_, object)
+        monitor.n_samples_, monitor.n_features_in_ = description.n_samples, description.n_features
+        monitor._labels = description.column_labels
+        if description.feature_names is not None:
+            monitor.feature_names_in_ = np.array(description.feature_names, object)
         monitor._adopt(detector, findings)
         return monitor
 
@@ -202,20 +201,20 @@ class Monitor(OutlierMixin, Model):
         X : array or data frame of shape (n, d)
         y : ignored
         groups : array of shape (n,), optional
-            Rows that share a label are held out together. Without it, runs of rows are, where
-            neighbouring rows are alike.
+            Rows that share a label are held out together. Without labels, runs of consecutive rows
+            are held out if neighbouring rows are alike.
 
         Returns
         -------
         self
         """
         rows = self._training_rows(X)
-        recipe = Recipe.checked(self, rows)
-        self._adopt(*fit_detector(rows, check_groups(groups, rows.n), recipe))
+        settings = MonitorSettings.checked(self, rows)
+        self._adopt(*fit_detector(rows, check_groups(groups, rows.n), settings))
         return self
 
     def predict(self, X: ArrayLike) -> Array:
-        """Judge each row. As in every method, X is a series that starts afresh.
+        """Judge each row. Like every method but `stream`, this remembers no rows from before X.
 
         Parameters
         ----------
@@ -242,7 +241,7 @@ class Monitor(OutlierMixin, Model):
             `consecutive`, the least such value among that many latest rows. Infinite for a row with
             too few readings.
         """
-        return self._each_row(X, lambda block: block.excess, brief=True)
+        return self._each_row(X, lambda block: block.excess, alarms_only=True)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """1 − `excess`, which is negative for an alarm."""
@@ -287,7 +286,7 @@ class Monitor(OutlierMixin, Model):
         modes : integer array of shape (n,)
             From 0, the commonest in training. −1 for a row with too few readings.
         """
-        return self._each_row(X, lambda block: block.modes, brief=True)
+        return self._each_row(X, lambda block: block.modes, alarms_only=True)
 
     def contributions(
         self, X: ArrayLike, statistic: Literal["alarm", "t2", "spe"] = "alarm"
@@ -298,20 +297,20 @@ class Monitor(OutlierMixin, Model):
         ----------
         X : array or data frame of shape (n, d)
         statistic : "alarm", "t2" or "spe"
-            "alarm" shares out `excess`. Where T² and SPE decide, it weighs both, and shares out
-            the one that is higher against its limit.
+            "alarm" shares out `excess`. If T² and SPE raise the alarms, it finds the blame from
+            both, and shares out the one that is higher against its limit.
 
         Returns
         -------
         parts : array or data frame of shape (n, d)
-            Rescaled so that a row's parts add up to its statistic; for T² and SPE, before
+            A row's parts add up to its statistic. For T² and SPE, that is the value before
             smoothing. A column's part covers all its lags.
         """
         check_choice("statistic", statistic, STATISTICS)
         return like(X, self._each_row(X, lambda block: block.contributions(statistic)))
 
     def log_likelihood(self, X: ArrayLike) -> Array:
-        """Of each row's observed cells, under probabilistic PCA on each mode's axes."""
+        """The log-density of each row's observed cells, by probabilistic PCA in each mode."""
         windows = self._windows(X)
         return self._detector.log_likelihoods(windows)
 
@@ -337,15 +336,24 @@ class Monitor(OutlierMixin, Model):
         self._require_fit()
         return Stream(self._detector, self.n_features_in_, self._names)
 
+    def _describe(self) -> ModelDescription:
+        self._require_fit()
+        manifolds = [mode.manifold for mode in self._detector.modes]
+        return self._description(manifolds, self._detector.columns, self.mode_shares_)
+
     def _windows(self, X: ArrayLike) -> Rows:
         rows = self._rows(X)
         return self._detector.windows(rows)
 
     def _each_row(
-        self, X: ArrayLike, pick: Callable[[Verdicts], Array], brief: bool = False
+        self, X: ArrayLike, pick: Callable[[Verdicts], Array], alarms_only: bool = False
     ) -> Array:
+        """Judge X as a new series, and join what `pick` takes from each block's verdicts."""
+        return np.concatenate(list(map(pick, self._verdicts(X, alarms_only))))
+
+    def _verdicts(self, X: ArrayLike, alarms_only: bool = False) -> Iterator[Verdicts]:
         windows = self._windows(X)
-        return np.concatenate(list(map(pick, Watch(self._detector).follow(windows, brief))))
+        return SeriesJudge(self._detector).follow(windows, alarms_only)
 
     def _adopt(self, detector: Detector, findings: list[Finding]) -> None:
         self._detector, self._findings = detector, findings

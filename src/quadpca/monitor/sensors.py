@@ -9,60 +9,69 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import squared_norms
+from quadpca.monitor.column_statistics import SortedColumns
 from quadpca.monitor.covariance import Allowance, Covariance, empty_table
 from quadpca.monitor.limits import upper_quantile
 from quadpca.monitor.series import smooth
-from quadpca.monitor.summaries import quantiles, sorted_columns
 
-# A statistic's scale is its 98% quantile on held-out runs, or a third of its 99.7% quantile.
-_TAIL_SHARES = np.array([0.02, 0.003])
-_TAIL_DIVISORS = np.array([[1], [3]])
-_GAUSSIAN_SCALE = 5.41  # the 98% quantile of χ²₁. A lower scale would take back the allowance.
-_MOST_COUNTED = 3  # times the quantile that is sought
-_LEAST_FACTOR = 0.1  # for a history in which nothing varies
+# The 98% quantile of χ²₁. The allowance shrinks held-out statistics on purpose, and a scale below
+# that of a Gaussian sensor would undo it.
+_LEAST_SCALE = 5.41
+# A few rows far beyond the rest would stretch the fitted tail, and so blind every sensor. No row
+# counts as more than this many times the quantile that is being estimated.
+_MOST_MULTIPLE = 3
+_LEAST_FACTOR = 0.1  # keeps the limits above 0 for a history in which nothing varies
 
 
 @dataclass(frozen=True)
 class SensorLimits:
-    """A limit on each of `Covariance.statistics`: its own scale, times one common factor."""
+    """A limit on each of `Covariance.statistics`: its own scale, times a factor that all share.
+
+    The scales make the statistics comparable, and the factor sets the false-alarm rate.
+    """
 
     covariance: Annotated[Covariance, Key("covariance")]
     scales: Annotated[Array, Key("scales")]  # (1 + 2d,)
     factor: Annotated[float, Key("factor")]
     usual: Annotated[Array, Key("usual")]  # (1 + 2d,) where the moving averages start
-    # Of each held-out row: its largest statistic over that statistic's scale, and its distance.
+    # For each held-out row: the largest of its statistics over their scales, and its squared
+    # Mahalanobis distance.
     largest: Annotated[Array, Key("largest")]
     distances: Annotated[Array, Key("distances")]
-    # (d,) the columns from which the quadratic's prediction is subtracted first; None if none
+    # (d,) a mask of the columns from which the quadratic's prediction is subtracted first, if any
     curved: Annotated[Array | None, Key("curved")] = None
 
     @classmethod
     def fit(
         cls, X: Array, folds: Array, allowance: Allowance, rate: float, smoothing: float
     ) -> Self:
-        """`folds` labels the rows that are held out together."""
-        # The folds share one fill of the gaps, which spares each of them its own EM.
+        """Judge each fold by a covariance of the other folds, and set the limits from that.
+
+        `folds` has a label for each row of X.
+        """
         covariance = Covariance.fit(X, allowance)
-        filled = covariance.filled(X)
+        filled = covariance.filled(X)  # the folds share these fills, which spares each its own EM
         held_out = empty_table(len(X), 1 + 2 * X.shape[1])
         for fold in np.unique(folds):
-            without = Covariance.fit(filled[folds != fold], allowance)
-            held_out[folds == fold] = without.statistics(X[folds == fold])
-        held_out[:, 0] += np.isnan(X).sum(axis=1)  # what the missing readings would have added
+            of_the_others = Covariance.fit(filled[folds != fold], allowance)
+            held_out[folds == fold] = of_the_others.statistics(X[folds == fold])
+        held_out[:, 0] += np.isnan(X).sum(axis=1)  # each missing reading would add 1 on average
 
-        usual = quantiles(held_out, 0.5)[0] if smoothing else np.zeros(held_out.shape[1])
+        usual = np.zeros(held_out.shape[1])
+        if smoothing:
+            (usual,) = SortedColumns(held_out).quantiles(0.5)
         averages, _ = smooth(held_out, smoothing, usual)
-        tails = np.max(_interpolated_quantiles(averages, 1 - _TAIL_SHARES) / _TAIL_DIVISORS, axis=0)
-        largest = np.max(averages / np.maximum(tails, _GAUSSIAN_SCALE), axis=1)
-        # Scales that come from these very rows flatter them, most where few are independent.
-        scales = np.maximum(tails * (1 + _independent_rows(averages) ** -0.5), _GAUSSIAN_SCALE)
+        tails = _tail_sizes(averages)
+        largest = np.max(averages / np.maximum(tails, _LEAST_SCALE), axis=1)
+        # The tails were measured on these same rows, and new rows exceed them more often. So each
+        # scale grows by about its own standard error.
+        scales = np.maximum(tails * (1 + _independent_rows(averages) ** -0.5), _LEAST_SCALE)
         return cls(covariance, scales, 1.0, usual, largest, held_out[:, 0].copy()).at_rate(rate)
 
     def at_rate(self, rate: float) -> Self:
         """The same scales, with the factor that a share `rate` of familiar rows exceeds."""
-        # A few rows far beyond the rest would stretch a fitted tail, and so blind every sensor.
-        most = _MOST_COUNTED * np.quantile(self.largest, 1 - rate, method="lower")
-        factor = upper_quantile(np.minimum(self.largest, most), rate)
+        cap = _MOST_MULTIPLE * np.quantile(self.largest, 1 - rate, method="lower")
+        factor = upper_quantile(np.minimum(self.largest, cap), rate)
         return replace(self, factor=max(factor, _LEAST_FACTOR))
 
     @cached_property
@@ -72,24 +81,26 @@ class SensorLimits:
     def smallest_faults(self) -> Array:
         """How far each column alone must move, from the mean row, to reach a limit."""
         covariance = self.covariance
-        of_deviation, of_miss = np.split(self.limits[1:], 2)
-        by_others = np.minimum(of_miss, self.limits[0]) / covariance.precisions
-        return covariance.noise * np.sqrt(
-            np.minimum(of_deviation * covariance.variances, by_others)
-        )
+        deviation_limits, miss_limits = np.split(self.limits[1:], 2)
+        by_deviation = deviation_limits * covariance.variances
+        # A fault in one column makes the row's distance equal to that column's miss.
+        by_miss = np.minimum(miss_limits, self.limits[0]) / covariance.precisions
+        return covariance.noise * np.sqrt(np.minimum(by_deviation, by_miss))
 
 
-def _interpolated_quantiles(X: Array, shares: Array) -> Array:
-    """As `np.quantile` gives them for each column, but several times as quickly."""
-    ordered = sorted_columns(X)
-    weights, below = np.modf(shares * (len(X) - 1))
-    low, high = (ordered[below.astype(int) + step] for step in (0, 1))
-    return low + weights[:, None] * (high - low)
+def _tail_sizes(statistics: Array) -> Array:
+    """Each column's 98% quantile, or a third of its 99.7% quantile if that is more.
+
+    The second decides only for a heavy tail, which would otherwise raise most of the alarms.
+    """
+    columns = SortedColumns(statistics)
+    return np.maximum(columns.interpolated_quantile(0.98), columns.interpolated_quantile(0.997) / 3)
 
 
-def _independent_rows(squares: Array) -> Array:
-    """For each column, n times one minus the correlation between neighbouring rows."""
-    sizes = np.sqrt(squares)
+def _independent_rows(statistics: Array) -> Array:
+    """How many independent rows each column is worth: n(1 − ρ), if neighbours correlate by ρ."""
+    sizes = np.sqrt(statistics)
     sizes -= sizes.mean(axis=0)
-    correlations = np.einsum("ij,ij->j", sizes[1:], sizes[:-1]) / (squared_norms(sizes.T) + 1e-300)
+    squares = squared_norms(sizes.T)
+    correlations = np.einsum("ij,ij->j", sizes[1:], sizes[:-1]) / np.where(squares, squares, 1)
     return np.maximum(len(sizes) * (1 - correlations), 1)

@@ -1,4 +1,4 @@
-"""Rows that follow one another in time."""
+"""Lags, subsets and moving averages of rows that follow one another in time."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from quadpca._data.rows import Rows, block_rows, has_gaps
 from quadpca._data.sources import Computed
 from quadpca._data.types import Array
 
-_FEW_VALUES = 2**25  # are copied once, and not gathered again in every pass of a fit
+_MOST_COPIED = 2**25  # values, which take up to 256 MB
 
 
 def lagged(rows: Rows, lags: int) -> Rows:
@@ -29,18 +29,20 @@ def lagged(rows: Rows, lags: int) -> Rows:
 
 
 def picked(rows: Rows, numbers: Array) -> Rows:
-    """The rows at the sorted `numbers`."""
+    """The rows at the sorted `numbers`. Unless they are very many they are copied, so that a fit
+    does not gather them again in every pass."""
     if len(numbers) == rows.n:
         return rows
-    if len(numbers) * rows.d > _FEW_VALUES:
+    if len(numbers) * rows.d > _MOST_COPIED:
         return rows.picked(numbers)
     return replace(rows, source=rows.take(numbers))
 
 
 def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:
-    """Each column's moving averages sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ, and the last of them.
+    """Each column's moving averages, and the last of them, which is the next call's `start`.
 
-    A row that is NaN stays so, and leaves the averages as they were.
+    The average is sᵢ = memory·sᵢ₋₁ + (1 − memory)·valueᵢ. A row of NaN gets NaN, and leaves the
+    averages as they were.
     """
     if not memory:
         return values, start
@@ -50,7 +52,7 @@ def smooth(values: Array, memory: float, start: Array) -> tuple[Array, Array]:
         if judged.any():
             averages[judged], start = smooth(values[judged], memory, start)
         return averages, start
-    if len(values) == 1:  # calling the filter takes longer than judging the row
+    if len(values) == 1:  # for a stream's row, SciPy's filter would take most of the time
         averages = (1 - memory) * values + memory * start
     else:
         from scipy.signal import lfilter

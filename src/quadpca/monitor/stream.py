@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from quadpca._data.inputs import as_rows, is_vector, like
 from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, FLOAT64, Array
 from quadpca.monitor.detector import Detector, preprocess
-from quadpca.monitor.verdicts import STATISTICS, Watch
+from quadpca.monitor.verdicts import STATISTICS, SeriesJudge
 
 
 @dataclass(frozen=True)
@@ -20,29 +20,33 @@ class Status:
 
     Attributes
     ----------
-    t2, spe : float
+    t2, spe : float or array
         As `Monitor.statistics` gives them; NaN for a row with too few readings.
-    mode : int
+    mode : int or array
         As `Monitor.modes` gives it.
-    excess : float
+    excess : float or array
         As `Monitor.excess` gives it.
-    alarm : bool
+    alarm : bool or array
         Whether `excess` is above 1.
     """
 
-    t2: Any
-    spe: Any
-    mode: Any
-    excess: Any
-    alarm: Any
-    _explain: Callable[[str], Any] = field(repr=False, compare=False)
+    t2: float | Array
+    spe: float | Array
+    mode: int | Array
+    excess: float | Array
+    alarm: bool | Array
+    _explain: Callable[[str], Array] = field(repr=False, compare=False)
 
-    def contributions(self, statistic: str = "alarm") -> Any:
+    def contributions(self, statistic: Literal["alarm", "t2", "spe"] = "alarm") -> Array:
         """Each column's part in the statistic, as `Monitor.contributions` gives it.
+
+        Parameters
+        ----------
+        statistic : "alarm", "t2" or "spe"
 
         Returns
         -------
-        An array (d,) for one row, and an array or frame (n, d) for a batch.
+        parts : array of shape (d,) for one row; array or data frame of shape (n, d) for a batch
         """
         check_choice("statistic", statistic, STATISTICS)
         return self._explain(statistic)
@@ -59,8 +63,8 @@ class Stream:
         self._detector = detector
         self._names = names
         self._d = d
-        self._history = np.full((detector.lags, detector.d), np.nan)  # preprocessed, oldest first
-        self._watch = Watch(detector)
+        self._past = np.full((detector.lags, detector.d), np.nan)  # the latest rows, oldest first
+        self._judge = SeriesJudge(detector)
 
     def update(self, X: Any) -> Status:
         """Judge the next row, or the next batch of rows. An update that raises changes nothing.
@@ -75,19 +79,19 @@ class Stream:
         -------
         Status
         """
-        one_row = isinstance(X, Mapping) or is_vector(X)
+        is_one_row = isinstance(X, Mapping) or is_vector(X)
         detector = self._detector
-        block = self._one_row(X) if one_row else self._batch(X)
+        block = self._one_row(X) if is_one_row else self._batch(X)
         windows = self._advance(preprocess(detector.columns.narrow(block), detector.preprocessing))
-        if one_row:
-            row = self._watch.advance(windows, *detector.judge(windows))
+        if is_one_row:
+            row = self._judge.advance(windows, *detector.judge(windows))
             (t2, spe), excess = row.averages[0, :2].tolist(), row.excess.item()
-            first = lambda statistic: row.contributions(statistic)[0]  # noqa: E731
-            return Status(t2, spe, row.modes.item(), excess, excess > 1, first)
+            mode = row.modes.item()
+            return Status(t2, spe, mode, excess, excess > 1, lambda of: row.contributions(of)[0])
 
-        blocks = list(self._watch.follow(Rows(windows, allow_nan=True)))
+        blocks = list(self._judge.follow(Rows(windows, allow_nan=True)))
 
-        def explain(statistic: str) -> Any:
+        def explain(statistic: str) -> Array:
             return like(X, np.vstack([block.contributions(statistic) for block in blocks]))
 
         t2, spe = np.vstack([block.averages[:, :2] for block in blocks]).T
@@ -96,12 +100,15 @@ class Stream:
         return Status(t2, spe, modes, excess, excess > 1, explain)
 
     def _advance(self, block: Array) -> Array:
-        """The windows that end in these rows, in memory of their own. The history moves on."""
-        series = np.concatenate([self._history, block], dtype=block.dtype)
+        """The windows that end in these rows. The last rows are kept as the next update's past.
+
+        The windows are a copy, so a `Status` stays true if the caller reuses its buffer.
+        """
+        series = np.concatenate([self._past, block], dtype=block.dtype)
         lags, n = self._detector.lags, len(block)
         if not lags:
             return series
-        self._history = series[n:].copy()
+        self._past = series[n:].copy()
         return np.concatenate([series[lags - lag :][:n] for lag in range(lags + 1)], axis=1)
 
     def _batch(self, X: Any) -> Array:
@@ -120,7 +127,7 @@ class Stream:
                 row = self._in_order(dict(zip(labels, row.tolist(), strict=True)))
         try:
             values = np.asarray(row)
-            if values.dtype == object:  # pandas' NA has no float
+            if values.dtype == object:  # pandas' NA cannot be converted to a float
                 values = np.array([None if type(v).__name__ == "NAType" else v for v in values])
             values = values if values.dtype == FLOAT32 else values.astype(FLOAT64)
         except (TypeError, ValueError) as error:
@@ -136,6 +143,7 @@ class Stream:
         return Rows(values[None], allow_nan=True).read()
 
     def _in_order(self, row: Mapping[str, Any]) -> list[Any]:
+        """The entries for the fit's columns, in the fit's order."""
         if self._names is None:
             raise ValueError(
                 "X is a dict, but the monitor was fitted without column names. "

@@ -18,7 +18,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._estimator import Model
 from quadpca._format.schema import Record, from_record, to_record
-from quadpca._linalg.columns import Columns
+from quadpca._interface import ModelDescription
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.quadratic import parameters
@@ -586,9 +586,9 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self._require_fit()
         return self._model
 
-    @property
-    def _columns(self) -> Columns:
-        return self._fitted().columns
+    def _describe(self) -> ModelDescription:
+        model = self._fitted()
+        return self._description([model.manifold], model.columns)
 
     def _as_manifold(self) -> Manifold:
         return self._fitted().manifold

@@ -20,8 +20,8 @@ from quadpca._data.devices import (
 from quadpca._data.rows import Rows, block_rows, has_gaps, spans
 from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._format.schema import Key
-from quadpca._linalg.calibration import Calibration
-from quadpca._linalg.subspace import Subspace, squared_norms
+from quadpca._interface import Plane
+from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.guard import Fade, own_gains
@@ -45,11 +45,9 @@ class RowErrors:
 
 
 @dataclass(frozen=True)
-class Manifold:
+class Manifold(Plane):
     """The surface μ + P t + r(t), and where to trust it. Without a decoder it is PCA's plane."""
 
-    subspace: Annotated[Subspace, Key("subspace")]
-    calibration: Annotated[Calibration, Key("held_out")]
     decoder: Annotated[Decoder | None, Key("decoder")] = None
     fade: Annotated[Fade | None, Key("guard")] = None
     curve_fills_gaps: Annotated[bool, Key("curve_fills_gaps")] = False

@@ -13,9 +13,9 @@ from quadpca._data.inputs import row_labels
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
 from quadpca.monitor.verdicts import STATISTICS
-from quadpca.monitor.view import View
 from quadpca.report import canvas
 from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
+from quadpca.report.monitored import MonitoredModel
 from quadpca.report.verdict import plural
 
 _MOST_BARS = 200  # any more are thinner than a pixel or two, and become a filled curve
@@ -39,15 +39,15 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    t2, spe, excess = _statistics(view, X)
+    monitored = MonitoredModel.of(model)
+    t2, spe, excess = _statistics(monitored, X)
     n = len(excess)
     times = row_times(X) if times is None else times
     places = np.arange(n) if times is None else np.asarray(times)
     if places.shape != (n,):
         raise ValueError(f"times has shape {places.shape}, but X has {n} rows. Give one to each.")
-    detector = view.detector
-    charts = list(zip(_axis_names(view), (t2, spe), detector.limits, strict=True))
+    detector = monitored.detector
+    charts = list(zip(_axis_names(monitored), (t2, spe), detector.limits, strict=True))
     charts = charts[: 1 + np.isfinite(detector.limits[1])]
     if detector.per_sensor or detector.consecutive > 1:
         charts = [(name, series, None) for name, series, _ in charts]
@@ -60,7 +60,7 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
         heights, shown = canvas.loggable(series), _peaks(series)
         axes.plot(places[shown], heights[shown], c=OURS, lw=0.8)
         if limit is not None:
-            axes.axhline(limit, **LIMIT, label=_limit_name(view))
+            axes.axhline(limit, **LIMIT, label=_limit_name(monitored))
         marked = _thinned(alarms, series)
         label = plural(alarms.sum(), "alarm")
         axes.plot(places[marked], heights[marked], ".", c=WARNING, ms=5, label=label)
@@ -93,14 +93,14 @@ def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    figure, (axes,) = canvas.panels(*_axis_names(view))
-    t2, spe, excess = _statistics(view, X)
+    monitored = MonitoredModel.of(model)
+    figure, (axes,) = canvas.panels(*_axis_names(monitored))
+    t2, spe, excess = _statistics(monitored, X)
     alarms = (excess > 1) & ~np.isnan(t2)
     clouds = [("familiar", OURS, t2[excess <= 1], spe[excess <= 1])]
     clouds.append((plural(alarms.sum(), "alarm"), WARNING, t2[alarms], spe[alarms]))
     if other is not None:
-        other_t2, other_spe, _ = _statistics(view, other)
+        other_t2, other_spe, _ = _statistics(monitored, other)
         clouds.insert(0, ("other data", PCA, other_t2, other_spe))
     for label, colour, x, y in clouds:
         # An even sample shows the cloud, and the highest rows what is outside it.
@@ -110,10 +110,10 @@ def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
         axes.scatter(
             *(canvas.loggable(each[shown]) for each in (x, y)), c=colour, label=label, **DOTS
         )
-    if not view.detector.per_sensor:
-        axes.axvline(view.monitor.t2_limit_, **LIMIT, label=_limit_name(view))
-        if np.isfinite(view.monitor.spe_limit_):
-            axes.axhline(view.monitor.spe_limit_, **LIMIT)
+    if not monitored.detector.per_sensor:
+        axes.axvline(monitored.monitor.t2_limit_, **LIMIT, label=_limit_name(monitored))
+        if np.isfinite(monitored.monitor.spe_limit_):
+            axes.axhline(monitored.monitor.spe_limit_, **LIMIT)
     axes.set(xscale="log", yscale="log")
     canvas.legend(axes)
     return figure
@@ -148,17 +148,17 @@ def contributions(
     figure : matplotlib.figure.Figure
     """
     check_choice("statistic", statistic, STATISTICS)
-    view = View.of(model)
-    windows = view.rows(X)
+    monitored = MonitoredModel.of(model)
+    windows = monitored.windows(X)
     if row is None:
-        scores = view.monitor.score_samples(X)
+        scores = monitored.monitor.score_samples(X)
         row = int(np.argmin(np.where(np.isfinite(scores), scores, 0)))
     if not -windows.n <= row < windows.n:
         raise ValueError(f"row={row} is not in X. Give a position below {windows.n}.")
     row %= windows.n
-    (parts,) = view.blame(X, np.array([row]), statistic)
+    (parts,) = monitored.contributions(X, np.array([row]), statistic)
     shares = 100 * np.nan_to_num(parts / (parts.sum() or 1))
-    names = view.columns if columns is None else columns
+    names = monitored.column_names if columns is None else columns
     names = None if names is None else names[: len(parts)]
 
     subject = {"alarm": "the alarm", "t2": "T²", "spe": "SPE"}[statistic]
@@ -204,9 +204,9 @@ def row_times(X: Any) -> Array | None:
     return times if times.dtype != "datetime64[Y]" and np.all(times[1:] >= times[:-1]) else None
 
 
-def _statistics(view: View, X: Any) -> Array:
+def _statistics(monitored: MonitoredModel, X: Any) -> Array:
     """T², SPE and the excess of each row, (3, n)."""
-    blocks = view.verdicts(X)
+    blocks = monitored.verdicts(X)
     return np.hstack([np.vstack([block.averages[:, :2].T, block.excess]) for block in blocks])
 
 
@@ -223,10 +223,10 @@ def _peaks(series: Array) -> Array:
     return np.array([run.start + heights[run].argmax() for run in runs])
 
 
-def _axis_names(view: View) -> tuple[str, str]:
-    unit = " ÷ limit" if view.monitor.n_modes_ > 1 else ""
+def _axis_names(monitored: MonitoredModel) -> tuple[str, str]:
+    unit = " ÷ limit" if monitored.monitor.n_modes_ > 1 else ""
     return f"Hotelling's T²{unit}", f"SPE{unit}"
 
 
-def _limit_name(view: View) -> str:
-    return f"limit, for {100 * view.detector.false_alarm_rate:.3g}% false alarms"
+def _limit_name(monitored: MonitoredModel) -> str:
+    return f"limit, for {100 * monitored.detector.false_alarm_rate:.3g}% false alarms"

@@ -8,9 +8,9 @@ import numpy as np
 
 from quadpca._data.progress import track
 from quadpca._data.types import Array
-from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.manifold import RowErrors
+from quadpca.report.monitored import MonitoredModel
 
 EXACT = 1e-12  # of the variance: an error below this is rounding
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -71,8 +71,8 @@ def error_curve(
 
 def row_errors(model: QuadraticPCA, X: Any) -> RowErrors:
     """Those of a sample of the rows that is large enough for their sums."""
-    view = View.of(model)
-    return view.manifold.errors(view.rows(X).drawn(_MEASURED_ROWS))
+    monitored = MonitoredModel.of(model)
+    return monitored.manifold.errors(monitored.windows(X).drawn(_MEASURED_ROWS))
 
 
 def _shares(model: QuadraticPCA, X: Any) -> Array:

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
 from quadpca._data.inputs import column_names, row_labels
+from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.monitor.series import picked
 from quadpca.monitor.verdicts import Verdicts
-from quadpca.monitor.view import View
+from quadpca.report.monitored import MonitoredModel
 
 _SAMPLE_ROWS = 10_000  # on which the quadratic's gain is measured
 _ROUNDED_ROWS = 200  # that are searched for rounding
@@ -125,35 +127,35 @@ def check(
     >>> drift.familiar, drift.strangest[0].column
     (False, 'ash')
     """
-    view = View.of(model, false_alarm_rate)
-    rate = view.detector.false_alarm_rate
-    found = [(block.modes, block.excess, _errors(block)) for block in view.verdicts(X)]
+    monitored = MonitoredModel.of(model, false_alarm_rate)
+    rate = monitored.detector.false_alarm_rate
+    found = [(block.modes, block.excess, _errors(block)) for block in monitored.verdicts(X)]
     modes, excess, errors = map(np.concatenate, zip(*found, strict=True))
     unread = modes < 0
 
     # Errors are comparable only within a mode, so the batch's commonest stands for it.
     mode = int(np.bincount(modes[~unread], minlength=1).argmax())
     in_mode = np.flatnonzero(modes == mode)
-    error_ratio, error_reason = _error_growth(view, mode, errors[in_mode])
-    gain_kept, gain_reason = _gain_kept(*view.gains(X, mode, in_mode, _SAMPLE_ROWS))
-    if (sensors := view.detector.modes[mode].sensors) and sensors.curved is None:
+    error_ratio, error_reason = _error_growth(monitored, mode, errors[in_mode])
+    gain_kept, gain_reason = _gain_kept(*_gains(monitored, X, mode, in_mode))
+    if (sensors := monitored.detector.modes[mode].sensors) and sensors.curved is None:
         gain_reason = None  # the alarms do not rest on the quadratic
     reasons = (_alarm_reason(excess > 1, unread, rate), error_reason, gain_reason)
 
-    faults = view.detector.smallest_faults(mode)
-    names = (view.columns or column_names(X) or range(len(faults)))[: len(faults)]
-    used = view.detector.columns.narrow(np.arange(len(faults)))
-    steps = view.detector.widen(_harmful_rounding(view, X, faults[used]))
+    faults = monitored.detector.smallest_faults(mode)
+    names = (monitored.column_names or column_names(X) or range(len(faults)))[: len(faults)]
+    used = monitored.detector.columns.narrow(np.arange(len(faults)))
+    steps = monitored.detector.widen(_harmful_rounding(monitored, X, faults[used]))
     return Drift(
         rows=len(excess),
         alarm_rate=float(np.mean(excess > 1)),
         expected_alarm_rate=rate,
         error_ratio=error_ratio,
         gain_kept=gain_kept,
-        strangest=_strangest(view, X, names, np.where(unread, np.nan, excess), n_strangest),
+        strangest=_strangest(monitored, X, names, np.where(unread, np.nan, excess), n_strangest),
         reasons=[reason for reason in reasons if reason],
         unread_rows=int(unread.sum()),
-        missing_share=view.missing_share(X),
+        missing_share=_missing_share(monitored.readings(X)),
         smallest_faults={names[j]: float(faults[j]) for j in used},
         rounded={names[j]: float(steps[j]) for j in np.flatnonzero(steps)},
     )
@@ -175,14 +177,16 @@ def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
 def _errors(block: Verdicts) -> Array:
     """Each row's distance if the sensors have limits, else its SPE, over that one's limit."""
     if block.detector.per_sensor:
-        return block.values[:, 2].copy()
+        return block.statistics[:, 2].copy()
     with np.errstate(over="ignore"):
-        return block.values[:, 1] / block.detector.limits[1]
+        return block.statistics[:, 1] / block.detector.limits[1]
 
 
-def _error_growth(view: View, number: int, errors: Array) -> tuple[float | None, str | None]:
+def _error_growth(
+    monitored: MonitoredModel, number: int, errors: Array
+) -> tuple[float | None, str | None]:
     """The mean of `errors` over the usual in that mode, and a reason if it has grown."""
-    mode = view.detector.modes[number]
+    mode = monitored.detector.modes[number]
     if mode.sensors is None:
         usual = mode.manifold.calibration.decoded_spe / mode.limits.spe
     else:
@@ -201,16 +205,16 @@ def _error_growth(view: View, number: int, errors: Array) -> tuple[float | None,
     return ratio, f"their error is {ratio:.3g} times that of familiar rows" if grown else None
 
 
-def _harmful_rounding(view: View, X: Any, faults: Array) -> Array:
+def _harmful_rounding(monitored: MonitoredModel, X: Any, faults: Array) -> Array:
     """The power of ten that each column is rounded to, if that is new and matters; else 0."""
     steps = np.zeros(len(faults))
-    if view.preprocessing:  # which changes the units
+    if monitored.detector.preprocessing:  # which changes the units
         return steps
-    sample = view.sample(X, _ROUNDED_ROWS).astype(float)
+    sample = monitored.readings(X).sample(_ROUNDED_ROWS).astype(float)
     # A step of half the smallest fault adds half as much noise again as the monitor expects.
     finest = faults / 2
-    if view.detector.resolutions is not None:
-        finest = np.maximum(finest, 2 * view.detector.resolutions)
+    if monitored.detector.resolutions is not None:
+        finest = np.maximum(finest, 2 * monitored.detector.resolutions)
     step = 10 ** np.ceil(np.log10(finest))
     possible = np.sum(np.abs(np.diff(sample, axis=0)) > 0, axis=0) >= _LEAST_CHANGES
     with np.errstate(over="ignore", invalid="ignore"):
@@ -220,6 +224,34 @@ def _harmful_rounding(view: View, X: Any, faults: Array) -> Array:
             steps[possible] = step[possible]
             step *= 10
     return steps
+
+
+def _missing_share(rows: Rows) -> float:
+    return int(rows.sum(lambda X: np.isnan(X).sum())) / (rows.n * rows.d)
+
+
+def _gains(monitored: MonitoredModel, X: Any, mode: int, numbers: Array) -> tuple[Array, Array]:
+    """The share of each row's error that a mode's quadratic removes. Empty if it has no quadratic.
+
+    Returns that for a sample of the rows at `numbers`, and then for the fit's held-out rows.
+    """
+    manifold = monitored.detector.modes[mode].manifold
+    numbers = numbers[:: len(numbers) // _SAMPLE_ROWS + 1]
+    errors, held_out = np.empty((2, 0)), manifold.calibration
+    if separate := monitored.description.separate_quadratic:
+        sample = monitored.readings(X).take(numbers)
+        complete, held_out = sample[~np.isnan(sample).any(axis=1)], separate.calibration
+        if len(complete):
+            errors = separate.errors(Rows(complete))
+    elif len(numbers) and manifold.decoder is not None:
+        by_decoder = manifold.errors(picked(monitored.windows(X), numbers))
+        errors = np.array([by_decoder.pca, by_decoder.unguarded])
+    return _share_removed(*errors), _share_removed(held_out.spe, held_out.decoded_spe)
+
+
+def _share_removed(before: Array, after: Array) -> Array:
+    """It is never below 0, since a row's own gain turns the quadratic off where it does harm."""
+    return 1 - np.divide(after, before, out=np.ones(len(after)), where=after < before)
 
 
 def _gain_kept(now: Array, before: Array) -> tuple[float | None, str | None]:
@@ -237,7 +269,7 @@ def _doubt(now: Array, before: Array) -> float:
 
 
 def _strangest(
-    view: View, X: Any, names: Sequence[str | int], excess: Array, count: int
+    monitored: MonitoredModel, X: Any, names: Sequence[str | int], excess: Array, count: int
 ) -> list[StrangeRow]:
     """Rows whose `excess` is NaN are left out."""
     worst = np.argsort(-excess, kind="stable")[: min(count, np.sum(~np.isnan(excess)))]
@@ -247,4 +279,4 @@ def _strangest(
         label = row if labels is None else np.asarray(labels[row]).item()
         return StrangeRow(row, label, float(excess[row]), names[column])
 
-    return list(map(describe, worst.tolist(), view.blame(X, worst).argmax(axis=1)))
+    return list(map(describe, worst.tolist(), monitored.contributions(X, worst).argmax(axis=1)))

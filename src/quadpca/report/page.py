@@ -12,12 +12,12 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.folds import hold_out
 from quadpca._linalg.runs import is_time_series, time_runs
-from quadpca.monitor.view import View
 from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.validation import cross_validate
 from quadpca.report import curve_plots, markup, plots
 from quadpca.report.curves import ErrorCurve, error_curve, row_errors
 from quadpca.report.drift import check
+from quadpca.report.monitored import MonitoredModel
 from quadpca.report.screen import Screen
 from quadpca.report.verdict import judge, on_landmarks, plural
 
@@ -110,7 +110,8 @@ def build_report(
         markup.opening(title, verdict.text),
         *map(markup.notice, notices),
         markup.section(
-            "The data", _preparation(rows, replace(sample, groups=clean.groups), View.of(model))
+            "The data",
+            _preparation(rows, replace(sample, groups=clean.groups), MonitoredModel.of(model)),
         ),
         *_on_components(curve, train, test),
         markup.section("Landmarks", landmarks),
@@ -165,7 +166,7 @@ def _with_three_scores(curve: ErrorCurve, model: QuadraticPCA) -> QuadraticPCA:
 
 def _notices(model: QuadraticPCA, names: list[str] | None, screen: Screen) -> list[str]:
     notices = []
-    if dominant := View.of(model).dominant_column(names):
+    if dominant := MonitoredModel.of(model).dominant_column(names):
         notices.append(f"{dominant} If the columns have different units, use --scale.")
     if screen.set_aside:
         notices.append(
@@ -175,18 +176,20 @@ def _notices(model: QuadraticPCA, names: list[str] | None, screen: Screen) -> li
     return notices
 
 
-def _preparation(rows: Rows, sample: Sample, view: View) -> str:
+def _preparation(rows: Rows, sample: Sample, monitored: MonitoredModel) -> str:
     """The data's size, and each step between the file and the model."""
     steps = []
-    if view.preprocessing.snv:
+    if monitored.detector.preprocessing.snv:
         steps.append("SNV gives each row mean 0 and deviation 1")
-    if view.preprocessing.savgol:
-        window, order, derivative = view.preprocessing.savgol
+    if monitored.detector.preprocessing.savgol:
+        window, order, derivative = monitored.detector.preprocessing.savgol
         steps.append(
             f"a Savitzky–Golay filter (window {window}, order {order}, derivative {derivative}) "
             "runs along each row"
         )
-    scaled = "not scaled" if view.manifold.subspace.scale is None else "scaled to unit variance"
+    scaled = (
+        "not scaled" if monitored.manifold.subspace.scale is None else "scaled to unit variance"
+    )
     steps.append(f"each column is centred, and {scaled}")
     text = f"{rows.n:,} rows of {plural(rows.d, 'column')}. Preprocessing: {'; then '.join(steps)}."
     if len(sample.numbers) < rows.n:
@@ -240,7 +243,7 @@ def _on_other_data(model: QuadraticPCA, test: Array, others: Array | None) -> li
         return []
     reasons = check(model, others).reasons
     text = f"Refit for it: {'; '.join(reasons)}." if reasons else "It is familiar to the model."
-    if View.of(model).manifold.decoder is None:
+    if MonitoredModel.of(model).manifold.decoder is None:
         return [markup.section("On the other data", text)]
     lines = []
     for name, X in (("held-out rows", test), ("other data", others)):

@@ -11,11 +11,11 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._linalg.subspace import Subspace
 from quadpca.monitor.series import picked
-from quadpca.monitor.view import View
 from quadpca.quadratic.manifold import Manifold
 from quadpca.report import canvas
 from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
 from quadpca.report.charts import row_name
+from quadpca.report.monitored import MonitoredModel
 
 _MOST_CLASSES = 10  # the colours in Matplotlib's cycle
 _INSIDE = 0.95
@@ -40,16 +40,16 @@ def scores(model: Any, X: Any, labels: ArrayLike | None = None, legend: str = ""
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    rows, subspace = view.rows(X), view.manifold.subspace
-    if labels is None and view.monitor.n_modes_ > 1:
-        labels, legend = view.monitor.modes(X), "mode"
+    monitored = MonitoredModel.of(model)
+    rows, subspace = monitored.windows(X), monitored.manifold.subspace
+    if labels is None and monitored.monitor.n_modes_ > 1:
+        labels, legend = monitored.monitor.modes(X), "mode"
     if labels is not None and np.shape(labels) != (rows.n,):
         raise ValueError(
             f"labels has shape {np.shape(labels)}, but X has {rows.n} rows. Give one to each row."
         )
     shown = rows.sample_numbers(MOST_POINTS)
-    T = view.manifold.scores(picked(rows, shown))
+    T = monitored.manifold.scores(picked(rows, shown))
     colouring = list(_colours(None if labels is None else np.asarray(labels)[shown]))
 
     figure, panels = canvas.panels(_axis_name(subspace, 0), "row", 1 + (subspace.q > 2))
@@ -87,12 +87,12 @@ def loadings(model: Any, count: int = 3, columns: Sequence[str] | None = None) -
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    subspace = view.manifold.subspace
+    monitored = MonitoredModel.of(model)
+    subspace = monitored.manifold.subspace
     figure, (axes,) = canvas.panels("column", "loading")
-    for j, loading in enumerate(view.detector.widen(subspace.components[:count])):
+    for j, loading in enumerate(monitored.detector.widen(subspace.components[:count])):
         axes.plot(loading, lw=1.2, label=f"component {j + 1} ({_share(subspace, j)})")
-    canvas.name_columns(axes, view.columns if columns is None else columns)
+    canvas.name_columns(axes, monitored.column_names if columns is None else columns)
     canvas.legend(axes)
     return figure
 
@@ -120,22 +120,22 @@ def worst_rows(
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    rows = view.rows(X)
+    monitored = MonitoredModel.of(model)
+    rows = monitored.windows(X)
     errors, surfaces = np.empty(rows.n), np.empty(rows.n, object)
-    for manifold, numbers in _by_mode(view, rows):
+    for manifold, numbers in _by_mode(monitored, rows):
         errors[numbers] = manifold.errors(picked(rows, numbers)).guarded
         surfaces[numbers] = manifold
     worst = np.argsort(-errors)[:count]
 
-    unit = "value" if view.manifold.subspace.scale is None else "standardised value"
+    unit = "value" if monitored.manifold.subspace.scale is None else "standardised value"
     figure, panels = canvas.panels("column", unit, across=2, down=len(worst))
     for left, right, row in zip(panels[::2], panels[1::2], worst, strict=True):
         three = _beside_reconstructions(surfaces[row], rows.take(np.array([row])))
-        seen, pca, ours = view.detector.widen(three, np.nan)
+        seen, pca, ours = monitored.detector.widen(three, np.nan)
         left.plot(seen, c="black", lw=1.6, label="row")
         decoders = [("PCA", PCA, pca)]
-        if view.manifold.decoder is not None:
+        if monitored.manifold.decoder is not None:
             decoders.append(("quadratic", OURS, ours))
         for name, colour, rebuilt in decoders:
             left.plot(rebuilt, c=colour, lw=1, label=name)
@@ -143,7 +143,7 @@ def worst_rows(
         right.set_ylabel("residual")
         canvas.title(left, row_name(X, row) if labels is None else str(np.asarray(labels)[row]))
     for axes in panels[-2:]:
-        canvas.name_columns(axes, view.columns if columns is None else columns, most=8)
+        canvas.name_columns(axes, monitored.column_names if columns is None else columns, most=8)
     canvas.legend(panels[0])
     return figure
 
@@ -160,10 +160,10 @@ def guard_comparison(model: Any, X: Any) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    view = View.of(model)
-    rows = view.rows(X).drawn(MOST_POINTS)
+    monitored = MonitoredModel.of(model)
+    rows = monitored.windows(X).drawn(MOST_POINTS)
     t2, errors = np.empty(rows.n), np.empty((3, rows.n))
-    for manifold, numbers in _by_mode(view, rows):
+    for manifold, numbers in _by_mode(monitored, rows):
         own = picked(rows, numbers)
         found = manifold.errors(own)
         t2[numbers] = manifold.subspace.t2(manifold.scores(own))
@@ -180,13 +180,13 @@ def guard_comparison(model: Any, X: Any) -> Figure:
     return figure
 
 
-def _by_mode(view: View, rows: Rows) -> Iterator[tuple[Manifold, Array]]:
+def _by_mode(monitored: MonitoredModel, rows: Rows) -> Iterator[tuple[Manifold, Array]]:
     """Each surface, and the numbers of the rows that are judged on it."""
-    detector = view.detector
+    detector = monitored.detector
     found = rows.map(lambda X: detector.judge(X)[0], detector.block_rows)
     modes = np.maximum(np.concatenate(list(found)), 0)
     for mode in np.unique(modes):
-        yield view.detector.modes[mode].manifold, np.flatnonzero(modes == mode)
+        yield monitored.detector.modes[mode].manifold, np.flatnonzero(modes == mode)
 
 
 def _beside_reconstructions(manifold: Manifold, X: Array) -> Array:

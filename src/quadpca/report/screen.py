@@ -8,10 +8,10 @@ import numpy as np
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.monitor.column_statistics import centred, mean_squares
 from quadpca.monitor.monitor import Monitor
-from quadpca.monitor.summaries import centred, means
-from quadpca.monitor.view import View
 from quadpca.report import charts, markup
+from quadpca.report.monitored import MonitoredModel
 from quadpca.report.verdict import plural
 
 _SHOWN = 10
@@ -35,7 +35,7 @@ class Screen:
         # The rows of a sample are not neighbours, so their holds say nothing of the whole file's.
         monitor = Monitor(detect_stuck=len(numbers) == rows.n, **steps)
         monitor.fit(rows.take(numbers), groups=groups)
-        reasons = View.of(monitor).reasons(column_names(X))
+        reasons = MonitoredModel.of(monitor).set_aside_reasons(column_names(X))
         set_aside = dict(zip(numbers[monitor.set_aside_].tolist(), reasons, strict=True))
         source: Any = rows.source
         return cls(X, rows, monitor, set_aside, monitor.excess(source))
@@ -90,8 +90,10 @@ class Screen:
         faults = self.monitor.smallest_faults_
         familiar = np.flatnonzero(self.excess <= 1)
         sample = self.rows.take(familiar[:: len(familiar) // _MOST_LISTED + 1])
-        view = View.of(self.monitor)
-        deviations = view.detector.widen(np.sqrt(means(centred(view.rows(sample).read()) ** 2)))
+        monitored = MonitoredModel.of(self.monitor)
+        deviations = monitored.detector.widen(
+            np.sqrt(mean_squares(centred(monitored.windows(sample).read())))
+        )
         ratios = np.divide(faults, deviations, out=np.zeros_like(faults), where=deviations > 0)
         names = column_names(self.X) or [f"column {j}" for j in range(len(faults))]
         lines = [
@@ -126,7 +128,9 @@ class Screen:
         return f"{text} Row 0 is the first row of values, below any header."
 
     def _table(self, numbers: Array) -> str:
-        parts = np.nan_to_num(View.of(self.monitor).blame(self.rows.source, numbers))
+        parts = np.nan_to_num(
+            MonitoredModel.of(self.monitor).contributions(self.rows.source, numbers)
+        )
         blamed = dict(zip(numbers, parts.argmax(axis=1), strict=True))
         ids, names = row_labels(self.X), column_names(self.X)
 

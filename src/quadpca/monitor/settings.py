@@ -1,4 +1,4 @@
-"""A `Monitor`'s settings, checked against its training rows."""
+"""A `Monitor`'s parameters, checked against its training rows."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -10,15 +10,18 @@ from quadpca.monitor.cleaning import LEAST_ROWS
 from quadpca.monitor.series import lagged
 from quadpca.quadratic.preprocessing import Preprocessing
 
-_MOST_ALLOWANCE = 1000
+_FORMULAS = ("box", "jackson-mudholkar")
+_MOST_ALLOWANCE = 1000  # a larger `noise_floor` or `drift` is a mistake: it hides any fault
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MonitorSettings:
+    """The parameters as the fit uses them. `Monitor` describes each."""
+
     n_components: Any
-    scale: bool | None  # None: by the data
+    scale: bool | None  # None leaves it to the data
     rate: float
-    formula: str | None  # of textbook limits; None for held-out ones
+    formula: str | None  # the name of the textbook limits, or None for limits from held-out rows
     per_sensor: bool
     noise_floor: float
     drift: float
@@ -27,49 +30,30 @@ class Recipe:
     smoothing: float
     consecutive: int
     detect_stuck: bool
-    n_modes: int | None  # None: by the data
+    n_modes: int | None  # None leaves it to the data
     robust: bool
     preprocessing: Preprocessing
     seed: int
 
     @classmethod
     def checked(cls, monitor: Any, rows: Rows) -> Self:
+        """Raises ValueError for a parameter that is not valid, or that needs more rows."""
         check_choice("scale", monitor.scale, ("auto", False, True))
-        check_choice(
-            "limits", monitor.limits, ("per-sensor", "held-out", "box", "jackson-mudholkar")
-        )
+        check_choice("limits", monitor.limits, ("per-sensor", "held-out", *_FORMULAS))
         check_choice("residual", monitor.residual, ("auto", "linear", "quadratic"))
         check_choice("robust", monitor.robust, (False, True))
         check_choice("detect_stuck", monitor.detect_stuck, (False, True))
-        check_count("consecutive", monitor.consecutive)
-        if monitor.consecutive > rows.n:
-            raise ValueError(
-                f"`consecutive={monitor.consecutive}` is more than the {rows.n} rows of X. "
-                "Lower `consecutive`, or give more rows."
-            )
         check_rate(monitor.false_alarm_rate)
-        for name in ("noise_floor", "drift"):
-            value = getattr(monitor, name)
-            if not (isinstance(value, Real) and 0 <= float(value) <= _MOST_ALLOWANCE):
-                raise ValueError(
-                    f"`{name}={value!r}` is not valid. Give a number from 0 to {_MOST_ALLOWANCE}."
-                )
-        _check_time(monitor.lags, monitor.smoothing, rows.n)
+        _check_allowance("noise_floor", monitor.noise_floor)
+        _check_allowance("drift", monitor.drift)
+        _check_time(monitor.lags, monitor.smoothing, monitor.consecutive, rows.n)
         if monitor.n_components != "all":
             check_n_components(monitor.n_components, lagged(rows, monitor.lags))
-        if monitor.n_modes != "auto" and not is_count(monitor.n_modes):
-            raise ValueError(
-                f'`n_modes={monitor.n_modes!r}` is not valid. Give "auto" or a whole number from 1.'
-            )
-        several = monitor.n_modes not in ("auto", 1)
-        if several and monitor.n_modes * LEAST_ROWS > rows.n:
-            raise ValueError(
-                f"X has {rows.n} rows, and each of `n_modes={monitor.n_modes}` needs {LEAST_ROWS} "
-                "to set its limits. Lower `n_modes`, or give more rows."
-            )
+        n_modes = _checked_modes(monitor.n_modes, rows.n)
 
-        textbook = monitor.limits in ("box", "jackson-mudholkar")
-        if textbook and (monitor.smoothing or monitor.residual == "quadratic" or several):
+        is_textbook = monitor.limits in _FORMULAS
+        several_modes = n_modes not in (None, 1)
+        if is_textbook and (monitor.smoothing or monitor.residual == "quadratic" or several_modes):
             raise ValueError(
                 f"`limits={monitor.limits!r}` holds only for linear, unsmoothed statistics of one "
                 "mode. Leave `limits` out."
@@ -78,17 +62,17 @@ class Recipe:
             n_components=monitor.n_components,
             scale=None if monitor.scale == "auto" else bool(monitor.scale),
             rate=float(monitor.false_alarm_rate),
-            formula=monitor.limits if textbook else None,
+            formula=monitor.limits if is_textbook else None,
             per_sensor=monitor.limits == "per-sensor",
             noise_floor=float(monitor.noise_floor),
             drift=float(monitor.drift),
-            consecutive=int(monitor.consecutive),
-            detect_stuck=bool(monitor.detect_stuck),
-            residual="linear" if textbook else monitor.residual,
+            residual="linear" if is_textbook else monitor.residual,
             lags=int(monitor.lags),
             smoothing=float(monitor.smoothing),
-            n_modes=1 if textbook else None if monitor.n_modes == "auto" else int(monitor.n_modes),
-            robust=monitor.robust and not textbook,
+            consecutive=int(monitor.consecutive),
+            detect_stuck=bool(monitor.detect_stuck),
+            n_modes=1 if is_textbook else n_modes,
+            robust=monitor.robust and not is_textbook,
             preprocessing=Preprocessing.checked(monitor.snv, monitor.savgol, rows.d),
             seed=check_seed(monitor.random_state),
         )
@@ -99,10 +83,38 @@ def check_rate(rate: Any) -> None:
         raise ValueError(f"`false_alarm_rate={rate!r}` is not valid. Give a share up to 0.5.")
 
 
-def _check_time(lags: Any, smoothing: Any, n: int) -> None:
+def _check_allowance(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= _MOST_ALLOWANCE):
+        raise ValueError(
+            f"`{name}={value!r}` is not valid. Give a number from 0 to {_MOST_ALLOWANCE}."
+        )
+
+
+def _check_time(lags: Any, smoothing: Any, consecutive: Any, n: int) -> None:
     if not (isinstance(lags, Integral) and int(lags) >= 0):
         raise ValueError(f"`lags={lags!r}` is not valid. Give a whole number from 0.")
     if n < int(lags) + 2:
         raise ValueError(f"X has {n} rows, and `lags={lags}` needs {lags + 2}. Give more rows.")
     if not (isinstance(smoothing, Real) and 0 <= float(smoothing) < 1):
         raise ValueError(f"`smoothing={smoothing!r}` is not valid. Give 0 to below 1.")
+    check_count("consecutive", consecutive)
+    if consecutive > n:
+        raise ValueError(
+            f"`consecutive={consecutive}` is more than the {n} rows of X. "
+            "Lower `consecutive`, or give more rows."
+        )
+
+
+def _checked_modes(n_modes: Any, n: int) -> int | None:
+    if n_modes == "auto":
+        return None
+    if not is_count(n_modes):
+        raise ValueError(
+            f'`n_modes={n_modes!r}` is not valid. Give "auto" or a whole number from 1.'
+        )
+    if n_modes > 1 and n_modes * LEAST_ROWS > n:
+        raise ValueError(
+            f"X has {n} rows, and each of `n_modes={n_modes}` needs {LEAST_ROWS} to set its "
+            "limits. Lower `n_modes`, or give more rows."
+        )
+    return int(n_modes)

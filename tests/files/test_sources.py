@@ -16,9 +16,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from quadpca import read_vectors
-from quadpca.files.distributed import open_on_cluster
+from quadpca.files.distributed import open_on_workers
+from quadpca.files.listing import signature
 from quadpca.files.options import Options
-from quadpca.files.reading import signature
 from tests.data import curved
 
 X = curved(40, d=4, q=2)
@@ -125,7 +125,7 @@ def test_a_delta_table_keeps_the_order_of_commits_and_may_gain_a_column(tmp_path
     expected = X.copy()
     expected[:10, 3] = np.nan
     assert_array_equal(read_vectors(tmp_path), expected)
-    assert_array_equal(open_on_cluster(str(tmp_path), Options())[3:22], expected[3:22])
+    assert_array_equal(open_on_workers(str(tmp_path), Options())[3:22], expected[3:22])
 
 
 @pytest.mark.parametrize("start", ["file://", "file:", "file://localhost"])

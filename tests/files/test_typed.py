@@ -103,6 +103,7 @@ def test_a_json_field_that_starts_late_is_a_column_with_gaps(read_json, n, absen
     vectors = read_json(records)
     assert (vectors.columns, vectors[-1].tolist()) == (["a", "b"], [0.5, 2])
     assert np.isnan(vectors[:-1, 1:]).all()
+    assert vectors.labels("b")[[0, -1]].tolist() == ["", "2"]
 
 
 def test_json_as_python_writes_it(read_json):

@@ -52,12 +52,12 @@ class Reader:
 
         `usual_key` is the HDF5 data set to prefer, as ann-benchmarks keeps queries in "test".
         """
-        from quadpca.files.distributed import open_on_cluster
+        from quadpca.files.distributed import open_on_workers
         from quadpca.files.reading import open_vectors
 
         options = self._options(expected=expected, usual_key=usual_key, **changes)
         on_cluster = self.scheduler and not usual_key
-        vectors = (open_on_cluster if on_cluster else open_vectors)(source, options)
+        vectors = (open_on_workers if on_cluster else open_vectors)(source, options)
         if vectors.note:
             click.echo(vectors.note, err=True)
         if expected is not None and vectors.shape[1] == len(expected):

@@ -41,7 +41,7 @@ def run(
     """
     from quadpca._format.atomic import refuse_to_replace
     from quadpca.codec.settings import CodecSettings
-    from quadpca.files.reading import signature
+    from quadpca.files.listing import signature
     from quadpca.index.building import build_index
 
     protect_inputs(output, data)

@@ -1,1 +1,1 @@
-"""Readers and writers, one to a format."""
+"""Readers and writers, with one module for each file format."""

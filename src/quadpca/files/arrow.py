@@ -1,4 +1,4 @@
-"""Parquet and Arrow files."""
+"""Read Parquet and Arrow files."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from quadpca.files.options import Options, check_unpacked_size
-from quadpca.files.tables.arrays import holds_of
-from quadpca.files.tables.table import Block, Holds, RawTable
+from quadpca.files.limits import check_unpacked_size
+from quadpca.files.options import Options
+from quadpca.files.tables.arrays import column_kind
+from quadpca.files.tables.table import Block, ColumnKind, RawTable
 
 _BATCH_VALUES = 2**24  # 64 MB of float32. At half that, a wide file takes a tenth longer.
 
@@ -25,18 +26,20 @@ def read_parquet(path: Path, options: Options) -> RawTable | None:
     first = next((group for group in groups if group.num_rows), None)
     if first is None:
         return None
-    values = sum(first.column(i).num_values for i in range(first.num_columns))
+    n_values = sum(first.column(i).num_values for i in range(first.num_columns))
+    batch_rows = _BATCH_VALUES * first.num_rows // max(n_values, 1) + 1
 
     def batches() -> Iterator[Any]:
-        reading = {"metadata": metadata, "buffer_size": 2**20, "pre_buffer": False}
-        with pyarrow.parquet.ParquetFile(path, **reading) as file:
-            yield from file.iter_batches(max(_BATCH_VALUES * first.num_rows // max(values, 1), 16))
+        # With these settings Arrow streams a row group, and does not hold all of it in memory.
+        settings = {"metadata": metadata, "buffer_size": 2**20, "pre_buffer": False}
+        with pyarrow.parquet.ParquetFile(path, **settings) as file:
+            yield from file.iter_batches(batch_rows)
 
-    return _table(batches(), lambda: metadata.num_rows)
+    return _as_table(batches(), lambda: metadata.num_rows)
 
 
 def read_arrow(path: Path, options: Options) -> RawTable | None:
-    """The file format (Feather), or the stream format that Hugging Face datasets use."""
+    """Read Arrow's file format (Feather), or the stream format that Hugging Face's datasets use."""
 
     def batches() -> Iterator[Any]:
         source = pa.memory_map(str(path))
@@ -45,46 +48,51 @@ def read_arrow(path: Path, options: Options) -> RawTable | None:
             return map(file.get_batch, range(file.num_record_batches))
         return iter(pa.ipc.open_stream(source))
 
-    return _table(map(_validated, batches()), lambda: sum(map(len, batches())))
+    return _as_table(map(_validated, batches()), lambda: sum(map(len, batches())))
 
 
-def _table(batches: Iterator[Any], count_rows: Callable[[], int]) -> RawTable | None:
+def _as_table(batches: Iterator[Any], count_rows: Callable[[], int]) -> RawTable | None:
     first = next(filter(len, batches), None)
     if first is None:
         return None
-    names, classes = first.schema.names, _class_labels(first.schema)
-    columns = zip(names, first.columns, strict=True)
-    holds: list[Holds] = [
-        "other" if name in classes else holds_of(cells) for name, cells in columns
+    names, classes = first.schema.names, _class_label_columns(first.schema)
+    kinds: list[ColumnKind] = [
+        "other" if name in classes else column_kind(column)
+        for name, column in zip(names, first.columns, strict=True)
     ]
-    stated = (first.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [names.index(name) for name in stated if name in names]
-    # pandas stores a RangeIndex as its bounds. Other tools keep those when they drop rows.
-    ranges = [entry for entry in stated if isinstance(entry, dict) and entry["name"] is not None]
-    numbers = [range(entry["start"], entry["stop"], entry["step"]) for entry in ranges]
-    if numbers and len(numbers[0]) == count_rows() and ranges[0]["name"] not in names:
+    pandas_index = (first.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [names.index(name) for name in pandas_index if name in names]
+    name, numbers = _named_range_index(pandas_index)
+    # Other tools copy a RangeIndex even when they drop rows, so its length must be checked.
+    has_range_index = name is not None and name not in names and len(numbers) == count_rows()
+    if has_range_index:
         index.append(len(names))
-        names.append(str(ranges[0]["name"]))
-        holds.append("numbers")
-    else:
-        numbers = []
+        names.append(str(name))
+        kinds.append("numbers")
 
     def blocks() -> Iterator[Block]:
         start = 0
         for batch in chain([first], batches):
-            places = np.arange(start, start + len(batch))
-            counted = [pa.array(each.start + each.step * places) for each in numbers]
-            yield Block(batch.columns + counted, places)
+            rows = np.arange(start, start + len(batch))
+            ids = [pa.array(numbers.start + numbers.step * rows)] if has_range_index else []
+            yield Block(batch.columns + ids, rows)
             start += len(batch)
 
-    place = "row {} (counting from 0)"
-    return RawTable(names, holds, blocks(), True, index, place, schema=first.schema)
+    return RawTable(names, kinds, blocks(), typed=True, index=index, schema=first.schema)
 
 
-def _class_labels(schema: Any) -> set[str]:
-    """The columns that Hugging Face's `datasets` calls classes. It stores them as numbers."""
-    stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = stated.get("info", {}).get("features") or {}
+def _named_range_index(pandas_index: list[Any]) -> tuple[Any, range]:
+    """Return the name and the values of a RangeIndex, which pandas stores only as its bounds."""
+    for entry in pandas_index:
+        if isinstance(entry, dict):
+            return entry["name"], range(entry["start"], entry["stop"], entry["step"])
+    return None, range(0)
+
+
+def _class_label_columns(schema: Any) -> set[str]:
+    """Return the columns of Hugging Face's type ClassLabel, which are stored as numbers."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features") or {}
     return {
         name
         for name, feature in features.items()
@@ -93,5 +101,5 @@ def _class_labels(schema: Any) -> set[str]:
 
 
 def _validated(batch: Any) -> Any:
-    batch.validate(full=True)  # Arrow trusts a file's offsets otherwise
+    batch.validate(full=True)  # otherwise Arrow trusts the file's offsets, and may crash
     return batch

@@ -1,7 +1,7 @@
-"""The codes file, which names the model that made it.
+"""Read and write the file of codes that `quadpca encode` makes (see docs/formats/codes.md).
 
-It is a .npy array of records, with the model's fingerprint in the title of the first field; or a
-table with the fingerprint in the name of the last column.
+The file names the model that made it, so that no other model decodes it. A .npy file has the
+model's fingerprint in the title of its first field, and a table in the name of its last column.
 """
 
 import ast
@@ -15,39 +15,32 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
+from quadpca._data.sources import Computed
 from quadpca._data.types import Array, Matrix
 from quadpca._format.gains import GAINS, gain_levels
-from quadpca.files.formats import errors_of, open_file
+from quadpca.files.formats import explain_errors, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.npy import map_npy, write_npy
 from quadpca.files.options import Options
-from quadpca.files.vectors import Spool, Vectors
-from quadpca.files.writing import TABLES, Labels, Part, unescape_formula, write_table
+from quadpca.files.vectors import Spool, Vectors, batch_rows
+from quadpca.files.writing import TABLES, Labels, NamedColumns, unescape_formula, write_table
 
 _TITLE = "quadpca codes 1, model "
 _TAGGED = re.compile(r"(?P<name>code|gain|byte\d+) \(model (?P<model>\w+)\)")
-_SHORT = 12  # characters of a fingerprint that tables and messages show
+_SHORT = 12  # how many characters of a fingerprint a table stores, and a message shows
 
 
 @dataclass(frozen=True)
 class Codes:
-    """`values` is a codec's bytes, or scores with the gain as a last column."""
+    """The contents of a file. `values` is a codec's bytes, or scores and then a column of gains."""
 
     values: Matrix
     model: str
     labels: Labels
 
 
-class _ScoresAndGain:
-    def __init__(self, records: Array) -> None:
-        self._scores, self._levels = records["scores"], records["gain"]
-        self.shape, self.dtype = (len(records), self._scores.shape[1] + 1), self._scores.dtype
-
-    def __getitem__(self, span: slice) -> Array:
-        return np.column_stack([self._scores[span], GAINS[self._levels[span]].astype(self.dtype)])
-
-
 def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: Labels) -> None:
+    """Write `n` codes that come in parts. `model` is the fingerprint of the model."""
     parts = iter(parts)
     first = next(parts)
     parts = chain([first], parts)
@@ -83,7 +76,7 @@ def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: 
 
 
 def open_codes(path: Path, tables: bool = True) -> Codes | None:
-    """None if the file holds something else."""
+    """Return the codes in a file, or None if it holds something else."""
     if tables and path.suffix.lower() in TABLES:
         return _open_table(path)
     with open(path, "rb") as file:
@@ -99,11 +92,12 @@ def open_codes(path: Path, tables: bool = True) -> Codes | None:
         ids = records["id"]
         name = ast.literal_eval(fields["id"][-1].removeprefix("column "))
         labels = Labels(None, np.strings.decode(ids) if ids.dtype.kind == "S" else ids, name)
-    values = records["code"] if "code" in fields else _ScoresAndGain(records)
+    values = records["code"] if "code" in fields else _scores_and_gains(records)
     return Codes(values, model[:_SHORT], labels)
 
 
 def read_codes(path: Path, model: str) -> Codes:
+    """Return the codes in a file. Raises ValueError unless they are this model's."""
     codes = open_codes(path)
     if codes is None:
         raise ValueError(f"{path} holds no quadpca codes. Give a file written by `quadpca encode`.")
@@ -115,10 +109,20 @@ def read_codes(path: Path, model: str) -> Codes:
     return codes
 
 
+def _scores_and_gains(records: Array) -> Matrix:
+    scores, levels = records["scores"], records["gain"]
+    n, q = scores.shape
+
+    def read(rows: Any) -> Array:
+        return np.column_stack([scores[rows], GAINS[levels[rows]].astype(scores.dtype)])
+
+    return Computed(read, (n, q + 1), scores.dtype, batch_rows(q))
+
+
 def _write_table(path: Path, tag: str, parts: Iterable[Array], labels: Labels) -> None:
     import pyarrow as pa
 
-    def columns(part: Array) -> Part:
+    def columns(part: Array) -> NamedColumns:
         width = part.shape[1]
         if part.dtype == np.uint8 and path.suffix.lower() == ".parquet":
             buffers = [None, pa.py_buffer(np.ascontiguousarray(part))]
@@ -137,35 +141,35 @@ def _column_names(width: int, are_bytes: bool) -> list[str]:
 
 
 def _open_table(path: Path) -> Codes | None:
-    """The names of the last columns say which are the code. A column before them is the id."""
+    """Find the code by the names of the last columns. Any column before them is the id."""
     from quadpca.files.tables.arrays import as_labels
 
     file, spool = LocalFile(str(path)), Spool()
-    with errors_of(file):
+    with explain_errors(file):
         table = open_file(file, Options(header=True))
         names = [name.lower() for name in (table and table.names) or [""]]
         if not (tagged := _TAGGED.fullmatch(names[-1])):
             return None
         names[-1] = tagged["name"]
         width = _code_width(names)
-        pieces, ids = [], []
+        pieces, id_parts = [], []
         for block in filter(len, table.blocks):
             pieces.append(spool.keep(_code_values(block.columns[-width:], table.decimal)))
-            ids.append(block.columns[0])
+            id_parts.append(block.columns[0])
         if len({piece.shape[1] for piece in pieces}) != 1:
             raise ValueError("it has no codes, or codes of several sizes. Encode again.")
     labels = Labels()
     if len(names) > width:
-        restore = str if table.typed else unescape_formula
-        found = np.array(as_labels(ids, table.typed, padding=""))
-        if found.dtype == object:
-            found[:] = list(map(restore, found))
-        labels = Labels(None, found, restore(table.names[0]))
+        unescape = str if table.typed else unescape_formula
+        ids = np.array(as_labels(id_parts, table.typed, padding=""))
+        if ids.dtype == object:
+            ids[:] = list(map(unescape, ids))
+        labels = Labels(None, ids, unescape(table.names[0]))
     return Codes(Vectors(str(path), pieces), tagged["model"], labels)
 
 
 def _code_width(names: list[str]) -> int:
-    """How many columns the code takes."""
+    """Return how many of the last columns hold the code: "code", byte1…byteB, or t1…tq, gain."""
     if names[-1] == "code":
         return 1
     are_bytes = names[-1] != "gain"

@@ -1,4 +1,4 @@
-"""Shards as a Dask array. Workers open them, and the client gets only the rows it asks for."""
+"""Open shards as a Dask array. Workers read them, and the client gets only the rows it asks for."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -10,73 +10,71 @@ import numpy as np
 from quadpca._data.extras import require
 from quadpca._data.rows import spans
 from quadpca._data.types import Array, DType
+from quadpca.files.listing import signature
 from quadpca.files.locations import is_url
 from quadpca.files.options import Options
-from quadpca.files.reading import checked, joined, signature
-from quadpca.files.shards import Scanner, Shard
+from quadpca.files.shards import Shard, ShardReader, check_shards, join_shards
 from quadpca.files.vectors import Piece, Vectors
 
-CHUNK_VALUES = 2**24
+CHUNK_VALUES = 2**24  # 64 MB of float32, near the size of chunk that Dask advises
 
 
 @dataclass(frozen=True)
-class _Job:
-    """One shard to read. Stamps change with their files, so a worker's cache cannot go stale."""
+class _ShardTask:
+    """One shard to read. This is also the key under which a worker caches the shard."""
 
     name: str
-    stamps: int
+    version: int  # changes with the source's files, so that the cache cannot go stale
     options: Options
-    shortlist: Any = field(default=None, compare=False)
+    candidates: Any = field(default=None, compare=False)
 
 
-def open_on_cluster(source: str, options: Options) -> Vectors:
+def open_on_workers(source: str, options: Options) -> Vectors:
+    """Like `open_vectors`, but the workers of the current Dask client read the shards."""
     dask, arrays = require("dask", "dask"), require("dask.array", "dask")
     if options.transpose:
         raise ValueError("`transpose` does not work with `scheduler`. Save a sample to a row.")
-    stamped = signature(source if is_url(source) else os.path.abspath(source))
-    stamps = hash(repr(stamped))
-    jobs = [_Job(name, stamps, options) for name, _ in stamped]
-    describe = dask.delayed(_describe)
-    # The first shard with rows says which columns the others are to read.
-    first = next((s for job in jobs if (s := describe(job).compute()).pieces), Shard(source, []))
-    shortlist = first.survey.shortlist if first.survey else None
-    job_of = {job.name: replace(job, shortlist=shortlist) for job in jobs}
-    shards = checked(source, dask.compute(*map(describe, job_of.values())))
+    versions = signature(source if is_url(source) else os.path.abspath(source))
+    version = hash(repr(versions))
+    tasks = [_ShardTask(name, version, options) for name, _ in versions]
+    describe, read = dask.delayed(_describe), dask.delayed(_read_rows)
+    # The first shard with rows chooses the columns that the others are to read.
+    first = next((s for task in tasks if (s := describe(task).compute()).pieces), None)
+    candidates = first.summary.candidates if first and first.summary else None
+    task_of = {task.name: replace(task, candidates=candidates) for task in tasks}
+    shards = check_shards(source, dask.compute(*map(describe, task_of.values())))
     dtype = np.result_type(*(shard.pieces[0].dtype for shard in shards))
 
-    def on_workers(shard: Shard) -> Any:
+    def as_dask_array(shard: Shard) -> Any:
         n, d = shard.pieces[0].shape
-        read = dask.delayed(_read)
-        return arrays.concatenate(
-            [
-                arrays.from_delayed(
-                    read(job_of[shard.name], span, dtype), (span.stop - span.start, d), dtype
-                )
-                for span in spans(n, CHUNK_VALUES // d + 1)
-            ]
-        )
+        task = task_of[shard.name]
+        chunks = [
+            arrays.from_delayed(read(task, span, dtype), (span.stop - span.start, d), dtype)
+            for span in spans(n, CHUNK_VALUES // d + 1)
+        ]
+        return arrays.concatenate(chunks)
 
-    parts = list(map(on_workers, shards))
+    parts = list(map(as_dask_array, shards))
     shards = [
         replace(shard, pieces=[Piece(part.shape, dtype, part.copy)])
         for shard, part in zip(shards, parts, strict=True)
     ]
-    return joined(source, shards, options, arrays.concatenate(parts))
+    return join_shards(source, shards, options, arrays.concatenate(parts))
 
 
-@lru_cache(8)
-def _scan(job: _Job) -> Shard:
-    return Scanner(job.options, job.shortlist).scan(job.name)
+@lru_cache(8)  # so that a worker parses a shard once for all of its chunks
+def _read_shard(task: _ShardTask) -> Shard:
+    return ShardReader(task.options, task.candidates).read(task.name)
 
 
-def _describe(job: _Job) -> Shard:
-    """The shard with one piece that has the shape of all its rows, and none of them."""
-    shard = _scan(job)
+def _describe(task: _ShardTask) -> Shard:
+    """Return the shard without its rows, for the client. One piece gives their shape and type."""
+    shard = _read_shard(task)
     if not shard.pieces:
         return shard
-    rows = Vectors(job.name, shard.pieces)
+    rows = Vectors(task.name, shard.pieces)
     return replace(shard, pieces=[Piece(rows.shape, rows.dtype, np.ndarray)])  # type: ignore[arg-type]
 
 
-def _read(job: _Job, span: slice, dtype: DType) -> Array:
-    return np.array(Vectors(job.name, _scan(job).pieces)[span], dtype)
+def _read_rows(task: _ShardTask, span: slice, dtype: DType) -> Array:
+    return np.array(Vectors(task.name, _read_shard(task).pieces)[span], dtype)

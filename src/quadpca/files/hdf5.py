@@ -1,4 +1,4 @@
-"""HDF5 and netCDF-4. In ann-benchmarks' layout, "train" is the data and "test" the queries."""
+"""Read HDF5 and netCDF-4. In ann-benchmarks' files, "train" is the data and "test" the queries."""
 
 import math
 from collections.abc import Iterator
@@ -10,15 +10,16 @@ import numpy as np
 from quadpca._data.extras import require
 from quadpca._data.rows import block_rows, float_type
 from quadpca._data.types import Array, DType, Matrix
-from quadpca.files.options import USUAL_KEYS, Options, check_array, choose_key, with_gaps
-from quadpca.files.vectors import Changed, RawArray
+from quadpca.files.limits import check_array
+from quadpca.files.options import USUAL_KEYS, Options, choose_key, with_gaps
+from quadpca.files.vectors import RawArray, Transformed
 
 _METRICS = {"angular": "cosine", "cosine": "cosine", "euclidean": "l2", "dot": "dot", "ip": "dot"}
-_UNWRITTEN_ROWS = 64  # real data can end in a row or two of zeros
+_UNWRITTEN_ROWS = 64  # real data may end in a few rows of zeros, but not in this many
 
 
-class _Dataset:
-    """h5py picks scattered rows very slowly, so this reads runs and picks from those."""
+class _UnmappedDataset:
+    """A data set that h5py must read. It is very slow at scattered rows, so this reads slices."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
@@ -36,28 +37,29 @@ def read_hdf5(path: Path, options: Options) -> RawArray:
         if opened.read(3) == b"CDF":
             raise ValueError("it is classic netCDF. Convert it to netCDF-4, with `nccopy -k nc4`.")
     file = h5py.File(path, "r")
-    dataset = _chosen(file, options)
+    dataset = _choose_dataset(file, options)
     check_array(dataset.shape or (), dataset.dtype)
     _check_filters(dataset)
     _check_sources(dataset)
     _check_written(dataset)
     distance = file.attrs.get("distance")
     metric = _METRICS.get(distance.decode() if isinstance(distance, bytes) else str(distance))
-    offset = dataset.id.get_offset()  # None unless the values lie in their file in one run
+    offset = dataset.id.get_offset()  # None unless the values are stored contiguously
     values: Matrix
     if dataset.ndim == 1:
         values = dataset[()][None]
     elif offset is None or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
-        values = _Dataset(dataset)
-    else:  # a link may have led to another file
+        values = _UnmappedDataset(dataset)
+    else:  # not `path`, because a link may have led to another file
         values = np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape)
     return RawArray(_unpacked(values, dataset), metric=metric)
 
 
-def _chosen(file: Any, options: Options) -> Any:
+def _choose_dataset(file: Any, options: Options) -> Any:
     datasets = dict(_datasets_in(file, "", {file}))
     key = options.key or (options.usual_key if options.usual_key in datasets else None)
     # Dimension scales, such as netCDF's times and latitudes, only label the axes of the data.
+    # Keying by data set counts one that has several links only once.
     names = {item: name for name, item in datasets.items() if item is None or not item.is_scale}
     if key is None and len(names) == 1:
         (key,) = names.values()
@@ -72,7 +74,7 @@ def _chosen(file: Any, options: Options) -> Any:
 
 
 def _datasets_in(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
-    """Each name, with its data set, or with None for a broken link. `visit` skips links."""
+    """Yield each name with its data set, or None for a broken link. h5py's `visit` skips links."""
     h5py = require("h5py", "hdf5")
     for name in group:
         item = group.get(name)
@@ -84,11 +86,11 @@ def _datasets_in(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str,
 
 
 def _unpacked(values: Matrix, dataset: Any) -> Matrix:
-    """By the CF conventions: gaps are marked among the stored values, which are then scaled."""
+    """Apply netCDF's CF conventions: find the gaps among the stored values, then scale the rest."""
     stored_type = _stored_type(dataset)
     gap_codes = _gap_codes(dataset)
     valid = _valid_range(dataset)
-    scale, offset = (_numbers(dataset, name, 1) for name in ("scale_factor", "add_offset"))
+    scale, offset = (_attribute(dataset, name, 1) for name in ("scale_factor", "add_offset"))
     if not (gap_codes or valid or scale or offset or stored_type != dataset.dtype):
         return values
     dtype = np.result_type(float_type(stored_type), *scale, *offset)
@@ -100,32 +102,33 @@ def _unpacked(values: Matrix, dataset: Any) -> Matrix:
             readings[(stored < valid[0]) | (stored > valid[1])] = np.nan
         return readings * (scale[0] if scale else 1) + (offset[0] if offset else 0)
 
-    return Changed(values.shape, dtype, values, unpack)
+    return Transformed(values.shape, dtype, values, unpack)
 
 
 def _stored_type(dataset: Any) -> DType:
-    """Files from classic netCDF, which has only signed integers, say so if theirs are not."""
+    """Return the true type. Classic netCDF stores unsigned integers as signed, with a flag."""
     flag = np.ravel(dataset.attrs.get("_Unsigned", [])).astype(str).tolist()
     is_unsigned = flag in (["true"], ["True"])
     return np.dtype(dataset.dtype.str.replace("i", "u")) if is_unsigned else dataset.dtype
 
 
 def _valid_range(dataset: Any) -> list[Any]:
-    """The least and the greatest stored value that is a reading, if either is stated."""
-    bounds = _numbers(dataset, "valid_range", 2)
-    least = bounds[:1] or _numbers(dataset, "valid_min", 1)
-    most = bounds[1:] or _numbers(dataset, "valid_max", 1)
+    """Return the least and the greatest valid stored value, or [] if the file states neither."""
+    bounds = _attribute(dataset, "valid_range", 2)
+    least = bounds[:1] or _attribute(dataset, "valid_min", 1)
+    most = bounds[1:] or _attribute(dataset, "valid_max", 1)
     is_packed = dataset.dtype.kind != "f" and {"scale_factor", "add_offset"} & set(dataset.attrs)
-    # Some writers bound the unpacked values instead, which the bounds' type gives away.
+    # Floats as bounds for packed integers refer to the unpacked values, so they are not applied.
     if not (least or most) or (is_packed and np.result_type(*least, *most).kind == "f"):
         return []
     limits = np.array((least or [-np.inf]) + (most or [np.inf]))
-    with np.errstate(over="ignore"):  # 0.1 as a float32 is greater than 0.1 as a float64
+    # Round the bounds to the values' type: 0.1 as a float32 is greater than 0.1 as a float64.
+    with np.errstate(over="ignore"):
         return list(limits.astype(dataset.dtype) if dataset.dtype.kind == "f" else limits)
 
 
 def _gap_codes(dataset: Any) -> list[Any]:
-    codes = _numbers(dataset, "_FillValue") + _numbers(dataset, "missing_value")
+    codes = _attribute(dataset, "_FillValue") + _attribute(dataset, "missing_value")
     # HDF5's own fill value is 0 unless its writer chose one. As in netCDF, it marks no gap among
     # bytes, which have no value to spare.
     if dataset.fillvalue != 0 and dataset.dtype.itemsize > 1:
@@ -133,8 +136,8 @@ def _gap_codes(dataset: Any) -> list[Any]:
     return codes
 
 
-def _numbers(dataset: Any, attribute: str, count: int | None = None) -> list[Any]:
-    """An attribute's numbers: none if it is absent, and otherwise `count` of them, if given."""
+def _attribute(dataset: Any, attribute: str, count: int | None = None) -> list[Any]:
+    """Return an attribute's numbers, or [] if it is absent. `count` is how many it must have."""
     values = np.ravel(dataset.attrs.get(attribute, []))
     if values.dtype.kind not in "fiu" or (count and len(values) not in (0, count)):
         raise ValueError(
@@ -147,7 +150,7 @@ def _numbers(dataset: Any, attribute: str, count: int | None = None) -> list[Any
 
 
 def _check_sources(dataset: Any) -> None:
-    """A virtual data set gives its fill value, and no error, for a file that is not there."""
+    """Refuse a virtual data set that lacks a file. HDF5 would silently read fill values for it."""
     home = Path(dataset.file.filename).parent
     for source in dataset.virtual_sources() if dataset.is_virtual else ():
         name = Path(source.file_name)
@@ -157,6 +160,7 @@ def _check_sources(dataset: Any) -> None:
 
 
 def _check_filters(dataset: Any) -> None:
+    """Refuse a compression that h5py lacks. It would otherwise fail only once rows are read."""
     properties = dataset.id.get_create_plist()
     for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
         if not require("h5py", "hdf5").h5z.filter_avail(code):
@@ -167,14 +171,12 @@ def _check_filters(dataset: Any) -> None:
 
 
 def _check_written(dataset: Any) -> None:
-    """HDF5 gives a fill value, and no error, for what its writer never wrote."""
+    """Refuse a data set that was only partly written. HDF5 would silently read fill values."""
     if dataset.is_virtual or not dataset.size:
         return
     if dataset.chunks:
-        needed = math.prod(
-            -(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True)
-        )
-        share = dataset.id.get_num_chunks() / needed
+        n_chunks = np.ceil(np.divide(dataset.shape, dataset.chunks)).prod()
+        share = dataset.id.get_num_chunks() / n_chunks
     else:
         share = dataset.id.get_storage_size() / dataset.nbytes
     if share < 1:
@@ -182,7 +184,8 @@ def _check_written(dataset: Any) -> None:
             f"it claims the shape {dataset.shape}, but only {math.floor(100 * share)}% of that was "
             "ever written. Write it again, or cut it to the rows that it has."
         )
-    # One run, or a chunk, is stored whole once any of it is written.
+    # HDF5 allocates a whole chunk, or a whole contiguous data set, at its first write. So the
+    # last rows are checked too.
     reads_as_gap = dataset.fillvalue.astype(_stored_type(dataset)) in _gap_codes(dataset)
     if dataset.ndim == 2 and len(dataset) > _UNWRITTEN_ROWS and not reads_as_gap:
         rows = (dataset[-back] for back in range(1, _UNWRITTEN_ROWS + 1))

@@ -1,4 +1,4 @@
-"""A file of ids: a line to each, or a .npy array."""
+"""Read a list of ids, from a text file with one on each line or from a .npy array."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 
 def read_ids(path: Path, integers: bool, encoding: str) -> Any:
-    """Padding and blank lines are passed over, and so is a heading above integers."""
+    """Return the ids, skipping padding, blank lines, and any heading above `integers`."""
     if path.suffix.lower() == ".npy":
         return map_npy(path)
     ids: list[int | str] = []
@@ -21,11 +21,11 @@ def read_ids(path: Path, integers: bool, encoding: str) -> Any:
         with open_text(path, encoding) as file:
             for number, line in enumerate(file, 1):
                 text = line.strip(" \t\n")
-                if quoted := _QUOTED.fullmatch(text):  # a lone quote is a word of a vocabulary
+                if quoted := _QUOTED.fullmatch(text):  # an unpaired quote is part of the id
                     text = quoted[1].replace('""', '"')
                 text = unescape_formula(text)
-                if whole := integers and _INTEGER.fullmatch(text.strip()):
-                    ids.append(int(whole[1]))
+                if integer := integers and _INTEGER.fullmatch(text.strip()):
+                    ids.append(int(integer[1]))
                 elif text and not integers:
                     ids.append(text)
                 elif text and (ids or text[0].isdigit()):

@@ -1,62 +1,74 @@
-"""From a path, folder, pattern or URL to the files that it means."""
+"""List the data files, or shards, that a path, folder, pattern or URL stands for."""
 
 import re
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from quadpca.files.delta import live_files
-from quadpca.files.hugging_face import listed_files
-from quadpca.files.locations import as_path, entries_of, is_folder, is_web, matching, natural
-from quadpca.files.options import suffix_of
+from quadpca.files.delta import list_delta_files
+from quadpca.files.formats import READERS
+from quadpca.files.hugging_face import list_dataset_files
+from quadpca.files.locations import (
+    as_path,
+    expand_pattern,
+    is_folder,
+    is_web,
+    list_folder,
+    natural_order,
+    suffix_of,
+    version_of,
+)
 
 _BOOKKEEPING = re.compile(r"[/\\](_temporary|_delta_log)[/\\]")
 
 
-def list_shards(source: str, known: set[str]) -> list[str]:
-    """In the order that a folder states, or else in natural order: 2 before 10.
-
-    Of a folder, the live files in `known` formats.
-    """
+def list_shards(source: str) -> list[str]:
+    """Return the shards in the order that their folder states, or else in natural order."""
     source = as_path(source)
     if is_web(source) and not re.search(r"\*|/$", urlsplit(source).path):
-        return [source]  # a ? begins its query, and is no pattern
+        return [source]  # a ? in it begins its query, and is not a wildcard
     if is_folder(source):
-        found = _data_files(source, known)
+        shards = _data_files(source)
     else:
-        found = sorted(matching(source), key=natural)
+        shards = sorted(expand_pattern(source), key=natural_order)
         if not _BOOKKEEPING.search(source):
-            found = [name for name in found if not _BOOKKEEPING.search(name)]
-    if not found:
+            shards = [shard for shard in shards if not _BOOKKEEPING.search(shard)]
+    if not shards:
         raise FileNotFoundError(f"There is no data file at {source}. Check the path.")
-    return found
+    return shards
 
 
-def _data_files(folder: str, known: set[str]) -> list[str]:
-    """Also those in partitions such as `lang=de/`, as Hive and Spark make them."""
-    entries = entries_of(folder)
+def signature(source: str) -> list[tuple[str, object]]:
+    """Return each shard's name and version. This changes whenever any of the shards does."""
+    return [(shard, version_of(shard)) for shard in list_shards(source)]
+
+
+def _data_files(folder: str) -> list[str]:
+    """Return a folder's files of one format, including those in partitions such as `lang=de/`."""
+    entries = list_folder(folder)
     if "_delta_log" in entries:
-        return live_files(folder, entries["_delta_log"])
-    if (listed := listed_files(folder, entries)) is not None:
+        return list_delta_files(folder, entries["_delta_log"])
+    if (listed := list_dataset_files(folder, entries)) is not None:
         return listed
     if ".hoodie" in entries:
         raise ValueError(f"{folder} is a Hudi table, which keeps old rows. Export it as Parquet.")
     # Hugging Face leaves the results of `map` and `filter` beside a data set's own files.
     hidden = (".", "_", "~", "cache-") if "dataset_info.json" in entries else (".", "_", "~")
     visible = {name: entry for name, entry in entries.items() if not name.startswith(hidden)}
-    found = []
-    for name in sorted(visible, key=natural):
+    files = []
+    for name in sorted(visible, key=natural_order):
         if "=" in name and is_folder(visible[name]):
-            found += _data_files(visible[name], known)
-        elif suffix_of(Path(name)) in known:
-            found.append(visible[name])
-    suffixes = {suffix_of(Path(file)) for file in found}
-    suffixes = suffixes - {".txt"} or suffixes  # beside other data, that is a note
+            files += _data_files(visible[name])
+        elif suffix_of(name) in READERS:
+            files.append(visible[name])
+    suffixes = set(map(suffix_of, files))
+    suffixes = suffixes - {".txt"} or suffixes  # beside other data, a .txt file is a note
     if len(suffixes) > 1:
         raise ValueError(
             f"{folder} holds files of several formats, {sorted(suffixes)}. "
             f"Choose with a pattern, such as '{folder}/*{min(suffixes)}'."
         )
-    folders = [] if found else sorted(name for name, entry in visible.items() if is_folder(entry))
+    if files:
+        return [file for file in files if suffix_of(file) in suffixes]
+    folders = sorted(name for name, entry in visible.items() if is_folder(entry))
     if {"data", "metadata"} <= set(folders):
         raise ValueError(
             f"{folder} is an Iceberg table, which keeps old rows. Export it as Parquet."
@@ -66,4 +78,4 @@ def _data_files(folder: str, known: set[str]) -> list[str]:
             f"{folder} holds no data file, but the folders {folders[:8]}. "
             f"Choose one, or give a pattern such as '{folder}/*/*.parquet'."
         )
-    return [file for file in found if suffix_of(Path(file)) in suffixes]
+    return []

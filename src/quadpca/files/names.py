@@ -1,4 +1,4 @@
-"""Find columns by what the user calls them."""
+"""Find columns by the names, positions and ranges that users write."""
 
 import re
 from collections import defaultdict
@@ -10,23 +10,24 @@ _NUMBER = re.compile(r"-?\d+([.,]\d*)?")
 
 
 class Names:
-    """The names of a file's `width` columns, if it has any."""
+    """The names of a file's `width` columns. `names` is None if it has no header."""
 
     def __init__(self, names: Sequence[str] | None, width: int) -> None:
         self.names = names
         self.width = width
-        self.plain = [_plain(name) for name in names or ()]
-        self._exact: dict[str, list[int]] = defaultdict(list)
-        self._loose: dict[str, list[int]] = defaultdict(list)
+        self.normalised = [_normalise(name) for name in names or ()]
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_normalised: dict[str, list[int]] = defaultdict(list)
         for i, name in enumerate(names or ()):
-            self._exact[name].append(i)
-            self._loose[self.plain[i]].append(i)
+            self._by_name[name].append(i)
+            self._by_normalised[self.normalised[i]].append(i)
 
     def find(self, name: str) -> list[int]:
-        return self._exact.get(name) or self._loose.get(_plain(name), [])
+        """Return the positions of the columns with exactly this name, or else with one like it."""
+        return self._by_name.get(name) or self._by_normalised.get(_normalise(name), [])
 
     def match(self, expected: Sequence[str]) -> list[int]:
-        """Where each of these names stands."""
+        """Return the position of each name. Raises ValueError unless each names one column."""
         if list(expected) == self.names:
             return list(range(self.width))
         for name in expected:
@@ -38,36 +39,37 @@ class Names:
         return [self.find(name)[0] for name in expected]
 
     def positions(self, wanted: Columns) -> list[int]:
-        """Each item is a name, a position from 0, a slice `a:b`, or two names `first..last`."""
+        """Resolve a list of names, positions from 0, slices `a:b` and ranges `first..last`."""
         if isinstance(wanted, str):
             wanted = [wanted] if self.find(wanted) else wanted.split(",")
-        return [i for item in wanted for i in self._span(item)]
-
-    def chosen(
-        self, wanted: Columns | None, unwanted: Columns, taken: Sequence[int] = ()
-    ) -> list[int]:
-        """The positions of `columns`, or of all, less those of `leave_out` and any `taken`."""
-        skipped = {*self.positions(unwanted), *taken}
-        found = [i for i in self.positions(":" if wanted is None else wanted) if i not in skipped]
-        if not found:
-            raise ValueError(f"none of its {self.width} columns is left as data. Check `columns`.")
-        return found
+        return [i for item in wanted for i in self._resolve(item)]
 
     def position(self, item: str | int) -> int:
-        if len(found := self._span(item)) != 1:
-            raise ValueError(f"{item!r} stands for {len(found)} columns. Name just one.")
-        return found[0]
+        """Resolve one such item, which must stand for one column."""
+        if len(positions := self._resolve(item)) != 1:
+            raise ValueError(f"{item!r} stands for {len(positions)} columns. Name just one.")
+        return positions[0]
+
+    def select(
+        self, columns: Columns | None, leave_out: Columns, taken: Sequence[int] = ()
+    ) -> list[int]:
+        """Return the positions of `columns`, or of all, without `leave_out` and those `taken`."""
+        skipped = {*self.positions(leave_out), *taken}
+        wanted = range(self.width) if columns is None else self.positions(columns)
+        if not (selected := [i for i in wanted if i not in skipped]):
+            raise ValueError(f"none of its {self.width} columns is left as data. Check `columns`.")
+        return selected
 
     def name(self, i: int) -> str:
         return self.names[i] if self.names else ""
 
     def title(self, i: int) -> str:
-        """What to call a column: its name if that is its own, and otherwise its position."""
-        if (name := self.name(i)) and len(self._exact[name]) == 1:
+        """Return text that resolves to this column alone: its name if unique, or its position."""
+        if (name := self.name(i)) and len(self._by_name[name]) == 1:
             return name
         return f"{i}:{i + 1}" if self.find(str(i)) else str(i)
 
-    def _span(self, item: str | int) -> Sequence[int]:
+    def _resolve(self, item: str | int) -> Sequence[int]:
         if isinstance(item, str):
             if self.find(item):
                 return self.match([item])
@@ -84,7 +86,7 @@ class Names:
         )
 
 
-def _plain(name: str) -> str:
-    """Without what saving a table again may change: case, padding, 850.0 for 850."""
+def _normalise(name: str) -> str:
+    """Undo what saving a table again may do to a name: case, padding, escaping, 850 as 850.0."""
     name = " ".join(name.lstrip("'").split()).casefold()
     return str(float(name.replace(",", "."))) if _NUMBER.fullmatch(name) else name

@@ -1,4 +1,4 @@
-"""The one way in for every format."""
+"""`read_vectors`: the one entry point for every format."""
 
 import os
 import warnings
@@ -7,14 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from quadpca._data.types import Array, Matrix
 from quadpca._format.atomic import PathLike
-from quadpca.files.formats import READERS
 from quadpca.files.listing import list_shards
-from quadpca.files.locations import stamp
 from quadpca.files.names import Names
 from quadpca.files.options import Options
-from quadpca.files.shards import Scanner, Shard
+from quadpca.files.shards import ShardReader, join_ids, join_shards
 from quadpca.files.tables.plan import LeftOutWarning
 from quadpca.files.vectors import Piece, Vectors
 
@@ -36,8 +33,9 @@ def read_vectors(
 ) -> Vectors:
     """Open a file, or a folder or pattern of shards, without holding it in memory.
 
-    Binary formats are mapped. The others are parsed once, in batches, and past 256 MB wait in a
-    temporary file. What a table leaves unclear is an error that names the argument to settle it.
+    Binary formats are memory-mapped. The others are parsed once, and rows beyond the first 256 MB
+    are kept in a temporary file. If a table could be read in two ways, the error names the argument
+    that decides between them.
 
     Parameters
     ----------
@@ -56,15 +54,16 @@ def read_vectors(
     header : bool, optional
         Whether a text table has a line of column names. By default it is worked out.
     transpose : bool, default False
-        The file has a sample to a column.
+        Whether each column of the file is a sample.
     key : str, optional
-        The array or sheet, in a file that holds several.
+        The array or sheet to read, in a file that holds several.
     delimiter, decimal : str, optional
-        Of a text table. By default they are worked out from its first lines.
+        A text table's delimiter and decimal mark. By default they are worked out.
     encoding : str, default UTF-8
-        Of a text file.
+        The encoding of a text file.
     expected : list of str, optional
-        Column names, such as a model's. A table with a header gives these, in this order.
+        Column names, such as a model's. If a table has a header, these columns are read from it, in
+        this order.
 
     Returns
     -------
@@ -106,69 +105,15 @@ def read_vectors(
     return vectors
 
 
-def signature(source: str) -> list[tuple[str, object]]:
-    """Something that changes when any file of the source does."""
-    return [(shard, stamp(shard)) for shard in list_shards(source, set(READERS))]
-
-
 def open_vectors(source: str, options: Options) -> Vectors:
-    """`read_vectors`, without its warning."""
-    shards = list(map(Scanner(options).scan, list_shards(source, set(READERS))))
-    vectors = joined(source, shards, options)
+    """Like `read_vectors`, but without its warning."""
+    shards = list(map(ShardReader(options).read, list_shards(source)))
+    vectors = join_shards(source, shards, options)
     return _transposed(vectors, options) if options.transpose else vectors
 
 
-def joined(
-    source: str, shards: list[Shard], options: Options, distributed: Matrix | None = None
-) -> Vectors:
-    """The shards as one matrix, if they agree."""
-    shards = checked(source, shards)
-    pieces = [piece for shard in shards for piece in shard.pieces]
-    raw = Vectors(source, pieces, metric=shards[0].metric, distributed=distributed)
-    if shards[0].survey is not None:
-        from quadpca.files.tables.joining import settle
-
-        return settle(raw, {shard.name: shard.survey for shard in shards if shard.survey}, options)
-    ids = None if shards[0].ids is None else _distinct([shard.ids for shard in shards], typed=True)
-    if ids is None and shards[0].ids is not None:
-        note = f"Left out of {source}: its ids, which repeat. Rows go by number."
-        raw = replace(raw, ignored=("ids",), note=note)
-    pinned = replace(options, id_column=False if ids is None else None, expected=None)
-    return replace(raw, ids=ids, options=pinned.arguments())
-
-
-def checked(source: str, shards: list[Shard]) -> list[Shard]:
-    """Those that have rows."""
-    shards = [shard for shard in shards if shard.pieces]
-    if not shards:
-        raise ValueError(f"Cannot read {source}: it has no rows.")
-    first, width = shards[0], shards[0].pieces[0].shape[1]
-    for shard in shards:
-        if shard.pieces[0].shape[1] != width:
-            raise ValueError(
-                f"Cannot read {shard.name}: it has rows of {shard.pieces[0].shape[1]} values after "
-                f"rows of {width}. Every row needs the same columns."
-            )
-        if (shard.survey is None, shard.ids is None) != (first.survey is None, first.ids is None):
-            raise ValueError(
-                f"Cannot read {shard.name}: only some shards are tables, or have ids. "
-                "Save them all alike."
-            )
-    return shards
-
-
-def _distinct(parts: Sequence[object], typed: bool) -> Array | None:
-    """The parts as one array of ids, unless some repeat."""
-    import pyarrow as pa
-
-    from quadpca.files.tables.arrays import as_labels, first_repeat
-
-    ids = as_labels(list(map(pa.array, parts)), typed)
-    return np.array(ids) if first_repeat(ids) is None else None
-
-
 def _transposed(vectors: Vectors, options: Options) -> Vectors:
-    """A view, if the file is one mapped array. A sparse matrix stays sparse."""
+    """Swap rows with columns, and ids with names. A mapped or sparse matrix stays so."""
     values = vectors[:].T if vectors.sparse is None else vectors.sparse.T.tocsr()
     names = None if vectors.ids is None else list(map(str, vectors.ids))
     if names and options.expected:
@@ -177,7 +122,7 @@ def _transposed(vectors: Vectors, options: Options) -> Vectors:
         except ValueError as error:
             raise ValueError(f"Cannot read {vectors.name}, once transposed: {error}") from None
         names = list(options.expected)
-    ids = None if vectors.columns is None else _distinct([vectors.columns], typed=False)
+    ids = None if vectors.columns is None else join_ids([vectors.columns], typed=False)
     piece = Piece(values.shape, np.dtype(values.dtype), lambda: values)
     return replace(
         vectors,

@@ -1,89 +1,150 @@
-"""Read one shard through: map its array, or parse its table."""
+"""Read each shard of a source, and join the shards into one matrix."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, Matrix
-from quadpca.files.formats import errors_of, open_file
+from quadpca.files.formats import explain_errors, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
-from quadpca.files.options import Options
-from quadpca.files.vectors import Piece, RawArray, Spool
+from quadpca.files.options import Options, with_gaps
+from quadpca.files.vectors import Piece, RawArray, Spool, Vectors
 
-if TYPE_CHECKING:  # Arrow is slow to import, and arrays do without it
-    from quadpca.files.tables.roles import Shortlist
-    from quadpca.files.tables.rows import Survey
+if TYPE_CHECKING:  # Arrow is slow to import, and arrays do not need it
+    from quadpca.files.tables.roles import ColumnCandidates
+    from quadpca.files.tables.rows import TableSummary
     from quadpca.files.tables.table import RawTable
 
-_OPEN_MAPS = 64  # a map holds its file open, and there may be more shards than a process may open
+_OPEN_MAPS = 64  # each map holds a file open, and there may be more shards than a process may open
 
 
 @dataclass(frozen=True)
 class Shard:
+    """The rows of one file. An array may also have `ids` and a `metric`; a table has a summary."""
+
     name: str
     pieces: list[Piece]
-    ids: Array | None = None  # of an array
+    ids: Array | None = None
     metric: str | None = None
-    survey: "Survey | None" = None  # of a table
+    summary: "TableSummary | None" = None
 
 
-class Scanner:
-    """Reads shards in turn. The first table's `shortlist` of columns holds for those after it."""
+class ShardReader:
+    """Reads the shards of one source in turn. The first table chooses the columns for the rest."""
 
-    def __init__(self, options: Options, shortlist: "Shortlist | None" = None) -> None:
-        self._options, self._shortlist = options, shortlist
+    def __init__(self, options: Options, candidates: "ColumnCandidates | None" = None) -> None:
+        self._options, self._candidates = options, candidates
         self._spool = Spool()
-        self._reopen: Callable[[LocalFile], Matrix] = lru_cache(_OPEN_MAPS)(
+        self._map: Callable[[LocalFile], Matrix] = lru_cache(_OPEN_MAPS)(
             lambda file: open_file(file, options).values
         )
 
-    def scan(self, name: str) -> Shard:
-        file = LocalFile(name)
-        with errors_of(file):
-            options = self._shortlist.expecting(self._options) if self._shortlist else self._options
-            found = open_file(file, options)
-            if found is None:
+    def read(self, name: str) -> Shard:
+        """Parse a table to its end. An array that can be mapped is only opened."""
+        file, options = LocalFile(name), self._options
+        if self._candidates:
+            options = self._candidates.for_later_shards(options)
+        with explain_errors(file):
+            contents = open_file(file, options)
+            if contents is None:
                 return Shard(name, [])
-            if isinstance(found, RawArray):
-                return self._array(file, found)
-            return self._table(name, found)
+            if isinstance(contents, RawArray):
+                return self._read_array(file, contents)
+            return self._read_table(file, contents, options)
 
-    def _array(self, file: LocalFile, stored: RawArray) -> Shard:
-        options, values = self._options, stored.values
+    def _read_array(self, file: LocalFile, array: RawArray) -> Shard:
+        options, values = self._options, array.values
         if isinstance(values, Iterator):
             pieces = list(map(self._spool.keep, values))
         elif isinstance(values, Sparse):
             pieces = [Piece.of_sparse(values.matrix)]
         else:
-            pieces = [Piece(values.shape, values.dtype, partial(self._reopen, file))]
+            pieces = [Piece(values.shape, values.dtype, partial(self._map, file))]
         n = sum(piece.shape[0] for piece in pieces)
-        if stored.ids is not None and len(stored.ids) != n:
-            raise ValueError(f"it has {len(stored.ids)} ids for {n} rows. Give one a row.")
+        if array.ids is not None and len(array.ids) != n:
+            raise ValueError(f"it has {len(array.ids)} ids for {n} rows. Give one a row.")
         if n and (options.columns is not None or options.leave_out):
-            chosen = Names(None, pieces[0].shape[1]).chosen(options.columns, options.leave_out)
-            pieces = [piece.with_columns(chosen) for piece in pieces]
+            selected = Names(None, pieces[0].shape[1]).select(options.columns, options.leave_out)
+            pieces = [piece.with_columns(selected) for piece in pieces]
         if options.gap_codes:
-            pieces = [_with_gaps(piece, options) for piece in pieces]
-        return Shard(file.name, pieces if n else [], stored.ids, stored.metric)
+            pieces = [_with_gaps(piece, options.gap_codes) for piece in pieces]
+        return Shard(file.name, pieces if n else [], array.ids, array.metric)
 
-    def _table(self, name: str, table: "RawTable") -> Shard:
-        from quadpca.files.tables.rows import gather
-        from quadpca.files.tables.table import Outgrown
+    def _read_table(self, file: LocalFile, table: "RawTable", options: Options) -> Shard:
+        from quadpca.files.tables.rows import read_rows
+        from quadpca.files.tables.table import LateColumns
 
         try:
-            pieces, survey = gather(table, self._options, self._shortlist, self._spool)
-        except Outgrown as restart:
-            return self._table(name, restart.table)
-        self._shortlist = survey.shortlist if survey else self._shortlist
-        return Shard(name, pieces, survey=survey)
+            pieces, summary = read_rows(table, options, self._candidates, self._spool)
+        except LateColumns:
+            options = replace(options, late_columns=True)
+            table = open_file(file, options)
+            pieces, summary = read_rows(table, options, self._candidates, self._spool)
+        if summary:
+            self._candidates = summary.candidates
+        return Shard(file.name, pieces, summary=summary)
 
 
-def _with_gaps(piece: Piece, options: Options) -> Piece:
-    if piece.sparse is None or 0 in options.gap_codes:
-        return piece.through(options.with_gaps)
+def join_shards(
+    source: str, shards: list[Shard], options: Options, distributed: Matrix | None = None
+) -> Vectors:
+    """Return the shards as one matrix. `distributed` is the same rows as a Dask array."""
+    shards = check_shards(source, shards)
+    pieces = [piece for shard in shards for piece in shard.pieces]
+    vectors = Vectors(source, pieces, metric=shards[0].metric, distributed=distributed)
+    if summaries := {shard.name: shard.summary for shard in shards if shard.summary}:
+        from quadpca.files.tables.joining import join_tables
+
+        return join_tables(vectors, summaries, options)
+    ids = None
+    if shards[0].ids is not None:
+        ids = join_ids([shard.ids for shard in shards], typed=True)
+        if ids is None:
+            note = f"Left out of {source}: its ids, which repeat. Rows go by number."
+            vectors = replace(vectors, ignored=("ids",), note=note)
+    explicit = replace(options, id_column=False if ids is None else None, expected=None)
+    return replace(vectors, ids=ids, options=explicit.arguments())
+
+
+def check_shards(source: str, shards: list[Shard]) -> list[Shard]:
+    """Return the shards that have rows. Raises ValueError unless there are some, and all alike."""
+    shards = [shard for shard in shards if shard.pieces]
+    if not shards:
+        raise ValueError(f"Cannot read {source}: it has no rows.")
+    first, width = shards[0], shards[0].pieces[0].shape[1]
+    for shard in shards:
+        if shard.pieces[0].shape[1] != width:
+            raise ValueError(
+                f"Cannot read {shard.name}: it has rows of {shard.pieces[0].shape[1]} values after "
+                f"rows of {width}. Every row needs the same columns."
+            )
+        if (shard.summary is None, shard.ids is None) != (first.summary is None, first.ids is None):
+            raise ValueError(
+                f"Cannot read {shard.name}: only some shards are tables, or have ids. "
+                "Save them all alike."
+            )
+    return shards
+
+
+def join_ids(parts: Sequence[object], typed: bool) -> Array | None:
+    """Return the parts as one array of ids, or None if an id repeats."""
+    import pyarrow as pa
+
+    from quadpca.files.tables.arrays import as_labels, first_repeat
+
+    ids = as_labels(list(map(pa.array, parts)), typed)
+    return np.array(ids) if first_repeat(ids) is None else None
+
+
+def _with_gaps(piece: Piece, gap_codes: list[float]) -> Piece:
+    """Return the piece with NaN for each code. A sparse one stays sparse, unless 0 is a code."""
+    if piece.sparse is None or 0 in gap_codes:
+        return piece.through(partial(with_gaps, gap_codes=gap_codes))
     matrix = piece.sparse.copy()
-    matrix.data = options.with_gaps(matrix.data)
+    matrix.data = with_gaps(matrix.data, gap_codes)
     return Piece.of_sparse(matrix)

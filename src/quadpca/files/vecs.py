@@ -1,4 +1,4 @@
-"""The raw formats of nearest-neighbour benchmarks.
+"""Read the raw formats of nearest-neighbour benchmarks.
 
 fvecs, ivecs and bvecs give each row's width, an int32, before its values. fbin and its kin begin
 with two uint32, the row count and the width.
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.types import Array
-from quadpca.files.options import Options, check_array
+from quadpca.files.limits import check_array
+from quadpca.files.options import Options
 from quadpca.files.vectors import RawArray
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
@@ -18,7 +19,7 @@ BINS = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bi
 
 
 class _CheckedRows:
-    """Checks each row's own width as the row is read, so that opening reads nothing."""
+    """A matrix that checks each row's stated width as it is read, so that opening reads no rows."""
 
     def __init__(self, path: Path, widths: Array, values: Array) -> None:
         self._path, self._widths, self._values = path, widths, values

@@ -1,4 +1,4 @@
-"""Rows in files, behind one array-like face."""
+"""`Vectors`: the rows of one or more files, which can be sliced like an array."""
 
 import mmap
 import tempfile
@@ -15,12 +15,17 @@ from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.tables.plan import TablePlan
 
-_IN_MEMORY_BYTES = 2**28
+_IN_MEMORY_BYTES = 2**28  # of parsed rows; the rest go to a temporary file
+
+
+def batch_rows(width: int) -> int:
+    """Return how many rows to read or write at a time: enough blocks to keep all threads busy."""
+    return 16 * block_rows(width)
 
 
 @dataclass(frozen=True)
 class RawArray:
-    """What a file of bare numbers holds: a matrix on disk, or runs of rows to be read once."""
+    """What a reader gives for a file of bare numbers: a matrix, or runs of rows to be read once."""
 
     values: Matrix | Iterator[Array]
     ids: Array | None = None
@@ -29,7 +34,7 @@ class RawArray:
 
 @dataclass(frozen=True)
 class Piece:
-    """A run of rows, and how to get at it."""
+    """Consecutive rows of `Vectors`. `load` returns them, and opens their file only if need be."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -41,20 +46,20 @@ class Piece:
         rows = Sparse(matrix, matrix.dtype)
         return cls(rows.shape, rows.dtype, lambda: rows, rows.matrix)
 
-    def with_columns(self, chosen: Array | list[int]) -> "Piece":
+    def with_columns(self, positions: Array | list[int]) -> "Piece":
         if self.sparse is not None:
-            return Piece.of_sparse(self.sparse[:, chosen])
-        return self.through(lambda X: X[:, chosen])
+            return Piece.of_sparse(self.sparse[:, positions])
+        return self.through(lambda X: X[:, positions])
 
     def through(self, function: Callable[[Array], Array]) -> "Piece":
-        """These rows as `function` changes them, each time that they are read."""
-        like = function(np.empty((0, self.shape[1]), self.dtype))
-        shape = self.shape[0], like.shape[1]
-        return Piece(shape, like.dtype, lambda: Changed(shape, like.dtype, self.load(), function))
+        """Return a piece that passes these rows through `function` whenever they are read."""
+        no_rows = function(np.empty((0, self.shape[1]), self.dtype))
+        shape, dtype = (self.shape[0], no_rows.shape[1]), no_rows.dtype
+        return Piece(shape, dtype, lambda: Transformed(shape, dtype, self.load(), function))
 
 
 @dataclass(frozen=True)
-class Changed:
+class Transformed:
     """A matrix whose rows pass through `function` as they are read."""
 
     shape: tuple[int, ...]
@@ -76,9 +81,9 @@ class Vectors:
     Attributes
     ----------
     name : str
-        The source.
+        The path, pattern or URL that was read.
     shape, dtype
-        As of an array.
+        As for an array.
     columns : list of str, or None
         The names of the d columns.
     ids : array of integers or strings, or None
@@ -95,7 +100,7 @@ class Vectors:
         Arguments with which `read_vectors` gives the same columns and id again, also from a later
         version of the file. They can be saved as JSON.
     note : str
-        In words, what was left out without being asked for. Empty if nothing was.
+        Says what was left out that the arguments did not ask to leave out. Empty if nothing was.
     """
 
     name: str
@@ -109,7 +114,7 @@ class Vectors:
     options: dict[str, Any] = field(default_factory=dict)
     note: str = ""
     distributed: Matrix | None = None  # the same rows as a Dask array, if workers opened them
-    _origin: Any = None  # reads a table's other columns: see settling.Origin
+    _source_table: Any = None  # for a table, the `SourceTable` that reads its other columns
     ndim = 2
 
     def __post_init__(self) -> None:
@@ -134,9 +139,9 @@ class Vectors:
         return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
 
     def batches(self, size: int | None = None) -> Iterator[Array]:
-        """The rows in order, `size` at a time; by default, in runs that need no joining."""
+        """Yield the rows in order, `size` at a time. By default, sizes vary to avoid copying."""
         for start, stop in pairwise([0, len(self)] if size else self._starts.tolist()):
-            for span in spans(stop - start, size or 16 * block_rows(self.shape[1])):
+            for span in spans(stop - start, size or batch_rows(self.shape[1])):
                 yield self[start + span.start : start + span.stop]
 
     def labels(self, name: str | int) -> Array:
@@ -152,12 +157,12 @@ class Vectors:
         array of shape (n,)
             Integers if the column holds only those, and otherwise text, with "" for a gap.
         """
-        if self._origin is None or self.options.get("transpose"):
+        if self._source_table is None or self.options.get("transpose"):
             raise ValueError(
                 f"{self.name} is a bare array or was transposed, so it has no column {name!r} to "
                 "label its rows. Save it as a table, with a sample to a row."
             )
-        return self._origin.labels(name)
+        return self._source_table.labels(name)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -169,21 +174,22 @@ class Vectors:
         return np.array(self[:], dtype, copy=copy or None)
 
     def __getitem__(self, key: Any) -> Array:
-        """Rows by number, slice, mask or array of numbers; then, optionally, a slice of columns."""
+        """Read rows by number, slice, mask or array of numbers, and optionally slice columns."""
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         if isinstance(rows, slice) and rows.step in (None, 1):
-            return self._run(range(len(self))[rows], columns)
+            return self._read_range(range(len(self))[rows], columns)
         if not isinstance(rows, slice) and np.ndim(rows) and np.ndim(columns):
             raise IndexError("Pick the rows, and then their columns: vectors[rows][:, columns].")
         numbers = self._row_numbers(rows)
-        wanted, places = np.unique(numbers.astype(np.intp) % len(self), return_inverse=True)
-        shares = np.split(wanted, np.searchsorted(wanted, self._starts[1:-1]))
-        found = [self[:0, columns]] + [
-            np.asarray(piece.load()[share - start])[:, columns]
-            for piece, start, share in zip(self._pieces, self._starts, shares, strict=False)
-            if len(share)
+        # Read each distinct row once, in the files' order. Then put the rows in the order asked.
+        distinct, order = np.unique(numbers.astype(np.intp) % len(self), return_inverse=True)
+        by_piece = np.split(distinct, np.searchsorted(distinct, self._starts[1:-1]))
+        parts = [self[:0, columns]] + [
+            np.asarray(piece.load()[wanted - start])[:, columns]
+            for piece, start, wanted in zip(self._pieces, self._starts, by_piece, strict=False)
+            if len(wanted)
         ]
-        return np.concatenate(found, dtype=self.dtype)[places]
+        return np.concatenate(parts, dtype=self.dtype)[order]
 
     def _row_numbers(self, rows: Any) -> Array:
         if isinstance(rows, slice):
@@ -202,16 +208,17 @@ class Vectors:
             raise IndexError(f"{self.name} has only {len(self):,} rows.")
         return numbers
 
-    def _run(self, rows: range, columns: Any) -> Array:
-        if isinstance(columns, int | np.integer):  # older SciPy gives no sparse vector
-            return self._run(rows, slice(columns, columns + 1 or None))[:, 0]
+    def _read_range(self, rows: range, columns: Any) -> Array:
+        if isinstance(columns, int | np.integer):  # older SciPy has no 1-D sparse arrays
+            return self._read_range(rows, slice(columns, columns + 1 or None))[:, 0]
+        # The pieces from `first` up to `last` hold the rows. An empty range still takes one.
         first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._pieces)) - 1
         last = max(int(np.searchsorted(self._starts, rows.stop)), first + 1)
-        found = [
+        parts = [
             self._pieces[i].load()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
             for i, start in enumerate(self._starts[first:last].tolist(), first)
         ]
-        arrays = [np.asarray(part, self.dtype) for part in found]  # a Dask array is computed here
+        arrays = [np.asarray(part, self.dtype) for part in parts]  # a Dask array is computed here
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
@@ -219,13 +226,14 @@ class Spool:
     """Keeps rows that can be read only once: in memory at first, then in a temporary file."""
 
     def __init__(self) -> None:
-        self._held = 0
+        self._n_bytes = 0
         self._file: Any = None
 
     def keep(self, values: Array) -> Piece:
+        """Return a piece that gives these rows again. Rows that are mapped stay in their file."""
         shape, dtype = values.shape, values.dtype
-        self._held += 0 if isinstance(values, np.memmap) else values.nbytes
-        if isinstance(values, np.memmap) or not values.size or self._held <= _IN_MEMORY_BYTES:
+        self._n_bytes += 0 if isinstance(values, np.memmap) else values.nbytes
+        if isinstance(values, np.memmap) or not values.size or self._n_bytes <= _IN_MEMORY_BYTES:
             return Piece(shape, dtype, lambda: values)
         self._file = file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         offset = file.tell()
@@ -235,7 +243,7 @@ class Spool:
 
     @cached_property
     def _mapped(self) -> mmap.mmap:
-        """First asked for once every batch is in."""
+        """The temporary file. No piece is loaded until all are kept, so the file is complete."""
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def __del__(self) -> None:

@@ -1,4 +1,4 @@
-"""The one way out: rows to .npy, Parquet, CSV or TSV."""
+"""Write rows as .npy, Parquet, CSV or TSV."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,8 @@ from quadpca._format.atomic import atomic_write
 from quadpca.files.npy import write_npy
 from quadpca.files.vectors import Vectors
 
-Part: TypeAlias = list[tuple[str, Any]]  # a run of rows: names, with NumPy or Arrow arrays
+# A batch of a table's rows: the name of each column, with a NumPy or Arrow array.
+NamedColumns: TypeAlias = list[tuple[str, Any]]
 
 TABLES = (".parquet", ".csv", ".tsv")
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
@@ -23,7 +24,7 @@ _PLAIN_NUMBER = re.compile(r"-[\d.]+")
 
 @dataclass(frozen=True)
 class Labels:
-    """What travels with the values. A .npy file has no room for it."""
+    """The column names and ids to write beside the values. A .npy file has no room for them."""
 
     columns: Sequence[str] | None = None
     ids: Array | None = None
@@ -33,14 +34,14 @@ class Labels:
     def of(cls, vectors: Vectors) -> Self:
         return cls(vectors.columns, vectors.ids, vectors.id_name)
 
-    def with_ids(self, parts: Iterable[Part]) -> Iterator[Part]:
-        """Each part with the ids of its rows, if there are any, as a first column."""
+    def with_ids(self, parts: Iterable[NamedColumns]) -> Iterator[NamedColumns]:
+        """Yield each part with the ids of its rows, if there are any, as its first column."""
         start = 0
         for part in parts:
-            stop = start + len(part[0][1])
-            yield (
-                part if self.ids is None else [(self.id_name or "id", self.ids[start:stop]), *part]
-            )
+            _, first_column = part[0]
+            stop = start + len(first_column)
+            ids = [] if self.ids is None else [(self.id_name or "id", self.ids[start:stop])]
+            yield [*ids, *part]
             start = stop
 
 
@@ -50,6 +51,7 @@ def check_writable(path: Path, suffixes: Sequence[str] = (".npy", *TABLES)) -> N
 
 
 def write_vectors(path: Path, n: int, parts: Iterable[Array], labels: Labels) -> None:
+    """Write `n` rows that come in parts. In Parquet, unnamed columns become one of lists."""
     check_writable(path)
     parts = iter(parts)
     first = next(parts)
@@ -57,7 +59,7 @@ def write_vectors(path: Path, n: int, parts: Iterable[Array], labels: Labels) ->
         write_npy(path, first.dtype, (n, first.shape[1]), chain([first], parts))
         return
 
-    def columns(part: Array) -> Part:
+    def columns(part: Array) -> NamedColumns:
         if labels.columns is None and path.suffix.lower() == ".parquet":
             return [("vector", part)]
         names = labels.columns or [f"x{j}" for j in range(part.shape[1])]
@@ -66,8 +68,10 @@ def write_vectors(path: Path, n: int, parts: Iterable[Array], labels: Labels) ->
     write_table(path, labels.with_ids(map(columns, chain([first], parts))))
 
 
-def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | None = None) -> None:
-    """Write the parts as they come. A matrix becomes a column of lists."""
+def write_table(
+    path: Path, parts: Iterable[NamedColumns], metadata: dict[str, str] | None = None
+) -> None:
+    """Write the parts as they come. A column that is a matrix is written as lists."""
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.parquet
@@ -76,7 +80,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
 
     check_writable(path, TABLES)
     is_parquet = path.suffix.lower() == ".parquet"
-    protect = str if is_parquet else escape_formula
+    escape = str if is_parquet else escape_formula
 
     def to_arrow(values: Any) -> Any:
         if isinstance(values, np.ndarray) and values.ndim == 2:
@@ -91,7 +95,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
         return pa.array([cell and escape_formula(cell) for cell in cells], pa.string())
 
     tables = (
-        pa.table([to_arrow(values) for _, values in part], [protect(name) for name, _ in part])
+        pa.table([to_arrow(values) for _, values in part], [escape(name) for name, _ in part])
         for part in parts
     )
     first = next(tables)
@@ -110,7 +114,7 @@ def write_table(path: Path, parts: Iterable[Part], metadata: dict[str, str] | No
 
 
 def escape_formula(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if _is_formula(text) else str(text)
 
 
@@ -119,6 +123,6 @@ def unescape_formula(text: str) -> str:
 
 
 def _is_formula(text: str) -> bool:
-    """Also behind apostrophes, so that one of the text's own is not taken for an escape."""
+    """Looks past leading apostrophes, so that text which has its own survives a round trip."""
     bare = text.lstrip("'")
     return bool(_FORMULA.match(bare) and not _PLAIN_NUMBER.fullmatch(bare))

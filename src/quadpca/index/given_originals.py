@@ -12,7 +12,7 @@ import numpy as np
 from quadpca._data.inputs import as_rows
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca.files.reading import signature
+from quadpca.files.listing import signature
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import SAMPLE_ROWS, are_originals
 from quadpca.index.ids import PackedIds, StringIds, as_ids, check_distinct, pack_ids

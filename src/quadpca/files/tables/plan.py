@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_LISTED = 8
+MOST_LISTED = 20  # a note counts further lines or columns without naming them
 _SKIPPED = {
     "title": "title",
     "units": "units",
@@ -33,7 +33,7 @@ class TablePlan:
         "title", "header", "units", "total", "remark", "blank", or "empty" for a line of only
         delimiters.
     delimiter, decimal : str
-        Of a text table.
+        The delimiter and the decimal mark of a text table.
     """
 
     columns: list[str]
@@ -44,19 +44,19 @@ class TablePlan:
     decimal: str
 
     def named(self, *roles: str) -> list[str]:
-        """The columns that have one of these roles."""
+        """Return the names of the columns that have one of these roles."""
         return [name for name, role in zip(self.columns, self.roles, strict=True) if role in roles]
 
     def count(self, role: str) -> int:
-        """How many lines have this role."""
+        """Return how many lines have this role."""
         return sum(len(lines.get(role, ())) for lines in self.lines.values())
 
     def skipped(self) -> list[str]:
-        """In words, the lines with anything in them that are neither rows nor the header."""
+        """Describe the lines that were left out, with one phrase for each role."""
         phrases = []
         for role, what in _SKIPPED.items():
             numbers = [number for lines in self.lines.values() for number in lines.get(role, ())]
-            if len(numbers) > _LISTED or (numbers and len(self.lines) > 1):
+            if len(numbers) > MOST_LISTED or (numbers and len(self.lines) > 1):
                 phrases.append(f"{len(numbers):,} lines ({what})")
             elif numbers:
                 lines = "lines" if len(numbers) > 1 else "line"

@@ -1,4 +1,4 @@
-"""Read a table's rows as vectors, noting what each column holds."""
+"""Turn the cells of one shard of a table into numbers, and count what each column holds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,76 +13,84 @@ import pyarrow.compute as pc
 from quadpca._data.rows import has_gaps
 from quadpca._data.types import Array
 from quadpca.files.names import Names
-from quadpca.files.options import Options
+from quadpca.files.options import Options, with_gaps
 from quadpca.files.tables.arrays import as_lists, as_numbers, is_text, unwrapped
 from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
-from quadpca.files.tables.roles import Shortlist, Tally, make_shortlist
+from quadpca.files.tables.roles import CellCounts, ColumnCandidates, find_candidates
 from quadpca.files.tables.table import Block, RawTable, map_ahead
 from quadpca.files.tables.totals import TotalsFinder
 from quadpca.files.vectors import Piece, Spool
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one shard of a table holds, beside its values."""
+class TableSummary:
+    """What reading one shard of a table has shown, apart from its values."""
 
-    shortlist: Shortlist
-    tally: Tally
-    kept: dict[int, list[Any]]  # the parts of each column that may be the id
-    extra: list[str]  # columns that the first shard lacks
-    lines: dict[str, list[int]]
+    options: Options  # those that it was read with
+    candidates: ColumnCandidates
+    counts: CellCounts
+    id_parts: dict[int, list[Any]]  # for each column that may be the id, an Arrow array to a block
+    extra_columns: list[str]  # those that the first shard lacks
+    lines: dict[str, list[int]]  # the numbers of the lines that are not rows, by role
     delimiter: str
     decimal: str
 
 
-def gather(
-    table: RawTable, options: Options, shortlist: Shortlist | None, spool: Spool
-) -> tuple[list[Piece], Survey | None]:
-    """`shortlist` is the first shard's, if this is a later one."""
+def read_rows(
+    table: RawTable, options: Options, candidates: ColumnCandidates | None, spool: Spool
+) -> tuple[list[Piece], TableSummary | None]:
+    """Return the values of every candidate column, and a summary; or none, if there are no rows.
+
+    `candidates` is None for the first shard. Later shards use the candidates of that one.
+    """
     blocks = filter(len, table.blocks)
     if (first := next(blocks, None)) is None:
         return [], None
-    shortlist = shortlist or make_shortlist(table, first, options)
-    table, extra = aligned(replace(table, blocks=chain([first], blocks)), shortlist)
-    convert = partial(to_vectors, table, shortlist, options)
-    kept: dict[int, list[Any]] = {i: [] for i in shortlist.ids + shortlist.doubtful}
-    if table.names == shortlist.names.names and not shortlist.is_list:
-        table.only_numbers.update(set(shortlist.values).difference(kept))
-    totals = TotalsFinder([0, *shortlist.watched, *kept])
-    tally = Tally()
+    candidates = candidates or find_candidates(table, first, options)
+    table, extra_columns = align_columns(replace(table, blocks=chain([first], blocks)), candidates)
+    convert = partial(convert_block, table, candidates, options)
+    id_parts: dict[int, list[Any]] = {i: [] for i in candidates.ids + candidates.numeric_ids}
+    if table.names == candidates.names.names and not candidates.is_list:
+        table.float_columns.update(set(candidates.values).difference(id_parts))
+    totals = TotalsFinder([0, *candidates.labels, *id_parts])
+    counts = CellCounts()
     pieces: list[Piece] = []
-    for block, values, found in map_ahead(convert, table.blocks):
-        if not table.typed and (is_total := totals.find(block, values, found.faults)).any():
-            table.lines.setdefault("total", []).extend(block.places[is_total].tolist())
-            block, values, found = convert(block.without(is_total))
+    for block, values, block_counts in map_ahead(convert, table.blocks):
+        if not table.typed and (is_total := totals.find(block, values, block_counts.errors)).any():
+            table.lines.setdefault("total", []).extend(block.line_numbers[is_total].tolist())
+            block, values, block_counts = convert(block.without(is_total))
         if pieces and len(block) and values.shape[1] != pieces[0].shape[1]:
-            place = table.place.format(block.places[0])
-            raise _wrong_length(place, values.shape[1], pieces[0].shape[1])
-        tally.add(found)
-        for i, parts in kept.items():
+            raise _wrong_length(table.locate(block, 0), values.shape[1], pieces[0].shape[1])
+        counts.add(block_counts)
+        for i, parts in id_parts.items():
             parts.append(block.columns[i])
         if len(block):
             pieces.append(spool.keep(values))
     lines = {role: numbers for role, numbers in table.lines.items() if numbers}
-    return pieces, Survey(shortlist, tally, kept, extra, lines, table.delimiter, table.decimal)
+    return pieces, TableSummary(
+        options, candidates, counts, id_parts, extra_columns, lines, table.delimiter, table.decimal
+    )
 
 
-def aligned(table: RawTable, shortlist: Shortlist) -> tuple[RawTable, list[str]]:
-    """A shard with its columns in the order of the first shard, and the names of its others."""
-    first = shortlist.names
+def align_columns(table: RawTable, candidates: ColumnCandidates) -> tuple[RawTable, list[str]]:
+    """Return the shard with the first shard's columns in their order, and the names of its others.
+
+    It must have every value column, and no new column of numbers unless the values were chosen.
+    """
+    first = candidates.names
     if not first.names or not table.names or table.names == first.names:
-        if len(table.holds) != first.width:
+        if len(table.kinds) != first.width:
             raise ValueError(
-                f"it has {len(table.holds)} columns, and the shards before it have {first.width}. "
+                f"it has {len(table.kinds)} columns, and the shards before it have {first.width}. "
                 "Every shard needs the same columns."
             )
         return table, []
-    names = Names(table.names, len(table.holds))
-    names.match([first.names[i] for i in shortlist.values if shortlist.holds[i] != "nothing"])
+    names = Names(table.names, len(table.kinds))
+    names.match([first.names[i] for i in candidates.values if candidates.kinds[i] != "nothing"])
     order = [names.find(name)[:1] for name in first.names]
-    others = sorted(set(range(names.width)).difference(*order))
-    for i in others:
-        if table.holds[i] == "numbers" and not shortlist.chosen:
+    extra = sorted(set(range(names.width)).difference(*order))
+    for i in extra:
+        if table.kinds[i] == "numbers" and not candidates.values_are_final:
             raise ValueError(
                 f"it has a column {names.title(i)!r}, which the shards before it lack. "
                 "Name those that they share with `columns`."
@@ -93,53 +101,55 @@ def aligned(table: RawTable, shortlist: Shortlist) -> tuple[RawTable, list[str]]
             absent = pa.nulls(len(block), pa.null() if table.typed else pa.string())
             yield replace(block, columns=[block.columns[at[0]] if at else absent for at in order])
 
-    return replace(table, blocks=blocks()), list(map(names.title, others))
+    return replace(table, blocks=blocks()), list(map(names.title, extra))
 
 
-def to_vectors(
-    table: RawTable, shortlist: Shortlist, options: Options, block: Block
-) -> tuple[Block, Array, Tally]:
-    """The block again, its shortlisted values with NaN for every word, and what it holds."""
-    tally = Tally()
-    counts_matter = not table.typed or "nothing" in shortlist.holds
+def convert_block(
+    table: RawTable, candidates: ColumnCandidates, options: Options, block: Block
+) -> tuple[Block, Array, CellCounts]:
+    """Return the block, the matrix of its candidate values with NaN for words, and its counts."""
+    counts = CellCounts()
+    # In a typed table, only a column that began empty needs its numbers counted.
+    counts_matter = not table.typed or "nothing" in candidates.kinds
 
-    def note_words(i: int, cells: Any, rows: Array) -> None:
+    def count_words(i: int, cells: Any, rows: Array) -> None:
+        """Count the `cells` of column i that are not plain numbers. They lie in these `rows`."""
         is_amount = matches(cells, f"{AMOUNT}|{LIST}")
-        tally.numbers[i] += int(is_amount.sum())
-        varied = cells.filter(~is_amount & ~matches(cells, STATUS))
-        tally.words[i] += pc.count_distinct(varied).as_py()
+        counts.numbers[i] += int(is_amount.sum())
+        words = cells.filter(~is_amount & ~matches(cells, STATUS))
+        counts.words[i] += pc.count_distinct(words).as_py()
         cell = cells[0].as_py().strip()[:40]
-        title = shortlist.names.title(i)
+        title = candidates.names.title(i)
         remedy = (
             "Mend it, or give `decimal`" if is_amount[0] else f'If it is a gap, give `na="{cell}"`'
         )
-        tally.faults[i] = (
-            f"{table.place.format(block.places[rows[0]])}, column {title!r} has {cell!r}, "
+        counts.errors[i] = (
+            f"{table.locate(block, rows[0])}, column {title!r} has {cell!r}, "
             f"which is not a number with the decimal mark {table.decimal!r}. {remedy}. "
             f'If the column is not data, give `leave_out="{title}"`.'
         )
 
-    def numbers(positions: list[int]) -> Array:
+    def read_numbers(positions: list[int]) -> Array:
         if not positions or not len(block):
             return np.empty((len(block), len(positions)))
         columns = [block.columns[i] for i in positions]
         values, is_word = as_numbers(columns, table.decimal, options.na)
-        values = options.with_gaps(values)
-        counts = np.full(len(positions), len(block))
+        values = with_gaps(values, options.gap_codes)
+        n_numbers = np.full(len(positions), len(block))
         if counts_matter and has_gaps(values):
-            counts -= np.isnan(values).sum(axis=1)
-        tally.numbers.update(dict(zip(positions, counts.tolist(), strict=True)))
+            n_numbers -= np.isnan(values).sum(axis=1)
+        counts.numbers.update(dict(zip(positions, n_numbers.tolist(), strict=True)))
         for j in np.flatnonzero(is_word.any(axis=1)):
             rows = np.flatnonzero(is_word[j])
-            note_words(positions[j], unwrapped(columns[j]).take(rows), rows)
+            count_words(positions[j], unwrapped(columns[j]).take(rows), rows)
         return values.T
 
-    def lists(i: int) -> Array:
+    def read_lists(i: int) -> Array:
         items, lengths = as_lists(block.columns[i])
         if is_text(items) and (cut := pc.index(items, "...").as_py()) >= 0:
-            row = np.searchsorted(np.cumsum(np.maximum(lengths, 0)), cut, "right")
+            row = int(np.searchsorted(np.cumsum(np.maximum(lengths, 0)), cut, "right"))
             raise ValueError(
-                f"{table.place.format(block.places[row])} has '...' in its list: the values in "
+                f"{table.locate(block, row)} has '...' in its list: the values in "
                 "between were lost when the array was saved as text. Save it again as Parquet or "
                 ".npy, or call tolist() on each array first."
             )
@@ -147,20 +157,20 @@ def to_vectors(
         width = width if width > 0 else int(lengths.max())
         if width < 1 or np.any(lengths != width):
             row = int(np.argmax(lengths != width))
-            raise _wrong_length(table.place.format(block.places[row]), lengths[row], width)
+            raise _wrong_length(table.locate(block, row), lengths[row], width)
         (values,), (is_word,) = as_numbers([items], ".", options.na)
         if is_word.any():
-            note_words(i, items.filter(is_word), np.flatnonzero(is_word) // width)
-        return options.with_gaps(values.reshape(-1, width))
+            count_words(i, items.filter(is_word), np.flatnonzero(is_word) // width)
+        return with_gaps(values.reshape(-1, width), options.gap_codes)
 
-    if shortlist.is_list and len(block):
-        return block, lists(shortlist.values[0]), tally
-    values = numbers(shortlist.values)
-    numbers(shortlist.watched)  # for the tally alone
-    return block, values, tally
+    if candidates.is_list and len(block):
+        return block, read_lists(candidates.values[0]), counts
+    values = read_numbers(candidates.values)
+    read_numbers(candidates.labels)  # only to count what they hold
+    return block, values, counts
 
 
-def _wrong_length(place: str, length: int, width: int) -> ValueError:
-    found = f"has {length} values" if length >= 0 else "is null, or not a whole list"
+def _wrong_length(location: str, length: int, width: int) -> ValueError:
+    problem = f"has {length} values" if length >= 0 else "is null, or not a whole list"
     others = f", where the others have {width} values" if width > 0 else ""
-    return ValueError(f"{place} {found}{others}. Mend or remove that row.")
+    return ValueError(f"{location} {problem}{others}. Mend or remove that row.")

@@ -1,4 +1,4 @@
-"""A table of any format, as named columns that arrive in blocks of rows."""
+"""A table of any format as its reader gives it: named columns that arrive in blocks of rows."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,57 +11,66 @@ import pyarrow as pa
 from quadpca._data.types import Array
 from quadpca.files.tables.text import Chunk
 
-# "words" is what the first rows of a text table suggest, and the rest must bear out. "text" is
-# what a typed format states, of strings, dates and the like.
-Holds: TypeAlias = Literal["numbers", "lists", "words", "text", "nothing", "other"]
+# "words" is a guess from the first rows of a text table, which later rows may overturn. "text" is
+# a type that the format declares, such as string or date.
+ColumnKind: TypeAlias = Literal["numbers", "lists", "words", "text", "nothing", "other"]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8  # one thread reads the file, and cannot feed more
+HEAD_LINES = 200  # every guess about a table's layout is made from at most this many first lines
+_MOST_THREADS = 8  # one thread reads the file, and it cannot keep more parsers busy
 
 
 @dataclass(frozen=True)
 class Block:
+    """Consecutive rows of a table."""
+
     columns: list[Any]  # Arrow arrays
-    places: Array  # each row's line, or its number in a file without lines
-    chunk: Chunk | None = None  # the text that it was cut from
+    line_numbers: Array  # from 1; in a format without lines, row numbers from 0
+    chunk: Chunk | None = None  # the text that the rows were parsed from
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.line_numbers)
 
     def without(self, unwanted: Array) -> Self:
+        """Return the block without the rows where the mask `unwanted` is true."""
         if not unwanted.any():
             return self
-        kept = pa.array(~unwanted)
-        columns = [column.filter(kept) for column in self.columns]
-        return replace(self, columns=columns, places=self.places[~unwanted])
+        wanted = pa.array(~unwanted)
+        columns = [column.filter(wanted) for column in self.columns]
+        return replace(self, columns=columns, line_numbers=self.line_numbers[~unwanted])
 
 
 @dataclass(frozen=True)
 class RawTable:
+    """A table whose columns have no roles yet. Its blocks can be read only once."""
+
     names: list[str] | None
-    holds: list[Holds]
+    kinds: list[ColumnKind]
     blocks: Iterator[Block]
-    typed: bool = False
-    index: Sequence[int] = ()  # the columns that, the format says, name the rows
-    place: str = "line {}"
-    lines: dict[str, list[int]] = field(default_factory=dict)  # by role; whole once it is all read
+    typed: bool = False  # whether the format declares types, as Parquet and JSON do
+    index: Sequence[int] = ()  # the columns that the format marks as row names
+    # The numbers of the lines that are not rows, by role. This fills up as the blocks are read.
+    lines: dict[str, list[int]] = field(default_factory=dict)
     delimiter: str = ""
     decimal: str = "."
-    # The consumer adds the columns whose text it has no use for. Parsing is then quicker.
-    only_numbers: set[int] = field(default_factory=set)
-    schema: Any = None  # of Parquet and Arrow
+    # The caller adds the columns whose text it does not need. Later blocks parse those straight
+    # to floats, which is a quarter quicker.
+    float_columns: set[int] = field(default_factory=set)
+    schema: Any = None  # Arrow's, for Parquet and Arrow files
+
+    def locate(self, block: Block, row: int) -> str:
+        """Say where a row of the block is in the file, for an error message."""
+        number = block.line_numbers[row]
+        return f"line {number}" if self.schema is None else f"row {number} (counting from 0)"
 
 
-class Outgrown(Exception):
-    """A later block has columns that the first had not. `table` starts again, with all of them."""
-
-    def __init__(self, table: RawTable) -> None:
-        self.table = table
+class LateColumns(Exception):
+    """A block has columns that the first lacked. Read again with `Options.late_columns`."""
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on as many threads as Arrow may use, a few items ahead of the caller."""
+    """Like `map`, but on as many threads as Arrow may use, and a few items ahead of the caller."""
     threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()

@@ -1,4 +1,4 @@
-"""A text file in runs of whole lines."""
+"""Read a text file in chunks of whole lines."""
 
 import gzip
 import io
@@ -12,22 +12,23 @@ from typing import TextIO
 
 import numpy as np
 
-from quadpca.files.options import MOST_LINE_BYTES
+from quadpca.files.limits import MOST_LINE_CHARACTERS
 
-# Arrow's cost for each column of a chunk is small beside this much text, and a chunk with its
-# cells still stays in cache.
+# Large enough to hide Arrow's fixed cost for each column, and small enough to stay in cache.
 CHUNK_BYTES = 2**22
 _GZIP_MAGIC = b"\x1f\x8b"
-_MOST_QUOTED_BYTES = 2**20  # a quote that is open for longer is taken for a stray one
+_MOST_QUOTED_BYTES = 2**20  # a quote that stays open for longer is taken to be a stray one
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive lines of a file."""
+
     text: bytes  # UTF-8, and every line ends in \n
-    first: int  # the number of its first line, from 1
+    first_line: int  # counting from 1
 
     @cached_property
-    def length(self) -> int:
+    def n_lines(self) -> int:
         return int(np.count_nonzero(np.frombuffer(self.text, np.uint8) == ord("\n")))
 
     @cached_property
@@ -37,9 +38,10 @@ class Chunk:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Open a text file that may be gzipped."""
     try:
         with open(path, "rb") as raw:
-            # Not by the ending: a .gz that was served with Content-Encoding arrives unpacked.
+            # The ending proves nothing: a .gz served with Content-Encoding arrives unpacked.
             binary = gzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
             with io.TextIOWrapper(binary, encoding) as file:
                 yield file
@@ -50,12 +52,12 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         ) from None
 
 
-def chunks(
-    path: Path, encoding: str, size: int = CHUNK_BYTES, first: int = 1, quoted: bool = False
+def read_chunks(
+    path: Path, encoding: str, size: int = CHUNK_BYTES, first_line: int = 1, quoted: bool = False
 ) -> Generator[Chunk, None, None]:
-    """From line `first` on. If `quoted`, no chunk ends between a pair of quotes."""
+    """Yield chunks of about `size` bytes. If `quoted`, none ends inside a pair of quotes."""
     with open_text(path, encoding) as file:
-        next(islice(file, first - 1, first - 1), None)
+        next(islice(file, first_line - 1, first_line - 1), None)  # skips the earlier lines
         while text := file.read(size):
             parts = [text, _rest_of_line(file, len(text) - text.rfind("\n"))]
             quotes = sum(part.count('"') for part in parts if quoted and '"' in part)
@@ -65,16 +67,16 @@ def chunks(
                 quotes += parts[-1].count('"')
                 room -= len(parts[-1])
             text = "".join(parts)
-            chunk = Chunk((text if text.endswith("\n") else text + "\n").encode(), first)
-            first += chunk.length
+            chunk = Chunk((text if text.endswith("\n") else text + "\n").encode(), first_line)
+            first_line += chunk.n_lines
             yield chunk
 
 
-def _rest_of_line(file: TextIO, begun: int) -> str:
-    rest = file.readline(MOST_LINE_BYTES)
-    if begun + len(rest) >= MOST_LINE_BYTES:
+def _rest_of_line(file: TextIO, already_read: int) -> str:
+    rest = file.readline(MOST_LINE_CHARACTERS)
+    if already_read + len(rest) >= MOST_LINE_CHARACTERS:
         raise ValueError(
-            f"it has a line past the limit of {MOST_LINE_BYTES:,} characters. "
+            f"it has a line past the limit of {MOST_LINE_CHARACTERS:,} characters. "
             "Save rows this wide as .npy."
         )
     return rest

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read Excel workbooks. A sheet's lines get their roles as those of a text table do."""
 
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,52 +12,59 @@ import pyarrow as pa
 
 from quadpca._data.extras import require
 from quadpca._data.rows import block_rows
-from quadpca.files.options import Options, check_unpacked_size, choose_key
-from quadpca.files.tables.delimited import HEAD_LINES, LEAST_HEAD_LINES, text_table
+from quadpca.files.limits import check_unpacked_size
+from quadpca.files.options import Options, choose_key
+from quadpca.files.tables.delimited import HEAD_BYTES, LEAST_HEAD_LINES, text_table
 from quadpca.files.tables.head import read_head
 from quadpca.files.tables.parsing import Line, wrong_width
-from quadpca.files.tables.table import Block, RawTable
+from quadpca.files.tables.table import HEAD_LINES, Block, RawTable
 
-_Row = tuple[int, Sequence[Any]]  # its number from 1, and its cells
-
-_HEAD_CELLS = 2**13  # about as many as the head of a text table has
+_SheetRow = tuple[int, Sequence[Any]]  # a row's number from 1, and its cells
 
 
 def read_xlsx(path: Path, options: Options) -> RawTable | None:
-    rows = _rows(path, options.key)
-    first = list(islice(rows, HEAD_LINES))
-    filled = [row for row in first if _is_filled(row[1])]
+    rows = _sheet_rows(path, options.key)
+    first_rows = list(islice(rows, HEAD_LINES))
+    filled = [(number, cells) for number, cells in first_rows if _is_filled(cells)]
     if not filled:
         return None
     width = max(len(cells) for _, cells in filled)
-    filled = filled[: max(_HEAD_CELLS // width, LEAST_HEAD_LINES)]
-    head = read_head([Line(row[0], _text(_padded(row, width))) for row in filled], options)
+    # As many lines as the head of a text table would have, at four bytes to a cell.
+    filled = filled[: max(HEAD_BYTES // (4 * width), LEAST_HEAD_LINES)]
+    lines = [Line(number, _as_text(_padded(number, cells, width))) for number, cells in filled]
+    head = read_head(lines, options)
 
     def blocks() -> Iterator[Block]:
-        body = chain(first[head.end - 1 :], rows)
+        body = chain(first_rows[head.first_row - 1 :], rows)
         while run := list(islice(body, block_rows(width))):
-            columns = zip(*(_padded(row, width) for row in run), strict=True)
-            yield Block(list(map(_to_arrow, columns)), np.array([number for number, _ in run]))
+            columns = zip(*(_padded(number, cells, width) for number, cells in run), strict=True)
+            yield Block(list(map(_as_column, columns)), np.array([number for number, _ in run]))
 
     return text_table(head, blocks())
 
 
-def _rows(path: Path, key: str | None) -> Iterator[_Row]:
+def _sheet_rows(path: Path, key: str | None) -> Iterator[_SheetRow]:
+    """Yield the rows of the sheet named `key`, or else of the one sheet that has numbers."""
     openpyxl = require("openpyxl", "xlsx")
     with zipfile.ZipFile(path) as archive:
         check_unpacked_size(sum(member.file_size for member in archive.infolist()))
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers store wrong ones, which would cut rows off
-        used = book.sheetnames
-        if key is None and len(used) > 1:
-            used = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)] or used
-        yield from enumerate(book[choose_key(used, key)].values, 1)
+        names = book.sheetnames
+        if key is None and len(names) > 1:
+            names = [sheet.title for sheet in book.worksheets if _has_numbers(sheet)] or names
+        yield from enumerate(book[choose_key(names, key)].values, 1)
 
 
-def _padded(row: _Row, width: int) -> list[Any]:
-    """A worksheet leaves out the empty cells that end a row."""
-    number, cells = row
+def _has_numbers(sheet: Any) -> bool:
+    """Whether one of the first rows has two numbers, which a sheet of notes has not."""
+    rows = islice(sheet.values, HEAD_LINES)
+    return any(sum(isinstance(cell, int | float) for cell in row) > 1 for row in rows)
+
+
+def _padded(number: int, cells: Sequence[Any], width: int) -> list[Any]:
+    """Return exactly `width` cells. A worksheet leaves out the empty cells that end a row."""
     if _is_filled(cells[width:]):
         raise wrong_width(number, len(cells), width)
     return [*cells[:width], *[None] * (width - len(cells))]
@@ -67,19 +74,13 @@ def _is_filled(cells: Sequence[Any]) -> bool:
     return any(cell is not None and str(cell).strip() for cell in cells)
 
 
-def _to_arrow(cells: Sequence[Any]) -> Any:
-    """Floats, which are slow to print, stay floats."""
+def _as_column(cells: Sequence[Any]) -> Any:
+    """Return an Arrow column of text, or of floats if it holds those: they are slow to print."""
     types = set(map(type, cells))
     if float in types and types <= {float, int, type(None)}:
         return pa.array(np.array(cells, float), from_pandas=True)
-    return pa.array(_text(cells))
+    return pa.array(_as_text(cells))
 
 
-def _text(cells: Sequence[Any]) -> list[str]:
+def _as_text(cells: Sequence[Any]) -> list[str]:
     return ["" if cell is None else str(cell) for cell in cells]
-
-
-def _has_numbers(sheet: Any) -> bool:
-    """Unlike a sheet of notes."""
-    rows = islice(sheet.values, HEAD_LINES)
-    return any(sum(isinstance(cell, int | float) for cell in row) > 1 for row in rows)

@@ -108,6 +108,17 @@ def test_full_columns_far_from_zero(scale):
     assert ours.held_out_error_ == pytest.approx(right.held_out_error_, rel=0.02)
 
 
+def test_a_fold_whose_iteration_runs_out_is_factored_instead(monkeypatch):
+    X, lanczos = documents(900, 700), krylov.lanczos
+
+    def failing_on_folds(product, start, count, tolerance, budget):
+        return lanczos(product, start, count, tolerance, budget * (tolerance < 1e-6))
+
+    right = QuadraticPCA(4).fit(X)
+    monkeypatch.setattr(krylov, "lanczos", failing_on_folds)
+    assert QuadraticPCA(4).fit(X).held_out_error_ == pytest.approx(right.held_out_error_, rel=0.01)
+
+
 def test_a_share_of_the_variance():
     X = documents(2500, 2000)
     kept = np.cumsum(PCA(30).fit(X.tocsr()).explained_variance_ratio_)

@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from quadpca._data.types import FLOAT32, FLOAT64
-from quadpca._linalg.eigen import eigenpairs, leading_eigenpairs, square_root
+from quadpca._linalg.eigen import eigenpairs, square_root
+from quadpca._linalg.lanczos import leading_eigenpairs
 
 
 @pytest.mark.parametrize("unit", [1, 1e60])
@@ -21,6 +22,7 @@ SPECTRA = {
     "one huge": np.append(1e7, 0.7 ** np.arange(399)),
     "short of rank": np.append([3, 2, 1], np.zeros(397)),
     "flat": np.linspace(1.1, 1, 400),
+    "repeated": np.append(np.full(12, 2.0), 0.7 ** np.arange(388)),
     "zero": np.zeros(400),
 }
 

@@ -67,6 +67,22 @@ def test_tied_and_zero_eigenvalues(estimator, q, X):
     assert np.isfinite(estimator(q).fit(X).score(X))
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+@pytest.mark.parametrize(("n", "d"), [(400, 300), (1300, 1250)])
+def test_iterating_for_the_leading_axes_works_in_extreme_units(n, d, unit):
+    X = curved(n, d)
+    plain, scaled = (QuadraticPCA(3, alpha=np.inf).fit(X * u) for u in (1, unit))
+    assert_allclose(scaled.explained_variance_ / unit**2, plain.explained_variance_)
+    assert_allclose(scaled.components_, plain.components_, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "copies"), [(3, 1), (3, 4), (10, 1)])
+def test_axes_past_a_folds_rank_do_not_hide_the_held_out_error(n, copies):
+    X, new = np.split(np.random.default_rng(0).standard_normal((n + 200, 500)), [n])
+    model = QuadraticPCA(n - 1).fit(X.repeat(copies, axis=0))
+    assert model.held_out_error_ == pytest.approx(model.reconstruction_error(new), rel=0.25)
+
+
 @pytest.mark.parametrize("n", [4001, 12_001])
 def test_order_and_batch_size_do_not_matter(n, monkeypatch):
     X = curved(n)

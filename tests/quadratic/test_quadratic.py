@@ -60,7 +60,7 @@ def test_the_decoder_is_the_ridge_on_all_rows(n, d, q, alpha):
 
 @pytest.mark.parametrize("decoder", ["dense", "factored"])
 @pytest.mark.parametrize("n", [1500, 12_000])
-def test_a_planted_surface_is_found_and_the_reported_error_is_true(n, decoder):
+def test_a_planted_manifold_is_found_and_the_reported_error_is_true(n, decoder):
     model = QuadraticPCA(3, decoder=decoder, n_squares=8).fit(curved(n))
     fresh = curved(5000, seed=1)
     assert model.decoder_ == decoder

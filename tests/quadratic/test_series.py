@@ -16,7 +16,7 @@ from tests.quadratic.test_snapshots import burgers_rate, burgers_run
 
 
 def wandering(noise):
-    """Independent smooth signals: there is no curve to find."""
+    """Independent smooth signals: there is no manifold to find."""
     rng = np.random.default_rng(0)
     signals = gaussian_filter1d(rng.standard_normal((4000, 40)), 60, axis=0, mode="wrap")
     return signals / signals.std() + noise * rng.standard_normal(signals.shape)

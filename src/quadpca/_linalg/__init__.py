@@ -1,1 +1,1 @@
-"""Mergeable sums, eigenpairs, the lift, the ridge, and choosing on held-out rows."""
+"""The mathematics that all models share: principal axes, ridge regression and held-out rows."""

@@ -9,15 +9,18 @@ from quadpca._format.schema import Key
 
 @dataclass(frozen=True)
 class Calibration:
-    """One value for each held-out row, in their order. Squared errors are in standardised units."""
+    """T² and the squared errors of the held-out rows, in the order in which the rows were given.
+
+    Squared errors are in standardised units: after centring, and after any scaling.
+    """
 
     t2: Annotated[Array, Key("t2")]  # Hotelling's T²
-    spe: Annotated[Array, Key("spe")]  # the squared error of PCA
-    # the squared error of the model's own decoder, without a row's gain
+    spe: Annotated[Array, Key("spe")]  # the squared prediction error: that of PCA's reconstruction
+    # the squared error of the model's decoder, without a gain chosen for the row
     decoded_spe: Annotated[Array, Key("decoded_spe")]
 
     def mean_errors(self) -> tuple[float, float]:
-        """The means of `spe` and `decoded_spe`; NaN if no row could be held out."""
+        """Return the means of `spe` and `decoded_spe`, or NaN if no row could be held out."""
         if not len(self.spe):
             return float("nan"), float("nan")
         return float(self.spe.mean()), float(self.decoded_spe.mean())

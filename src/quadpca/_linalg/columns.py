@@ -13,7 +13,7 @@ from quadpca._format.schema import Key
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that a model uses. With the defaults, that is all of them."""
+    """Which of the d columns a model uses. `Columns()` uses them all."""
 
     used: Annotated[Array | None, Key("used")] = None  # their sorted numbers
     # (d,): what each unused column is rebuilt as, and 0 in the others
@@ -21,10 +21,12 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Rows, ignored: Array | None = None) -> Self:
-        """All but the empty columns, which are rebuilt as NaN, and those marked as `ignored`,
-        which are rebuilt at their means."""
+        """Leave out the columns that are all NaN, and those that the mask `ignored` marks.
+
+        An empty column is rebuilt as NaN, and an ignored one at its mean.
+        """
         ignored = np.zeros(rows.d, bool) if ignored is None else ignored
-        # An empty column is NaN in the first row, so most data needs no pass.
+        # Only a column that is NaN in the first row can be empty, so most data needs no pass.
         suspects = np.flatnonzero(
             np.isnan(np.asarray(unmasked(rows.source[:1]), float)[0]) | ignored
         )
@@ -41,7 +43,7 @@ class Columns:
         return cls(np.flatnonzero(~unused), constants * unused) if unused.any() else cls()
 
     def with_constants(self, reference: Array) -> Self:
-        """With each ignored column rebuilt at its value in `reference`."""
+        """Return a copy that rebuilds each ignored column at its value in `reference`."""
         if self.constants is None:
             return self
         constants = np.where(np.isnan(self.constants), np.nan, reference)
@@ -49,14 +51,15 @@ class Columns:
         return type(self)(self.used, constants)
 
     def rows(self, rows: Rows) -> Rows:
+        """Return `rows` with only the used columns."""
         return rows if self.used is None else rows.of_columns(self.used)
 
     def narrow(self, values: Array) -> Array:
-        """The used entries along the last axis."""
+        """Return the used entries along the last axis."""
         return values if self.used is None else values[..., self.used]
 
     def widen(self, values: Array, fill: float = 0) -> Array:
-        """Undo `narrow`, with `fill` in the unused columns. This suits loadings and slopes."""
+        """Undo `narrow` for axes or derivatives: put `fill` in the unused columns."""
         if self.constants is None:
             return values
         shape = (*values.shape[:-1], self.constants.shape[0])
@@ -65,17 +68,18 @@ class Columns:
         return wide
 
     def widen_square(self, matrices: Array) -> Array:
+        """Give symmetric matrices a row and a column of zeros for each unused column."""
         return self.widen(self.widen(matrices).mT)
 
     def restore(self, rows: Array) -> Array:
-        """Undo `narrow`, with each unused column at its constant. This suits rebuilt rows."""
+        """Undo `narrow` for rebuilt rows: put each unused column at its constant."""
         wide = self.widen(rows)
         if self.constants is not None:
             wide += self.constants
         return wide
 
     def merge(self, values: Array, given: Rows) -> Array:
-        """Undo `narrow`, with the unused columns as they were `given`. This suits filled rows."""
+        """Undo `narrow` for imputed rows: copy the unused columns from the rows `given`."""
         if self.used is None:
             return values
         wide = np.array(given.read(), values.dtype)
@@ -87,7 +91,7 @@ ALL_COLUMNS = Columns()
 
 
 def column_means(rows: Rows) -> Array:
-    """The mean of each column's observed cells; NaN for a column that has none."""
+    """Return the mean of each column's observed cells, or NaN for a column that has none."""
 
     def sums(X: Array, weights: Array | None) -> Array:
         observed = ~np.isnan(X)

@@ -1,4 +1,4 @@
-"""Choose the cheapest route to the principal axes that is precise enough."""
+"""Find the principal axes by the cheapest method that is precise enough."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,13 +19,13 @@ from quadpca._linalg.spectrum import (
 )
 from quadpca._linalg.sums import Scatter
 
-# How many axes are wanted: a number, or a rule that looks at the variances of all.
+# How many axes are wanted: a number, or a function that finds it from the variances of all axes.
 Count: TypeAlias = int | Callable[[Array], int]
 
 
 @dataclass(frozen=True)
 class VarianceShare:
-    """The count that keeps a share of the variance. It needs only the leading variances."""
+    """A `Count` that keeps a share of the variance. Only the leading variances need be exact."""
 
     share: float | None  # None for the default of `count_components`
 
@@ -34,20 +34,22 @@ class VarianceShare:
 
 
 def counted(count: Count, variances: Array) -> int:
+    """Return the number of axes that `count` asks for."""
     return count(variances) if callable(count) else count
 
 
 def decompose(
     rows: Rows, standard: Standardisation, count: Count, device: str | None = None
 ) -> Spectrum:
-    """The spectrum, precise enough to tell `count` axes from the next one.
+    """Return the spectrum of `rows`, precise enough to tell `count` axes from the next one.
 
-    Given a number, it may find only that many axes, which is much quicker for a large matrix.
+    If `count` is a number, only that many axes may be found, which is much quicker for a large
+    matrix. If it is a function other than a `VarianceShare`, all axes are found.
     """
     for precision in Precision.ladder(rows.dtype):
         try:
-            quick = _by_products(rows, standard, precision, count) if device is None else None
-            spectrum = quick or _by_factoring(rows, standard, precision, count, device)
+            iterated = _by_products(rows, standard, precision, count) if device is None else None
+            spectrum = iterated or _by_factoring(rows, standard, precision, count, device)
         except OverflowError:
             if precision is Precision.SINGLE:
                 continue
@@ -57,11 +59,11 @@ def decompose(
             ) from None
         variances = spectrum.variances
         weakest = variances[min(counted(count, variances), max(rows.n - 2, 0), rows.d - 1)]
-        # The weakest variance must keep 40% of its digits.
-        resolved = weakest >= precision.value**0.6 * variances[0]
+        # Rounding must leave the weakest variance 40% of the digits that this precision has.
+        is_resolved = weakest >= precision.value**0.6 * variances[0]
         # QR would gain nothing on float32 values, and would make sparse rows dense.
         stops_at_double = rows.dtype == FLOAT32 or rows.sparse_matrix is not None
-        if resolved or (stops_at_double and precision is Precision.DOUBLE):
+        if is_resolved or (stops_at_double and precision is Precision.DOUBLE):
             break
     return spectrum
 
@@ -69,7 +71,10 @@ def decompose(
 def _by_products(
     rows: Rows, standard: Standardisation, precision: Precision, count: Count
 ) -> Spectrum | None:
-    """None where factoring is quicker. For a share, the axes are doubled until they hold it."""
+    """Return the spectrum by Lanczos' method, or None where factoring is quicker.
+
+    For a share of the variance of sparse rows, the number of axes doubles until they hold it.
+    """
     if callable(count) and not (
         isinstance(count, VarianceShare) and rows.sparse_matrix is not None
     ):
@@ -87,8 +92,10 @@ def _by_products(
 def _by_factoring(
     rows: Rows, standard: Standardisation, precision: Precision, count: Count, device: str | None
 ) -> Spectrum:
+    """Return the spectrum from the smaller of the d × d and the n × n matrices of products."""
     require_memory(
-        48 * min(rows.n, rows.d) ** 2,  # six matrices, with LAPACK's working space
+        48
+        * min(rows.n, rows.d) ** 2,  # six float64 matrices, which includes LAPACK's working space
         f"The eigenproblem of {rows.n:,} rows and {rows.d:,} columns",
         "Give `n_components` as a small count, or fit on fewer rows or fewer columns.",
     )

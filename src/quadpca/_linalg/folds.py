@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -13,38 +14,49 @@ from quadpca._data.sources import is_sparse
 from quadpca._data.types import Array
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.decomposition import decompose
-from quadpca._linalg.krylov import KrylovSpectrum
-from quadpca._linalg.spectrum import OwnAxes, Spectrum, TallSpectrum, WideSpectrum
+from quadpca._linalg.spectrum import CoordinateSpectrum, Spectrum, WideSpectrum
 from quadpca._linalg.subspace import Subspace
 
 FOLDS = 5
-LEAST_HELD_OUT = 1000  # rows, of which ten lie past a 1% limit
+LEAST_HELD_OUT = 1000  # rows, so that ten of them lie past a 1% limit
 _MOST_HELD_OUT = 4000
-_HELD_OUT_SHARE = 1 / 28  # between those two: few enough to leave out of the final decoder
-_MOST_FLATTERY = 0.01  # of T² and SPE, where training rows stand in for held-out ones
-_MOST_TESTED = 16_000  # of a fold that large groups have made larger
+# Between those two counts, this share is held out. It is small enough to be left out of the final
+# decoder too, which saves a second fit.
+_HELD_OUT_SHARE = 1 / 28
+_MOST_TESTED = 16_000  # large groups can make a fold very large, and only so many rows are measured
+# Training rows stand in for held-out ones while their T² and SPE are biased by less than this.
+_MOST_BIAS = 0.01
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Held-out rows, and the spectrum of the rest."""
+    """Held-out rows, and the spectrum of all the other rows."""
 
-    indices: Array  # of every row left out of `spectrum`
-    tested: Array  # the same, or an even sample if they are very many; drawn by weight
+    indices: Array  # the numbers of the held-out rows
+    tested: Array  # the numbers of those that are measured, drawn in proportion to their weights
     test: Rows  # the rows at `tested`
     spectrum: Spectrum
 
     @classmethod
     def of(cls, rows: Rows, indices: Array, spectrum: Spectrum) -> Self:
-        tested = rows.by_weight(indices[:: -(-len(indices) // _MOST_TESTED)])
+        tested = rows.by_weight(indices[:: ceil(len(indices) / _MOST_TESTED)])
         return cls(indices, tested, rows.gathered(tested).as_stored(), spectrum)
 
     def subspace(self, q: int) -> Subspace:
-        return self.spectrum.subspace(min(q, len(self.spectrum.variances)))
+        """Return the first q axes of the other rows. Past the rank of wide rows, they are zero.
+
+        Such an axis would be arbitrary. In the few coordinates of wide rows it would often point
+        at a held-out row, and so hide that row's error.
+        """
+        subspace = self.spectrum.subspace(min(q, len(self.spectrum.variances)))
+        has_variance = subspace.whitening > 0
+        if has_variance.all() or self.spectrum.rows.n >= subspace.d:
+            return subspace
+        return replace(subspace, components=subspace.components * has_variance[:, None])
 
 
 def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
-    """Group labels as integers from 0."""
+    """Return the user's group labels as integers from 0, or raise ValueError."""
     if groups is None:
         return None
     labels = np.asarray(groups)
@@ -70,14 +82,14 @@ def hold_out(
     forced: Array | None = None,
     seed: int = 0,
 ) -> Array:
-    """A mask of about `share` of the rows, which includes those that `forced` picks out.
+    """Return a mask of about `share` of the rows, which includes those that `forced` indexes.
 
-    A group goes one way or the other whole. Without groups, so do a row's duplicates.
+    The rows of a group are held out together or not at all. Without groups, so are equal rows.
     """
-    keys = _keys(rows, None, groups, seed)
+    keys = _shuffle_keys(rows, None, groups, seed)
     if forced is not None:
         keys[np.isin(keys, keys[forced])] = -1
-    last = keys == keys.max()  # stays, so that there is something to fit on
+    last = keys == keys.max()  # these rows stay, so that there is something to fit on
     return (keys < 0) | ((_share_before(keys) < share) & ~last)
 
 
@@ -88,11 +100,11 @@ def choose_held_out(
     least: int = LEAST_HELD_OUT,
     seed: int = 0,
 ) -> list[Array]:
-    """Row numbers for one small fold of many rows, or for up to five folds of few,
-    which together hold about `least` rows or more.
+    """Return the row numbers of each fold. Together the folds have about `least` rows or more.
 
-    Rows stay together as in `hold_out`. Given a `subspace` of the rows, their units do not change
-    the split either, and a small fold is found without memory for each row.
+    Many rows give one small fold, and few give up to five folds of a fifth each. Groups and equal
+    rows stay together, and the order of the rows does not matter. If the rows' `subspace` is
+    given, their units do not matter either, and a small fold takes no memory for the other rows.
     """
     if not least:
         return []
@@ -102,22 +114,25 @@ def choose_held_out(
             position = _position_hash(subspace, seed)
             indices = _where(rows, lambda X: position(X) < share)
         else:
-            indices = np.flatnonzero(_keys(rows, None, groups, seed) < share)
+            indices = np.flatnonzero(_shuffle_keys(rows, None, groups, seed) < share)
+        # Where many rows are equal, the fold can come out far too small, or take every row.
         if (groups is not None or len(indices) >= least / 2) and len(indices) < rows.n:
             return [indices]
-    labels = (_keys(rows, subspace, groups, seed) * FOLDS).astype(int)
+    labels = (_shuffle_keys(rows, subspace, groups, seed) * FOLDS).astype(int)
     return _enough_folds(labels, range(FOLDS), least)
 
 
 def outermost_runs(runs: Array, least: int) -> list[Array]:
-    """The same for a series whose `runs` are numbered in time order: the last fifth comes first.
+    """Return the row numbers of each fold of a series, whose `runs` are numbered in time order.
 
-    Later rows lie beyond the training rows, and only the ends of a series are like them in that.
+    The last fifth comes first, and then the first fifth. New rows will lie beyond the training
+    rows in time, and only the two ends of the series share that with them.
     """
     return _enough_folds((_share_before(runs) * FOLDS).astype(int), (4, 0, 3, 1, 2), least)
 
 
 def _enough_folds(labels: Array, order: Iterable[int], least: int) -> list[Array]:
+    """Return the rows of each label in turn, until there are `least` in all."""
     folds: list[Array] = []
     for label in order:
         indices = np.flatnonzero(labels == label)
@@ -129,34 +144,36 @@ def _enough_folds(labels: Array, order: Iterable[int], least: int) -> list[Array
 def make_folds(
     spectrum: Spectrum, held_out: list[Array], q: int, refit: bool = True
 ) -> Iterator[Fold]:
-    """Refit q axes without each set of rows, or keep them. Wide data goes by its coordinates."""
+    """Yield a fold for each set of row numbers, with q axes fitted to the other rows.
+
+    If `refit` is False, every fold keeps the axes of `spectrum`. The folds of wide rows are in the
+    rows' n coordinates, and not in their d columns.
+    """
     if held_out and isinstance(spectrum, WideSpectrum):
-        spectrum = OwnAxes(spectrum)
+        spectrum = CoordinateSpectrum(spectrum)
     rows, standard = spectrum.rows, spectrum.standard
     for indices in held_out:
-        if not refit:
+        if refit:
+            rest = spectrum.without(indices, q) or decompose(rows.without(indices), standard, q)
+        else:
             rest = copy(spectrum)
             rest.rows = rows.without(indices)
-        elif isinstance(spectrum, KrylovSpectrum) or (
-            isinstance(spectrum, TallSpectrum) and rows.n - len(indices) >= rows.d
-        ):
-            rest = spectrum.without(indices, q)
-        else:
-            rest = decompose(rows.without(indices), standard, q)
         yield Fold.of(rows, indices, rest)
 
 
 def training_fold(spectrum: Spectrum, q: int, least: int, seed: int) -> Fold | None:
-    """Training rows to stand in for held-out ones, if the first q axes hardly flatter them.
+    """Return a fold of training rows, or None if q axes fit those much better than new rows.
 
-    A row pulls the weakest axis towards itself by about its squared residual over that axis's sum
-    of squares, and takes about q / n off its own residual.
+    This saves plain PCA a second fit. The bias has two parts. A row lowers its own residual by a
+    share of about q / n. It also pulls the weakest axis towards itself, by about its squared
+    residual over that axis's sum of squares.
     """
     rows, variances = spectrum.rows, spectrum.variances
-    if not least or q > _MOST_FLATTERY * rows.n:
+    if not least or q > _MOST_BIAS * rows.n:
         return None
-    if variances[q:].sum() >= (_MOST_FLATTERY * rows.n - q) * variances[q - 1]:
+    if variances[q:].sum() >= (_MOST_BIAS * rows.n - q) * variances[q - 1]:
         return None
+    # Narrow rows are cheap to measure, so more of them are taken.
     count = max(least, min(_MOST_HELD_OUT, 4 * block_rows(rows.as_stored().stored_width)))
     return Fold.of(rows, rows.sample_numbers(count, seed), spectrum)
 
@@ -164,9 +181,9 @@ def training_fold(spectrum: Spectrum, q: int, least: int, seed: int) -> Fold | N
 def calibrate(
     folds: list[Fold], subspaces: list[Subspace], ratios: Array | float = 1.0
 ) -> Calibration:
-    """T² and SPE of each fold's rows, under the axes fitted without them.
+    """Return the T² and SPE of each fold's rows, under the axes fitted without them.
 
-    `ratios` is the decoder's error over PCA's on those rows, fold after fold.
+    `ratios` has the decoder's squared error over PCA's for each of those rows, fold after fold.
     """
     if not folds:
         return Calibration(np.empty(0), np.empty(0), np.empty(0))
@@ -181,12 +198,12 @@ def calibrate(
 
 
 def time_blocks(n: int, count: int) -> Array:
-    """Group labels that cut n rows into `count` runs."""
+    """Return group labels that cut n rows into `count` runs of consecutive rows."""
     return np.arange(n) * count // n
 
 
 def fingerprints(rows: Rows, rng: np.random.Generator) -> Array:
-    """A number for each row, which only equal rows share."""
+    """Return a number for each row that only equal rows share: a random projection of it."""
     direction = rng.standard_normal(rows.d)
 
     def along(X: Array) -> Array:
@@ -196,15 +213,16 @@ def fingerprints(rows: Rows, rng: np.random.Generator) -> Array:
 
 
 def _where(rows: Rows, test: Callable[[Array], Array]) -> Array:
-    found, start = [], 0
+    """Return the numbers of the rows that pass `test`, which gives a mask for a block."""
+    numbers, start = [], 0
     for count, places in rows.as_stored().map(lambda X: (X.shape[0], np.flatnonzero(test(X)))):
-        found.append(start + places)
+        numbers.append(start + places)
         start += count
-    return np.concatenate(found)
+    return np.concatenate(numbers)
 
 
-def _keys(rows: Rows, subspace: Subspace | None, groups: Array | None, seed: int) -> Array:
-    """Each row's place in a shuffle, in [0, 1), whatever order the rows came in.
+def _shuffle_keys(rows: Rows, subspace: Subspace | None, groups: Array | None, seed: int) -> Array:
+    """Return each row's place in a shuffle, in [0, 1), whatever order the rows came in.
 
     The rows of a group share a key, and without groups, equal rows do.
     """
@@ -219,9 +237,10 @@ def _keys(rows: Rows, subspace: Subspace | None, groups: Array | None, seed: int
 
 
 def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
-    """Where a row falls across a few hundred parallel stripes.
+    """Return a function that hashes each row to [0, 1), in a way that rounding hardly changes.
 
-    They are fine enough to cut a fair sample, and too coarse for rounding to move many rows.
+    The data is cut into a few hundred parallel stripes, and the hash is how far across its stripe
+    a row lies. The stripes are thin enough for any range of hashes to be a fair sample.
     """
     direction = np.random.default_rng(seed).standard_normal(subspace.d)
     direction *= 100 / np.sqrt(subspace.total_variance or 1)
@@ -233,17 +252,17 @@ def _position_hash(subspace: Subspace, seed: int) -> Callable[[Array], Array]:
             along = X @ in_own_units - subspace.mean @ in_own_units
         else:
             along = _along(subspace.standardise(X), direction)
-        along += np.pi  # so that no edge is at the mean
+        along += np.pi  # so that a row at the mean is not on a stripe's edge
         return along - np.floor(along)
 
     return position
 
 
 def _along(X: Array, direction: Array) -> Array:
-    """X @ direction. Unlike BLAS, einsum rounds equal rows equally wherever they stand."""
+    """Return X @ direction. Unlike BLAS, einsum rounds equal rows alike wherever they stand."""
     return X @ direction if is_sparse(X) else np.einsum("ij,j->i", X, direction)
 
 
 def _share_before(keys: Array) -> Array:
-    """For each key, the share of keys that are smaller."""
+    """Return for each key the share of keys that are smaller."""
     return np.searchsorted(np.sort(keys), keys) / len(keys)

@@ -1,4 +1,4 @@
-"""The leading axes of a large matrix in memory, from products with it alone.
+"""Find the leading axes of a large matrix in memory, using only products with it.
 
 The matrix is never centred or copied, so a sparse one stays sparse.
 """
@@ -14,9 +14,9 @@ from quadpca._data.parallel import serial_blas
 from quadpca._data.rows import Rows
 from quadpca._data.sources import Sparse
 from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.eigen import cholesky_qr, padded
-from quadpca._linalg.lanczos import lanczos, may_have_missed
-from quadpca._linalg.products import Implicit, csr_arrays
+from quadpca._linalg.eigen import cholesky_qr
+from quadpca._linalg.lanczos import expected_products, lanczos, may_have_missed, with_tail
+from quadpca._linalg.products import CentredOperator, csr_arrays
 from quadpca._linalg.spectrum import (
     Precision,
     Spectrum,
@@ -26,27 +26,30 @@ from quadpca._linalg.spectrum import (
 )
 from quadpca._linalg.sums import pivot_of
 
-# The time of a multiplication here, over its time in the Gram matrix that this route avoids.
+# How many times as long one multiply-add takes here as it does in forming a Gram matrix
 _DENSE_SLOWNESS, _SPARSE_SLOWNESS = 2, 8
-_FOLD_TOLERANCE = 0.01  # a fold's axes only measure errors, which are flat around them
+# A fold's axes only serve to measure errors, and those hardly change near the exact axes.
+_FOLD_TOLERANCE = 0.01
 
 
 class NotConvergedError(Exception):
-    """The Gram matrix would have been quicker after all."""
+    """Lanczos' method has used up its budget, so the caller should factor the matrix instead."""
 
 
 def is_quicker(rows: Rows, leading: int, precision: Precision) -> bool:
-    """Whether to expect this route to find so many axes sooner than the Gram matrix would."""
+    """Return whether `KrylovSpectrum` should find so many axes sooner than a Gram matrix would."""
     source = rows.source
     is_ready = type(source) is np.ndarray and source.dtype == precision.dtype and source.flags.forc
     if precision is Precision.ORTHOGONAL or not (is_ready or rows.sparse_matrix is not None):
         return False
-    expected_products = 8 * leading + 128  # as images, text and simulations take
-    return expected_products <= min(_affordable_products(rows), rows.n, rows.d)
+    return expected_products(leading) <= min(_affordable_products(rows), rows.n, rows.d)
 
 
 class KrylovSpectrum(Spectrum):
-    """By Lanczos' method on the smaller of the scatter matrix and the Gram matrix."""
+    """The leading axes, by Lanczos' method on XᵀX or XXᵀ, whichever is smaller. Neither is formed.
+
+    Making one raises `NotConvergedError` if the method is too slow on these rows.
+    """
 
     is_complete = False
     _by_axis = ("variances", "_axes")
@@ -65,10 +68,10 @@ class KrylovSpectrum(Spectrum):
         self._check_range(self._trace, self._trace)
 
         matrix, self._origin = _stored(rows)
-        operator = Implicit(
+        operator = CentredOperator(
             matrix, np.ones(matrix.shape[0]), self.mean - self._origin, _roots(rows), 1 / units
         )
-        # The transposed operator's eigenvectors are the scores of the rows, and not the axes.
+        # For wide rows the eigenvectors are those of XXᵀ, and one more product gives the axes.
         self._is_wide = rows.n < rows.d
         self._operator = operator.transposed() if self._is_wide else operator
         tolerance, width = 16 * precision.value, operator.width
@@ -76,8 +79,8 @@ class KrylovSpectrum(Spectrum):
         if may_have_missed(self.variances[:leading], width, precision.dtype):
             self._solve(self._random_block(leading), leading, tolerance)
 
-    def without(self, indices: Array, leading: int) -> Self:
-        """The spectrum of the other rows, from these axes as a start. It keeps their scale."""
+    def without(self, indices: Array, leading: int) -> Self | None:
+        """Restart the iteration from the present axes. The columns keep their present scale."""
         rest = copy(self)
         rest.rows = self.rows.without(indices)
         total, kept = self.rows.total_weight, rest.rows.total_weight
@@ -92,8 +95,12 @@ class KrylovSpectrum(Spectrum):
         else:
             rest._operator = replace(self._operator, v=rest.mean - self._origin, left=roots)
             start = self._vectors
+        # Products come in whole blocks, so random vectors fill up the last one.
         spare = self._random_block(-leading % self._operator.width) / np.sqrt(start.shape[1])
-        rest._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
+        try:
+            rest._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
+        except NotConvergedError:
+            return None
         return rest
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -105,17 +112,17 @@ class KrylovSpectrum(Spectrum):
         return cholesky_qr(self._axes[:q])  # safe, as they are orthogonal but for rounding
 
     def _solve(self, start: Array, leading: int, tolerance: float) -> None:
-        """Set the axes and the variances."""
+        """Set the axes and the variances, within the time that four Gram matrices would take."""
         operator, budget = self._operator, 4 * _affordable_products(self.rows)
         start = start.astype(self.precision.dtype)
         # Between its products, BLAS's idle threads would take the cores from the sparse kernel's.
         with nullcontext() if self.rows.sparse_matrix is None else serial_blas():
-            found = lanczos(operator.normal_times, start, leading, tolerance, budget)
-        if found is None:
+            pairs = lanczos(operator.normal_times, start, leading, tolerance, budget)
+        if pairs is None:
             raise NotConvergedError
-        values, self._vectors = found
+        values, self._vectors = pairs
         self._axes = operator.times(self._vectors) if self._is_wide else self._vectors
-        values = padded(values[: leading + 1], min(self.rows.n, self.rows.d), self._trace)
+        values = with_tail(values, min(self.rows.n, self.rows.d), self._trace)
         self.variances = values / max(self.rows.total_weight - 1, 1)
 
     def _random_block(self, width: int) -> Array:
@@ -123,27 +130,27 @@ class KrylovSpectrum(Spectrum):
 
 
 def _stored(rows: Rows) -> tuple[Any, Array]:
-    """The matrix to multiply by, and what has been taken from each of its rows."""
+    """Return the matrix to multiply by, and the offset that has been taken from its rows."""
     if isinstance(rows.source, Sparse):
         return rows.source.near_origin
     return rows.source, np.zeros(rows.d)
 
 
 def _roots(rows: Rows) -> Array:
-    """The square root of the weight of each row of the source, and 0 for an excluded one."""
+    """Return the square root of each source row's weight, or 0 for an excluded row."""
     roots = np.ones(rows.source.shape[0]) if rows.weights is None else np.sqrt(rows.weights)
     roots[rows.excluded] = 0
     return roots
 
 
 def _affordable_products(rows: Rows) -> float:
-    """How many vectors can pass through the matrix and back in the time of its Gram matrix."""
+    """Return how many vectors can be multiplied by XᵀX in the time that forming it would take."""
     slowness = _DENSE_SLOWNESS if rows.sparse_matrix is None else _SPARSE_SLOWNESS
     return rows.d * min(rows.n, rows.d) / (4 * slowness * rows.as_stored().stored_width)
 
 
 def _column_moments(rows: Rows) -> tuple[Array, Array]:
-    """Each column's mean, and its sum of squares about that mean."""
+    """Return each column's mean, and its sum of squares about that mean."""
     if rows.sparse_matrix is not None:
         from quadpca._simd.sparse import column_sums
 

@@ -1,4 +1,4 @@
-"""Features that each peak at a landmark among the whitened scores, and die away from it."""
+"""Kernel features: each peaks at one landmark among the whitened scores, and dies away from it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,18 +6,18 @@ from typing import Annotated
 
 import numpy as np
 
-from quadpca._data.devices import beside, cast, float_of, namespace
-from quadpca._data.rows import spans
+from quadpca._data.devices import namespace
+from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._format.schema import Key
-from quadpca._linalg.lift import Lift
+from quadpca._linalg.lift import Lift, matching
 
-_PANELS = 4  # a triangular product in so many parts skips most of the zeros
+_PANELS = 4  # multiplying by a triangular matrix in so many parts skips most of its zeros
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """kⱼ(z) = (1 + s)·exp(−s), where s = ‖zA − cⱼ‖.
+    """The features kⱼ(z) = (1 + s)·exp(−s), where s = ‖zA − cⱼ‖.
 
     This is Matérn's kernel of order 3/2, the roughest that has a derivative at the landmark.
     """
@@ -30,35 +30,36 @@ class Landmarks:
         return self.centres.shape[0]
 
     def squared_distances(self, Z: Array) -> Array:
-        """s² from each landmark to each row, (k, rows). Rounding may leave it just below 0."""
-        return _squared_distances(_like(Z, self.centres), Z @ _like(Z, self.metric))
-
-    def nearest(self, Z: Array) -> Array:
-        """s² from each row to its nearest landmark."""
-        return namespace(Z).min(self.squared_distances(Z), axis=0)
+        """Return s² from each landmark to each row: (k, rows). Rounding may make it negative."""
+        return _squared_distances(matching(self.centres, Z), Z @ matching(self.metric, Z))
 
     def __call__(self, Z: Array) -> Array:
-        """(k, rows)."""
-        return _matern(self.squared_distances(Z))
+        """Return the features: (k, rows)."""
+        return matern(self.squared_distances(Z))
 
     def slopes(self, Z: Array, weights: Array) -> Array:
-        """The derivative of k(z) W at each row, (rows, q, width). ∂kⱼ/∂y is −exp(−s)·(y − cⱼ)."""
+        """Return the derivative of k(z) W at each row: (rows, q, width).
+
+        With y = zA, ∂kⱼ/∂y is −exp(−s)·(y − cⱼ).
+        """
         decays = np.exp(-np.sqrt(np.maximum(self.squared_distances(Z), 0))).T
         pulls = self.metric @ self.centres.T - (Z @ self.metric @ self.metric.T)[:, :, None]
         pulls *= decays[:, None]
         return np.tensordot(pulls, weights, 1)
 
     def whitener(self, dtype: DType) -> Array:
-        """L⁻¹, where LLᵀ is K, the kernel among the landmarks.
+        """Return L⁻¹, where LLᵀ = K is the kernel among the landmarks.
 
         The raw features are nearly dependent. L⁻¹k is well conditioned, and a plain ridge on it
-        penalises wᵀKw, the kernel's own norm. K gets a little more on its diagonal, which bounds
-        the weights that must cancel in `dtype`.
+        penalises wᵀKw, the kernel's own norm. K's diagonal is raised a little, so that the weights
+        stay small enough to cancel in `dtype`.
         """
         from scipy.linalg import cholesky, lapack
 
         centres = self.centres.astype(FLOAT64)
-        K = _matern(_squared_distances(centres, centres))
+        K = np.empty((self.count, self.count))
+        for span in spans(self.count, block_rows(self.count)):  # so that K is the one large array
+            K[span] = matern(_squared_distances(centres[span], centres))
         K.flat[:: self.count + 1] += self.count * np.finfo(dtype).eps
         lower = cholesky(K.T, lower=True, overwrite_a=True, check_finite=False)
         return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].astype(dtype, copy=False)
@@ -84,16 +85,17 @@ class WithLandmarks(Lift):
 
 
 @dataclass(frozen=True)
-class Balanced(Lift):
-    """The features of `plain`, mixed so that one ridge strength suits them all.
+class Preconditioned(Lift):
+    """The lift that is fitted: the features of `plain`, mixed so that one ridge suits them all.
 
-    The quadratic's features and the landmarks' then each have a total square of about 1.
+    The quadratic's features then have a total square of about 1, and so do the landmarks'.
     """
 
     plain: WithLandmarks
     dtype: DType
 
-    # A fold with a landmark at every row is tame with no ridge at all, and the final fit is not.
+    # A fold with a landmark at each of its rows can do well with no ridge, where the final fit,
+    # which has more rows than landmarks, does not.
     least_ridge = 1e-8
 
     @property
@@ -108,7 +110,7 @@ class Balanced(Lift):
         xp, raw = namespace(Z), self.plain.landmarks(Z)
         panels = spans(len(raw), -(-len(raw) // _PANELS))
         whitened = [
-            _like(Z, self._whitener[span, : span.stop]) @ raw[: span.stop] for span in panels
+            matching(self._whitener[span, : span.stop], Z) @ raw[: span.stop] for span in panels
         ]
         return xp.concat([self.plain.quadratic(Z) * self._shrinkage, *whitened])
 
@@ -131,7 +133,7 @@ class Balanced(Lift):
 
 
 def _squared_distances(A: Array, B: Array) -> Array:
-    """Between each row of A and each row of B, in one product."""
+    """Return the squared distance from each row of A to each row of B, by one product."""
     xp = namespace(A)
     a, b = (xp.sum(M * M, axis=1, keepdims=True) for M in (A, B))
     return (
@@ -140,12 +142,8 @@ def _squared_distances(A: Array, B: Array) -> Array:
     )
 
 
-def _matern(squared_distances: Array) -> Array:
+def matern(squared_distances: Array) -> Array:
+    """Return (1 + s)·exp(−s) for each s²."""
     xp = namespace(squared_distances)
     s = xp.sqrt(xp.clip(squared_distances, 1e-30, None))  # the root of 0 would have no gradient
     return (1 + s) * xp.exp(-s)
-
-
-def _like(Z: Array, array: Array) -> Array:
-    """`array` in Z's type, and where Z is."""
-    return cast(beside(array, Z) if isinstance(array, np.ndarray) else array, float_of(Z))

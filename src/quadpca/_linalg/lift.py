@@ -1,7 +1,7 @@
-"""Quadratic features of whitened scores.
+"""Lifts: maps from whitened scores to the features on which a decoder is linear.
 
-A lift turns Z (rows, q) into Φᵀ (features, rows): with a feature to a row, every product below
-runs over contiguous memory.
+A lift turns Z (rows, q) into Φᵀ (features, rows). With one feature in each row of the result, every
+product below runs over contiguous memory.
 """
 
 from abc import ABC, abstractmethod
@@ -11,19 +11,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from quadpca._data.devices import beside, namespace
+from quadpca._data.devices import beside, cast, float_of, namespace
 from quadpca._data.types import Array
 from quadpca._linalg.sums import gram
 
 _ROOT_HALF = 0.5**0.5
-_FEW_ROWS = 8  # for which gathering the factors is quicker than a loop over the scores
-_STEP_ROWS = 160  # thinner matrix products run slowly; thicker ones repeat more moments
+_FEW_ROWS = 8  # for so few, gathering all the factors is quicker than a loop over the scores
+# The pairs in one step of `Products`. Fewer make slow matrix products, and more repeat moments.
+_STEP_ROWS = 160
 
 
 class Lift(ABC):
-    """Features, and the mergeable sums ("moments") from which their Gram matrix follows."""
+    """A set of m features Φ(z).
 
-    least_ridge: ClassVar[float] = 0.0  # that held-out rows may choose, as a share of ‖Φ‖²
+    A block's *moments* are a flat array of sums over its rows. The moments of several blocks can be
+    added, and the Gram matrix ΦᵀΦ follows from their total.
+    """
+
+    # The weakest ridge strength that held-out rows may choose, as a share of ‖Φ‖²
+    least_ridge: ClassVar[float] = 0.0
 
     @property
     @abstractmethod
@@ -38,35 +44,38 @@ class Lift(ABC):
         return self.size**2
 
     def with_moments(self, Z: Array, roots: Array | None = None) -> tuple[Array, Array]:
-        """Both for rows that are multiplied by `roots`, the square roots of their weights."""
+        """Return Φᵀ and its moments, with each row's features multiplied by its entry in `roots`.
+
+        `roots` are the square roots of the rows' weights.
+        """
         features = self(Z)
         if roots is not None:
             features *= roots
         return features, gram(features.T).ravel()
 
     def gram(self, moments: Array) -> Array:
-        """A new matrix whose upper triangle is that of ΦᵀΦ."""
+        """Return a new matrix whose upper triangle is that of ΦᵀΦ."""
         return namespace(moments).asarray(moments.reshape(self.size, self.size), copy=True)
 
     def trace(self, moments: Array) -> float:
-        """‖Φ‖², to within a small factor."""
+        """Return ‖Φ‖², to within a small factor."""
         return float(moments[:: self.size + 1].sum())
 
     @abstractmethod
     def slopes(self, Z: Array, weights: Array) -> Array:
-        """The derivative of Φ(z) W with respect to z at each row, (rows, q, width)."""
+        """Return the derivative of Φ(z) W with respect to z at each row: (rows, q, width)."""
 
     @property
     def usual_alpha(self) -> float:
-        """Where the search for a ridge strength starts."""
+        """The ridge strength at which the search for the best one starts."""
         return float(self.size)
 
     def as_plain(self, weights: Array) -> tuple["Lift", Array]:
-        """The lift and the weights that give the same predictions with the least work."""
+        """Return the lift and the weights to store: those that predict the same with least work."""
         return self, weights
 
     def kernel(self, A: Array, B: Array) -> Array:
-        """Φ(A) Φ(B)ᵀ."""
+        """Return Φ(A) Φ(B)ᵀ."""
         return self(A).T @ self(B)
 
 
@@ -75,12 +84,12 @@ class Quadratic(Lift):
 
     @abstractmethod
     def on_monomials(self, weights: Array) -> Array:
-        """The same quadratic as weights on the plain yᵢyⱼ, ordered as in `Products`."""
+        """Restate `weights` as weights on the plain products yᵢyⱼ, in the order of `Products`."""
 
 
 @dataclass(frozen=True)
 class Squares(Quadratic):
-    """1, z and k squares (a·z + b)², centred and scaled as if z were Gaussian."""
+    """The factored lift: 1, z and k squares (a·z + b)², each less its mean for Gaussian scores."""
 
     directions: Array  # (k, 1 + q): b, then a
 
@@ -90,8 +99,7 @@ class Squares(Quadratic):
 
     def __call__(self, Z: Array) -> Array:
         xp, Y = namespace(Z), _with_ones(Z)
-        A = self.directions if xp is namespace(self.directions) else beside(self.directions, Z)
-        A = xp.astype(A, Z.dtype, copy=False)
+        A = matching(self.directions, Z)
         squares = (A @ Y) ** 2
         squares -= xp.sum(A * A, axis=1, keepdims=True)
         return xp.concat([Y, squares])
@@ -111,13 +119,14 @@ class Squares(Quadratic):
 
 @dataclass(frozen=True)
 class Products(Quadratic):
-    """Every quadratic: with y = (1, z), the yᵢyⱼ for i ≤ j, ordered by i and then by j.
+    """The dense lift: with y = (1, z), every yᵢyⱼ for i ≤ j, ordered by i and then by j.
 
     zᵢ² becomes (zᵢ² − 1)/√2, which makes the features orthonormal for Gaussian scores.
 
     An entry of the Gram matrix is a fourth moment Σ yᵢyⱼyₖyₗ, and the order of its indices does not
-    matter. So only i ≤ j ≤ k ≤ l is computed, a third of the work of `syrk`: the pairs that end
-    in j times the pairs that start at j or later, for a few j at a time (a "step").
+    matter. So only i ≤ j ≤ k ≤ l is computed, which is a third of the work of `syrk`. For each j,
+    that is the pairs (i, j) times the pairs (k, l) with k ≥ j. A *step* does a few consecutive j in
+    one matrix product.
     """
 
     q: int
@@ -171,7 +180,7 @@ class Products(Quadratic):
         )
 
     def kernel(self, A: Array, B: Array) -> Array:
-        """1 + s + s²/2 − (‖a‖² + ‖b‖² − q)/2, where s = a·b."""
+        """Return 1 + s + s²/2 − (‖a‖² + ‖b‖² − q)/2, where s = a·b."""
         K = A @ B.T
         K += 1
         K *= K
@@ -195,6 +204,7 @@ class Products(Quadratic):
         return plain
 
     def _monomials(self, Y: Array) -> Array:
+        """Return the plain products yᵢyⱼ."""
         # The loop writes in place, which torch can neither differentiate nor run quickly on a GPU.
         if not isinstance(Y, np.ndarray) or Y.shape[1] <= _FEW_ROWS:
             first, second = self._factors
@@ -205,28 +215,29 @@ class Products(Quadratic):
         return out
 
     def _normalise(self, monomials: Array) -> Array:
+        """Turn each zᵢ² into (zᵢ² − 1)/√2, in place."""
         squares = self._squares if isinstance(monomials, np.ndarray) else self._starts[1:-1]
         monomials[squares] = (monomials[squares] - monomials[0]) * _ROOT_HALF
         return monomials
 
     @cached_property
     def _factors(self) -> tuple[Array, ...]:
-        """i and j of each feature."""
+        """The i and the j of each feature."""
         return np.triu_indices(self.q + 1)
 
     @cached_property
     def _starts(self) -> list[int]:
-        """Where the pairs that start at i begin, and then their total."""
+        """For each i, the place of the feature (i, i). The last entry is m."""
         return [0, *np.cumsum(np.arange(self.q + 1, 0, -1)).tolist()]
 
     @cached_property
     def _squares(self) -> Array:
-        """Where the zᵢ² are."""
+        """The places of the zᵢ², as an array, by which NumPy indexes sooner than by a list."""
         return np.array(self._starts[1:-1], np.intp)
 
     @cached_property
     def _steps(self) -> list[tuple[range, int]]:
-        """Runs of j, each with the number of pairs that end in it."""
+        """For each step, its values of j, and the number of pairs (i, j) that those have."""
         steps, first, height = [], 0, 0
         for j in range(self.q + 1):
             height += j + 1
@@ -236,7 +247,7 @@ class Products(Quadratic):
         return steps
 
     def _blocks(self, moments: Array) -> list[tuple[range, Array]]:
-        """Each step's part of the flat `moments`, as a matrix."""
+        """Return each step's values of j, and its part of the flat `moments` as a matrix."""
         blocks, used = [], 0
         for js, height in self._steps:
             count = height * (self.size - self._starts[js[0]])
@@ -245,7 +256,7 @@ class Products(Quadratic):
         return blocks
 
     def _tables(self, moments: Array) -> list[Array]:
-        """For each j, the moments with a row for each i ≤ j and a column for each j ≤ k ≤ l."""
+        """Return a matrix of moments for each j: a row for each i ≤ j, a column for j ≤ k ≤ l."""
         tables = []
         for js, block in self._blocks(moments):
             row = 0
@@ -255,8 +266,11 @@ class Products(Quadratic):
         return tables
 
     def _triple_numbers(self) -> tuple[Array, Array]:
-        """For each index and pair, their place among all sorted triples; and where each first
-        index begins there."""
+        """Number the sorted triples of indices, in lexical order.
+
+        The first result has a row for each index and a column for each pair, and gives the number
+        of the triple that they make. The second gives the first number for each smallest index.
+        """
         starts = np.array(self._starts)
         triple_starts = np.concatenate([[0], np.cumsum(self.size - starts[:-1])])
         index = np.arange(self.q + 1)[:, None]
@@ -266,8 +280,13 @@ class Products(Quadratic):
         return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts
 
 
+def matching(array: Array, Z: Array) -> Array:
+    """Return a model's `array` in the type of the scores Z, and on their device."""
+    return cast(beside(array, Z) if isinstance(array, np.ndarray) else array, float_of(Z))
+
+
 def _with_ones(Z: Array) -> Array:
-    """y = (1, z), with a value to a row."""
+    """Return y = (1, z) for each row of Z, transposed: (1 + q, rows)."""
     xp = namespace(Z)
     Y = xp.empty((Z.shape[1] + 1, Z.shape[0]), dtype=Z.dtype, device=Z.device)
     Y[0], Y[1:] = 1, Z.T

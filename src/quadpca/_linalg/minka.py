@@ -7,14 +7,15 @@ from quadpca._data.types import Array
 
 
 def likeliest_rank(variances: Array, n: float) -> int:
-    """The q from 1 to d − 1 that maximises Laplace's approximation to probabilistic PCA's evidence.
+    """Return the q from 1 to d − 1 for which probabilistic PCA has the most evidence.
 
-    `variances` are those of all d axes, largest first, from n rows.
+    The evidence is by Laplace's approximation. `variances` are those of all d axes, largest
+    first, from n rows.
     """
     d = len(variances)
     if d < 2 or not variances[0]:
         return 1
-    # Equal variances would make the Hessian singular, so rounding's zeros are spread a little.
+    # Equal variances would make the Hessian singular, so those lost in rounding are set apart.
     least = np.finfo(float).eps * np.linspace(2, 1, d)
     values = np.maximum(variances / variances[0], least)
     q = np.arange(1, d)

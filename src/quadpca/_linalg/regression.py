@@ -1,9 +1,9 @@
-"""Fit a quadratic to pairs (z, e), with its strength and its worth judged on held-out rows."""
+"""Fit a ridge regression, and let held-out rows choose its strength and say whether it helps."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -17,25 +17,32 @@ from quadpca._linalg.ridge import Pairs, System, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import squared_norms
 
-_WORTHWHILE = 2e-3  # of the held-out error: a smaller gain pays for no solve, and for no decoder
-_CHEAP_SIZE = 250  # a system this small is solved in a millisecond, so try a grid first
+HeldOut: TypeAlias = list[tuple[Array, Array]]  # the inputs Z and the targets E of each split
+
+# A gain under this share of the held-out error is worth neither another solve nor a decoder.
+_LEAST_GAIN = 2e-3
+# A system of this order is solved in a millisecond, so its search can afford to start from a grid.
+# That guards against a local minimum.
+_CHEAP_SIZE = 250
 _MOST_SOLVES = 14
 _SERIAL_SIZE = 1000  # in smaller solves, SciPy's BLAS threads mostly wait for NumPy's to go idle
-# The error is flat near the best strength, so a fold with this much in it can choose for all.
-_DECIDING_ROWS = 150
+# The error is flat near the best strength, so one split with so many held-out values can choose
+# the strength for all.
 _DECIDING_VALUES = 100_000
 
 
 def is_clear_gain(before: Array, after: Array, cost: float = 1.0) -> bool:
-    """Whether held-out rows' errors fell by more than chance, and by enough to be worth it."""
-    return (
-        first_near_best([before, after], 2, slack=_WORTHWHILE * max(cost, 1) * before.mean()) == 1
-    )
+    """Return whether held-out rows' errors fell by more than chance, and by enough to matter.
+
+    A decoder that has `cost` times the usual size must gain that many times as much.
+    """
+    least = _LEAST_GAIN * max(cost, 1) * before.mean()
+    return first_near_best([before, after], standard_errors=2, slack=least) == 1
 
 
 @dataclass(frozen=True)
 class TrainTestSplit:
-    """Rows to fit on, and held-out inputs Z and targets E."""
+    """Pairs to fit on, and the inputs Z and targets E of held-out rows."""
 
     train: Pairs
     Z: Array
@@ -48,72 +55,80 @@ class TrainTestSplit:
 
 @dataclass(frozen=True)
 class RidgeFit:
-    """One strength, tried on some trials."""
+    """How one strength fared on the held-out rows of some splits."""
 
     alpha: float
-    coefficients: Array  # of the first trial
-    errors: Array  # of each held-out row
-    error: float  # what is minimised: their sum, or their geometric mean times their number
-    step: float  # the Gauss–Newton change of ln α
-    promise: float  # the fall in error that this step predicts
+    coefficients: Array  # those of the first split
+    errors: Array  # the squared error of each held-out row
+    error: float  # what the search minimises: their sum, or their geometric mean times their number
+    step: float  # the Gauss–Newton step in ln α
+    expected_gain: float  # the fall in `error` that this step predicts
 
     @property
     def is_improvable(self) -> bool:
-        return self.promise > _WORTHWHILE * self.error
+        return self.expected_gain > _LEAST_GAIN * self.error
 
 
 class Regression:
-    """The outcome of the trials: a strength `alpha`, each held-out row's error over what it was
-    before (`ratios`), and whether the quadratic clearly `helps`."""
+    """A ridge regression fitted on each split, with its own lift, and judged on the held-out rows.
+
+    Unless `alpha` is given, it is the strength with the least sum of errors, or with the least
+    geometric mean if `geometric` is set. Held-out rows whose inputs are outliers have no say,
+    because the guard will switch the decoder off for such rows.
+
+    Attributes
+    ----------
+    alpha
+        The strength in use.
+    baseline_errors, errors
+        Each inlier's squared error when 0 is predicted, and when the regression predicts.
+    ratios
+        The second over the first, for every held-out row. It is 1 for an outlier.
+    helps
+        Whether the errors have clearly fallen.
+    """
 
     def __init__(
         self,
-        trials: list[TrainTestSplit],
+        splits: list[TrainTestSplit],
         lifts: Sequence[Lift],
         dtype: DType,
         alpha: float | None = None,
-        by_ratio: bool = False,
+        geometric: bool = False,
     ) -> None:
-        """`by_ratio` chooses the strength by the geometric mean of the errors, not their sum."""
-        # The guards switch the quadratic off at outliers, so those should have no say in it.
-        tame = is_inlier(np.concatenate([squared_norms(trial.Z) for trial in trials]))
-        masks = np.split(tame, np.cumsum([len(trial.Z) for trial in trials])[:-1])
-        tests = [(t.Z[mask], t.E[mask]) for t, mask in zip(trials, masks, strict=True)]
+        inliers = is_inlier(np.concatenate([squared_norms(split.Z) for split in splits]))
+        masks = np.split(inliers, np.cumsum([len(split.Z) for split in splits])[:-1])
+        held_out = [(s.Z[mask], s.E[mask]) for s, mask in zip(splits, masks, strict=True)]
         for precision in Precision.ladder(dtype):
             self._systems = [
-                build_system(lift, trial.train, precision)
-                for lift, trial in zip(lifts, trials, strict=True)
+                build_system(lift, split.train, precision)
+                for lift, split in zip(lifts, splits, strict=True)
             ]
-            if attempt := _settle(self._systems, tests, alpha, by_ratio):
+            if fit := _fit_if_precise(self._systems, held_out, alpha, geometric):
                 break
-        assert attempt is not None  # the last precision always answers
-        self.alpha = attempt.alpha
-        self._coefficients = attempt.coefficients
+        assert fit is not None  # the last precision always answers
+        self.alpha = fit.alpha
+        self._coefficients = fit.coefficients
 
-        before = np.concatenate([squared_norms(E) for _, E in tests])
-        after = attempt.errors
-        self.ratios = np.ones(len(tame))
-        self.ratios[tame] = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        before, after = np.concatenate([squared_norms(E) for _, E in held_out]), fit.errors
+        self.baseline_errors, self.errors = before, after
+        self.ratios = np.ones(len(inliers))
+        self.ratios[inliers] = np.divide(after, before, out=np.ones_like(after), where=before > 0)
         self.helps = is_clear_gain(before, after)
-        self.errors_before, self.errors = before, after  # of the rows that are not wild
-
-    def pays_for(self, cost: float) -> bool:
-        """Whether it `helps` by enough for a decoder that costs so many times the usual."""
-        return is_clear_gain(self.errors_before, self.errors, cost)
 
     def first_fit(self) -> tuple[Lift, Array]:
-        """The lift and weights of the first trial, as they were judged."""
+        """Return the lift and the weights of the first split, just as they were judged."""
         system = self._systems[0]
         return system.lift, system.weights(self._coefficients)
 
     def extend(self, pairs: Pairs) -> tuple[Lift, Array]:
-        """Those of the first trial with more rows added."""
+        """Add `pairs` to the first split's training rows, and return its lift and new weights."""
         system = self._systems[0]
         system.absorb(pairs)
         return system.lift, system.weights_at(self.alpha)
 
     def refit(self, lift: Lift, pairs: Pairs) -> Array:
-        """The weights for other rows, at the chosen strength."""
+        """Return the weights for other pairs, at the chosen strength. This frees the splits."""
         precision = self._systems[0].precision
         self._systems.clear()
         return build_system(lift, pairs, precision).weights_at(self.alpha)
@@ -121,27 +136,28 @@ class Regression:
 
 def try_strength(
     systems: list[System],
-    tests: list[tuple[Array, Array]],
+    held_out: HeldOut,
     alpha: float,
-    by_ratio: bool = False,
+    geometric: bool = False,
     is_final: bool = False,
 ) -> RidgeFit:
-    """A final attempt does not work out which way to go next."""
+    """Solve each system at α, and measure it. If `is_final`, the next step is not worked out."""
     solutions, terms = [], []
-    for system, (Z, E) in zip(systems, tests, strict=True):
+    for system, (Z, E) in zip(systems, held_out, strict=True):
         with serial_blas() if 0 < system.size <= _SERIAL_SIZE else nullcontext():
             coefficients, find_slope = system.solve(alpha)
             slope = None if is_final else find_slope()
-        del find_slope  # and with it the factor, so that the design adds nothing to the peak
+        del find_slope  # this frees the factor, so that the design matrix adds nothing to the peak
         design = system.design(Z)
-        miss = E - design @ coefficients
-        change = np.zeros_like(miss[:, :1]) if slope is None else design @ slope
-        pulls = np.zeros(len(miss)) if slope is None else np.vecdot(miss, change)
+        misses = E - design @ coefficients
+        # How the predictions change with ln α, and each row's two terms of the Gauss–Newton step
+        change = np.zeros_like(misses[:, :1]) if slope is None else design @ slope
+        pulls = np.zeros(len(misses)) if slope is None else np.vecdot(misses, change)
         solutions.append(coefficients)
-        terms.append([squared_norms(miss), pulls, np.vecdot(change, change)])
+        terms.append([squared_norms(misses), pulls, np.vecdot(change, change)])
     errors, pulls, curvatures = np.hstack(terms)
     weights = np.ones(len(errors))
-    if by_ratio and errors.any():  # the geometric mean changes as this weighted sum does
+    if geometric and errors.any():  # the geometric mean changes as this weighted sum does
         sizes = np.maximum(errors, np.finfo(FLOAT64).eps * errors.mean())
         weights = np.exp(np.log(sizes).mean()) / sizes
     pull, curvature = float(weights @ pulls), float(weights @ curvatures)
@@ -150,9 +166,9 @@ def try_strength(
 
 
 def best_strength(
-    systems: list[System], tests: list[tuple[Array, Array]], least: float, by_ratio: bool = False
+    systems: list[System], held_out: HeldOut, least: float, geometric: bool = False
 ) -> RidgeFit:
-    """Minimise the held-out error over α, with as few factorisations as possible.
+    """Minimise the held-out error over α ≥ `least`, with as few factorisations as possible.
 
     A Cholesky factor gives the predictions' slope in α for one more back-substitution. The slope
     says which way to go, how far, and whether to bother, so on embeddings, where α near the
@@ -161,13 +177,13 @@ def best_strength(
     low = least
     high = 100 * max(system.trace for system in systems)  # by here the weights have vanished
     starts = [max(systems[0].lift.usual_alpha, low)]
-    if max(system.size for system in systems) <= _CHEAP_SIZE:
+    if max(system.size for system in systems) <= _CHEAP_SIZE:  # one start to each hundredfold
         starts += np.geomspace(low, high, int(np.log10(high / low) / 2) + 2).tolist()
-    attempts = (try_strength(systems, tests, alpha, by_ratio) for alpha in starts)
-    best = latest = min(attempts, key=lambda attempt: attempt.error)
+    fits = (try_strength(systems, held_out, alpha, geometric) for alpha in starts)
+    best = latest = min(fits, key=lambda fit: fit.error)
     tried = {best.alpha}
     for _ in range(_MOST_SOLVES):
-        # Each attempt closes the bracket from one side. A step changes α at most a hundredfold.
+        # Each solve closes the bracket from one side. A step changes α at most a hundredfold.
         if latest.step > 0:
             low = latest.alpha
             alpha = min(low * min(1 + latest.step, 100), high)
@@ -178,35 +194,36 @@ def best_strength(
             break
         if alpha in tried:
             alpha = np.sqrt(low * high)
-        latest = try_strength(systems, tests, float(alpha), by_ratio)
+        latest = try_strength(systems, held_out, float(alpha), geometric)
         tried.add(latest.alpha)
-        best = min(best, latest, key=lambda attempt: attempt.error)
+        best = min(best, latest, key=lambda fit: fit.error)
     return best
 
 
-def _settle(
-    systems: list[System], tests: list[tuple[Array, Array]], alpha: float | None, by_ratio: bool
+def _fit_if_precise(
+    systems: list[System], held_out: HeldOut, alpha: float | None, geometric: bool
 ) -> RidgeFit | None:
-    """The best strength, or the given one, on every trial; None where that needs more precision."""
-    is_last = systems[0].precision is Precision.ORTHOGONAL
+    """Return the fit on every split at `alpha`, or at the best strength if that is None.
+
+    The result is None if that strength is too weak for the systems' precision.
+    """
+    is_most_precise = systems[0].precision is Precision.ORTHOGONAL
     floor = max(system.weakest_alpha for system in systems)
-    first_targets = tests[0][1]
-    is_enough = len(first_targets) >= _DECIDING_ROWS and first_targets.size >= _DECIDING_VALUES
-    deciding = 1 if is_enough else len(systems)
+    deciding = 1 if held_out[0][1].size >= _DECIDING_VALUES else len(systems)
     try:
         if alpha is None:
             least = max(floor, systems[0].lift.least_ridge * systems[0].trace)
-            best = best_strength(systems[:deciding], tests[:deciding], least, by_ratio)
+            best = best_strength(systems[:deciding], held_out[:deciding], least, geometric)
             stopped_by_rounding = best.alpha < 2 * floor and best.step < 0 and best.is_improvable
-            if stopped_by_rounding and not is_last:
+            if stopped_by_rounding and not is_most_precise:
                 return None
             if deciding == len(systems):
                 return best
             alpha = best.alpha
-        if alpha < floor and not is_last:
+        if alpha < floor and not is_most_precise:
             return None
-        return try_strength(systems, tests, alpha, is_final=True)
+        return try_strength(systems, held_out, alpha, is_final=True)
     except np.linalg.LinAlgError:
-        if is_last:
+        if is_most_precise:
             raise
         return None

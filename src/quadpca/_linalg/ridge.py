@@ -19,67 +19,54 @@ from quadpca._linalg.lift import Lift
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.sums import LEAST_BLOCK, TILE
 
-# The coefficients, and a call that gives their derivative with respect to ln α.
+# The coefficients, and a function that gives their derivative with respect to ln α.
 Solution: TypeAlias = tuple[Array, Callable[[], Array]]
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Training data: `prepare` turns a block of `rows` into q inputs Z and `width` targets E.
+    """Inputs and targets for a regression, computed a block at a time.
 
-    E may be sparse.
+    `prepare` turns a block of `rows` into q inputs Z and `width` targets E. E may be sparse.
     """
 
     rows: Rows
     prepare: Callable[[Array], tuple[Array, Array]]
     q: int
     width: int
-    device: str | None = None  # where `prepare` leaves them
 
-    def on_host(self) -> Self:
+    def blocks(
+        self, size: int, label: str | None = "decoder"
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield Z, E and the square roots of the rows' weights, as NumPy arrays."""
         prepare = self.prepare
 
-        def prepare_and_fetch(X: Array) -> tuple[Array, Array]:
-            Z, E = prepare(X)
-            return to_host(Z), to_host(E)
-
-        return replace(self, prepare=prepare_and_fetch, device=None)
-
-    def blocks(self, size: int | None = None) -> Iterator[tuple[Array, Array, Array]]:
-        """Z, E and the square roots of the rows' weights, on the host."""
-        prepare = self.on_host().prepare
-
         def block(X: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-            Z, E = prepare(X)
+            Z, E = map(to_host, prepare(X))
             return Z, E, np.ones(len(Z)) if weights is None else np.sqrt(weights)
 
-        return self.rows.weighted_map(block, size, "decoder")
+        return self.rows.weighted_map(block, size, label)
 
     def sample(self, count: int, seed: int) -> tuple[Array, Array]:
-        """Z and E of at most `count` rows, drawn by weight."""
+        """Return Z and E for at most `count` rows, drawn in proportion to their weights."""
         numbers = self.rows.by_weight(self.rows.sample_numbers(count, seed))
         return self.of(self.rows.gathered(numbers))
 
-    def inputs(self, count: int, seed: int) -> Array:
-        """The Z of `sample`."""
-        some = self.drawn(count, seed)
-        Z, roots = zip(*((Z, roots) for Z, _, roots in some.blocks()), strict=True)
-        return Rows(np.vstack(Z), weights=np.concatenate(roots) ** 2).sample(count)
-
     def drawn(self, count: int, seed: int) -> Self:
+        """Return the pairs of at most `count` of the rows."""
         return replace(self, rows=self.rows.drawn(count, seed))
 
     def of(self, rows: Rows) -> tuple[Array, Array]:
-        """Z and E of other rows, on the host."""
+        """Return Z and E for any other rows, as NumPy arrays."""
         rows = rows.as_stored() if self.rows.keeps_sparse else replace(rows, keeps_sparse=False)
         size = block_rows(rows.stored_width + self.width, least=16)
-        Z, E = zip(*rows.map(self.on_host().prepare, size), strict=True)
+        Z, E, _ = zip(*replace(self, rows=rows).blocks(size, label=None), strict=True)
         return np.vstack(Z), np.vstack(E)
 
 
 @dataclass
 class _Sums:
-    """ΦᵀΦ, as moments, and ΦᵀE. A block's are in its own type, and totals in float64."""
+    """ΦᵀΦ, as the lift's moments, and ΦᵀE. One block keeps its type, and totals are float64."""
 
     moments: Array
     cross: Array
@@ -95,7 +82,10 @@ class _Sums:
 
 
 class System(ABC):
-    """The rows reduced to what a solve at any strength α needs."""
+    """A ridge problem, reduced to what a solve at any strength α needs.
+
+    A solve gives *coefficients*. They are the weights W, except in the dual form.
+    """
 
     size: int  # the order of the matrix that each solve factors
     trace: float  # ‖Φ‖²
@@ -106,23 +96,23 @@ class System(ABC):
 
     @property
     def weakest_alpha(self) -> float:
-        """Below this, rounding outweighs the ridge."""
+        """The strength below which rounding errors outweigh the ridge."""
         return 2 * self.precision.value * self.trace
 
     @abstractmethod
     def absorb(self, pairs: Pairs) -> None:
-        """Add rows."""
+        """Add these rows to the problem."""
 
     @abstractmethod
     def solve(self, alpha: float) -> Solution:
-        """At the strength α."""
+        """Solve the problem at the strength α."""
 
     def design(self, Z: Array) -> Array:
-        """The matrix that turns coefficients into predictions at Z."""
+        """Return the matrix that turns coefficients into predictions at Z."""
         return self.lift(Z.astype(self.precision.dtype)).T
 
     def weights(self, coefficients: Array) -> Array:
-        """W, one row to a feature."""
+        """Return W, which has one row for each feature."""
         return coefficients
 
     def weights_at(self, alpha: float) -> Array:
@@ -197,7 +187,7 @@ class Dual(System):
 
 
 class Orthogonal(System):
-    """Through Φ = QR and an SVD of R, for collinear features and a ridge near zero."""
+    """Solves by Φ = QR and an SVD of R, which suits collinear features and a ridge near zero."""
 
     size = 0  # once the SVD is known, a solve factors nothing
 
@@ -225,23 +215,33 @@ class Orthogonal(System):
         return self._right.T @ rotated, lambda: self._right.T @ (-alpha * inverse * rotated)
 
 
-def require_room(lift: Lift, n: int, width: int, precision: Precision) -> None:
-    m = lift.size
+def require_decoder_memory(
+    n_features: int, n: int, width: int, precision: Precision, n_landmarks: int = 0
+) -> None:
+    """Raise MemoryError if a ridge from so many features and landmarks cannot be fitted.
+
+    It has n rows and `width` targets.
+    """
+    m = n_features + n_landmarks
     order = min(m, n)
+    # The sums and the factor of a Gram matrix, or what QR and the SVD hold
     matrices = 5 * order * (m + width) if precision is Precision.ORTHOGONAL else 2.2 * order**2
+    itemsize = (FLOAT64 if n_landmarks else precision.dtype).itemsize  # the kernel takes float64
+    landmarks = f" and {n_landmarks:,} landmarks" if n_landmarks else ""
     require_memory(
-        precision.dtype.itemsize * (matrices + 5 * m * width),
-        f"A decoder with {m:,} features, fitted on {n:,} rows,",
-        "Lower `n_components` or `n_landmarks`, or use `decoder='factored'`.",
+        itemsize * (matrices + 5 * m * width),
+        f"A decoder with {n_features:,} features{landmarks}, fitted on {n:,} rows,",
+        "Lower `n_landmarks` or `n_components`, or use `decoder='factored'`.",
     )
 
 
 def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
-    require_room(lift, pairs.rows.n, pairs.width, precision)
+    """Read the pairs once, into the cheapest kind of system that has this precision."""
+    require_decoder_memory(lift.size, pairs.rows.n, pairs.width, precision)
     system: System
     if precision is Precision.ORTHOGONAL:
         system = Orthogonal(lift)
-    elif pairs.rows.n < 0.9 * lift.size:  # nearer than that, its smaller solves save nothing
+    elif pairs.rows.n < 0.9 * lift.size:  # with more rows, the dual form saves no time
         system = Dual(lift, precision)
     else:
         system = Primal(lift, precision)
@@ -258,7 +258,7 @@ def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> Solution:
 
 
 def _factor(A: Any, width: int) -> Callable[[Array], Array]:
-    """A solver for `width` columns, from the lower triangle of A."""
+    """Factor the lower triangle of A, and return a function that solves for `width` columns."""
     if isinstance(A, np.ndarray):
         lower = _cholesky(A)
         if width < len(A) or len(A) > TILE:
@@ -275,7 +275,7 @@ def _factor(A: Any, width: int) -> Callable[[Array], Array]:
 
 
 def _cholesky(A: Array) -> Array:
-    """The lower factor, in place, by tiles of a size that every BLAS survives."""
+    """Return the lower Cholesky factor, in place. A matrix larger than `TILE` goes by tiles."""
     if len(A) <= TILE:
         return cholesky(A, lower=True, overwrite_a=True, check_finite=False)
     for span in spans(len(A), TILE // 4):

@@ -18,8 +18,8 @@ from quadpca._linalg.subspace import squared_norms
 Describe: TypeAlias = Callable[[Rows], Array]
 
 _ANCHORS = 32  # rows that are each compared with the rows 1, 2, 4, 8, … places later
-# An anchor is near its neighbour if their squared distance is under half that to far rows. Shuffled
-# rows have this share of such anchors about once in a million tries.
+_NEAR_COPY = 0.5  # a near neighbour's squared distance is under this share of that to far rows
+# In shuffled rows, this share of the anchors has a near neighbour about once in a million tries.
 _LEAST_NEAR_ANCHORS = 0.75
 # A distance has jumped if one doubling of the lag makes this share of its whole rise.
 _JUMP = 0.6
@@ -65,7 +65,7 @@ def autocorrelation_time(X: Array) -> float:
     X = (X - X.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
     X /= np.sqrt(np.sum(X**2, axis=0)) + np.finfo(float).tiny
     correlation = float(np.max(np.sum(X[1:] * X[:-1], axis=0)))
-    by_chance = min(4.5 / n**0.5, 0.7)  # standard errors, with a cap that very few rows can reach
+    by_chance = min(4.5 / n**0.5, 0.7)  # 4.5 standard errors, but within reach of a short series
     return 1 / max(1 - correlation, 1 / n) if correlation > by_chance else 1.0
 
 
@@ -94,7 +94,7 @@ def _parts_gradually(rows: Rows, describe: Describe) -> bool:
     # (anchors, lags): the squared distance from each anchor to the row that many places later
     distances = np.array([squared_norms(vectors[row[1:]] - vectors[row[0]]) for row in places])
     to_far_rows = np.median(distances[:, len(lags) // 2 :], axis=1)
-    is_near = distances[:, 0] < to_far_rows / 2
+    is_near = distances[:, 0] < _NEAR_COPY * to_far_rows
 
     logarithms = np.log(np.maximum.accumulate(distances, axis=1) + np.finfo(float).tiny)
     rises = np.diff(logarithms, axis=1, prepend=logarithms[:, :1])
@@ -105,7 +105,7 @@ def _parts_gradually(rows: Rows, describe: Describe) -> bool:
 def _drifts(rows: Rows, whiten: Describe) -> bool:
     """Return whether the means of short windows of rows form a series, though noise hides it.
 
-    The means must hold half of the variance in two directions or more, because rows that are only
+    The means must hold most of the variance in two directions or more, because rows that are only
     sorted by some quantity move in one.
     """
     length = min(rows.n // _WINDOWS, _LONGEST_WINDOW)
@@ -115,4 +115,4 @@ def _drifts(rows: Rows, whiten: Describe) -> bool:
     vectors = whiten(rows.gathered((starts[:, None] + np.arange(length)).ravel()))
     means = vectors.reshape(_WINDOWS, length, -1).mean(axis=1)
     variances = np.linalg.svdvals(means) ** 2 / _WINDOWS
-    return bool(np.sum(variances > 0.5) >= 2) and _parts_gradually(Rows(means), Rows.read)
+    return bool(np.sum(variances > _NEAR_COPY) >= 2) and _parts_gradually(Rows(means), Rows.read)

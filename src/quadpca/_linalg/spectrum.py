@@ -1,4 +1,4 @@
-"""The eigenpairs of the data's covariance, by the cheapest route that resolves them."""
+"""The principal axes and variances of some rows, found by factoring a matrix of products."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,16 +13,19 @@ from quadpca._data.parallel import imap, serial_blas
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
-from quadpca._linalg.eigen import leading_eigenpairs, singular_pairs, square_root
+from quadpca._linalg.eigen import singular_pairs, square_root
+from quadpca._linalg.lanczos import leading_eigenpairs
 from quadpca._linalg.subspace import Subspace, orient, squared_norms
-from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, triangular_factor, weighed
+from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, root_weighted, triangular_factor
 
 _EPS = float(np.finfo(FLOAT64).eps)
 
 
 class Precision(Enum):
-    """Ways to reduce many rows to a small problem. The value is the rounding error of an
-    eigenvalue, as a share of the largest."""
+    """The arithmetic by which many rows are reduced to a small matrix.
+
+    Each value is the rounding error of an eigenvalue, as a share of the largest eigenvalue.
+    """
 
     SINGLE = float(np.finfo(FLOAT32).eps)  # a Gram matrix from float32 products
     DOUBLE = _EPS  # a Gram matrix in float64
@@ -34,7 +37,7 @@ class Precision(Enum):
 
     @staticmethod
     def ladder(dtype: DType) -> list["Precision"]:
-        """What to try on data of this type, cheapest first."""
+        """Return the precisions to try on data of this type, cheapest first."""
         return list(Precision)[0 if dtype == FLOAT32 else 1 :]
 
 
@@ -42,9 +45,9 @@ class Precision(Enum):
 class Standardisation:
     """How rows are centred and scaled."""
 
-    unit_variance: bool = False
-    scale: Array | None = None  # given, and not estimated
-    reference: Array | None = None  # in place of the mean
+    unit_variance: bool = False  # divide each column by its standard deviation
+    scale: Array | None = None  # or divide the columns by these
+    reference: Array | None = None  # subtract this in place of the mean
 
 
 CENTRED = Standardisation()
@@ -53,8 +56,8 @@ CENTRED = Standardisation()
 class Spectrum(ABC):
     """The min(n, d) principal axes of some rows, and their variances (divisor n − 1).
 
-    Unless it `is_complete`, it has only the leading axes, and the later variances are right only
-    in their sum.
+    Where `is_complete` is False, only the leading axes are known. Of the later variances, only the
+    sum is then right.
     """
 
     mean: Array
@@ -70,25 +73,34 @@ class Spectrum(ABC):
         self.precision = precision
 
     def reordered(self, order: Array) -> Self:
+        """Return a copy with its axes in this order."""
         other = copy(self)
         vars(other).update({name: getattr(self, name)[order] for name in self._by_axis})
         return other
 
+    def without(self, indices: Array, leading: int) -> "Spectrum | None":
+        """Return the spectrum of the rows other than those at `indices`, by updating this one.
+
+        It has at least `leading` axes. The result is None if it must be found from scratch.
+        """
+        return None
+
     def sample_coordinates(self, count: int, seed: int) -> Array:
-        """Some of the rows, on every axis."""
+        """Return the scores of at most `count` rows on every axis."""
         return self.subspace(len(self.variances)).scores(self.rows.sample(count, seed))
 
     @abstractmethod
     def combine(self, weights: Array, start: int = 0) -> Array:
-        """`weights` (k, j) times the j axes from `start` on: k vectors of d values."""
+        """Return `weights @ axes(start, start + j)`, where `weights` has j columns."""
 
     def axes(self, start: int, stop: int) -> Array:
+        """Return the axes from `start` up to `stop`, as rows."""
         return self.combine(np.eye(stop - start), start)
 
     def subspace(self, q: int) -> Subspace:
-        """The leading q axes."""
+        """Return the encoder that has the first q axes."""
         axes = orient(self._leading(q))
-        # Weighted rows may count as more than they are, and so be asked for more axes.
+        # With weights, n rows can count as more than n, so q may exceed the number of axes.
         variances = np.pad(self.variances[:q], (0, max(q - len(self.variances), 0)))
         whitening = np.zeros(q)
         np.divide(1, np.sqrt(variances), out=whitening, where=variances > self.noise_floor)
@@ -105,16 +117,20 @@ class Spectrum(ABC):
 
     @property
     def noise_floor(self) -> float:
-        """The variance that rounding alone can put on an axis."""
+        """The variance that rounding alone can put on an axis, with a margin of 4 in deviation.
+
+        Rounding enters in the eigenproblem, in the stored values, and in subtracting the mean.
+        """
         offset = self.mean if self.scale is None else self.mean / self.scale
         resolution = max(self.precision.value, 16 * float(np.finfo(self.rows.dtype).eps) ** 2)
         return float(16 * resolution * self.variances.max() + np.sum((4 * _EPS * offset) ** 2))
 
     def _leading(self, q: int) -> Array:
+        """Return the first q axes, orthonormal even past the rank of the data."""
         return self.axes(0, q)
 
     def _check_range(self, least: float, most: float) -> None:
-        """Raise OverflowError if sums of squares of these sizes are not safe in their type."""
+        """Raise OverflowError if these sums of squares are near an end of their type's range."""
         info = np.finfo(self.precision.dtype)
         vanished = self.precision is Precision.SINGLE and least < float(info.tiny) ** 0.6
         if vanished or not most < float(info.max) ** 0.8:
@@ -122,7 +138,7 @@ class Spectrum(ABC):
 
 
 class TallSpectrum(Spectrum):
-    """For n ≥ d: from the d × d scatter matrix, in one pass."""
+    """The spectrum of n ≥ d rows, from their d × d scatter matrix, which takes one pass."""
 
     _by_axis = ("variances", "_axes")
 
@@ -143,7 +159,8 @@ class TallSpectrum(Spectrum):
         least = squares.max()
         if standard.unit_variance:
             self.scale = deviations(squares, scatter.mean, scatter.n)
-            # Scaling makes every column matter, and a sum of 0 may be an underflow, not a constant.
+            # With scaling even the smallest column matters. A sum of 0 may be an underflow and not
+            # a constant column, so the size of the column's mean stands in for it.
             unseen = np.where(scatter.mean, np.minimum(abs(scatter.mean), 1) ** 2 * _EPS, np.inf)
             least = np.where(squares > 0, squares, unseen).min()
         self._check_range(least, squares.max())
@@ -152,7 +169,7 @@ class TallSpectrum(Spectrum):
             unit = 1 if self.scale is None else self.scale
             size = block_rows(rows.d, least=LEAST_BLOCK)
             blocks = rows.weighted_map(
-                lambda block, weights: weighed((block - mean) / unit, weights),
+                lambda block, weights: root_weighted((block - mean) / unit, weights),
                 size,
                 "covariance (QR)",
             )
@@ -173,24 +190,29 @@ class TallSpectrum(Spectrum):
     def axes(self, start: int, stop: int) -> Array:
         return self._axes[start:stop]
 
-    def without(self, indices: Array, leading: int) -> "TallSpectrum":
-        """The spectrum of the other rows."""
+    def without(self, indices: Array, leading: int) -> Spectrum | None:
+        """Subtract those rows' scatter matrix if they are few, and else sum the others' again."""
         rest = self.rows.without(indices)
+        if rest.n < rest.d:
+            return None
         scatter = None
         if 4 * len(indices) <= self.rows.n:
             scatter = self.scatter - Scatter.over(self.rows.picked(indices), self.precision.dtype)
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
-                scatter = None  # those rows held the variance, so too much has cancelled
+                scatter = None  # those rows held nearly all the variance, so digits have cancelled
         scatter = scatter or Scatter.over(rest, self.precision.dtype)
         return TallSpectrum(rest, self.standard, self.precision, scatter, leading)
 
 
 class WideSpectrum(Spectrum):
-    """For n < d: from the n × n Gram matrix, a block of columns at a time."""
+    """The spectrum of n < d rows, from their n × n Gram matrix, summed over blocks of columns.
+
+    It keeps the left singular vectors, and turns them into axes on demand, with one more pass.
+    """
 
     _by_axis = ("variances", "_left", "_singular")
-    _matrix: Array | None = None  # kept while some axes are unknown
+    _matrix: Array | None = None  # the Gram matrix, kept only if some axes are unknown
 
     def __init__(
         self, rows: Rows, standard: Standardisation, precision: Precision, leading: int | None
@@ -215,20 +237,24 @@ class WideSpectrum(Spectrum):
         self.variances = values / max(rows.total_weight - 1, 1)
 
     def coordinates(self) -> Array:
-        """The rows on n axes, the known ones first: the data's geometry in an n × n matrix."""
+        """Return the rows as an n × n matrix that keeps all their lengths and angles.
+
+        Its first columns are the scores on the known axes.
+        """
         known = self._left.T * self._singular[: len(self._left)]
         if self._matrix is not None:
             rest = self._matrix - known @ known.T
             with serial_blas():  # SciPy's threads would wait for NumPy's to go idle
                 known = np.hstack([known, square_root(rest)[:, : -len(self._left)]])
         if self._weights is not None:
-            known = weighed(known, 1 / self._weights)
+            known = root_weighted(known, 1 / self._weights)
         return np.ascontiguousarray(known, self.precision.dtype)
 
     def sample_coordinates(self, count: int, seed: int) -> Array:
-        return self.own_rows().sample(count, seed)
+        return self.coordinate_rows().sample(count, seed)
 
-    def own_rows(self) -> Rows:
+    def coordinate_rows(self) -> Rows:
+        """Return `coordinates` with the rows' weights."""
         return Rows(self.coordinates(), weights=self._weights)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
@@ -264,7 +290,7 @@ class WideSpectrum(Spectrum):
         if self.standard.reference is None:
             self.mean[span] = mean
         if self.standard.unit_variance and self.scale is not None:
-            squares = squared_norms(weighed(block - mean, weights).T)
+            squares = squared_norms(root_weighted(block - mean, weights).T)
             self.scale[span] = deviations(squares, mean, self.rows.total_weight)
         return self._standardised(block, span)
 
@@ -273,29 +299,32 @@ class WideSpectrum(Spectrum):
         np.subtract(block, self.mean[span], out=centred, casting="same_kind")
         if self.scale is not None:
             centred /= self.scale[span].astype(centred.dtype)
-        return weighed(centred, self._weights)
+        return root_weighted(centred, self._weights)
 
 
-class OwnAxes(Spectrum):
-    """Wide rows in their n coordinates, where the axes are the identity."""
+class CoordinateSpectrum(Spectrum):
+    """The spectrum of wide rows, restated in their n coordinates. There the axes are the identity.
+
+    Folds work in these coordinates, and so never read the d columns again.
+    """
 
     def __init__(self, wide: WideSpectrum) -> None:
         self.mean = np.zeros(wide.rows.n)
         self.scale = None
         self.variances = wide.variances
         standard = Standardisation(reference=None if wide.standard.reference is None else self.mean)
-        super().__init__(wide.own_rows(), standard, wide.precision)
+        super().__init__(wide.coordinate_rows(), standard, wide.precision)
 
     def combine(self, weights: Array, start: int = 0) -> Array:
         return weights @ np.eye(weights.shape[1], self.rows.d, start)
 
 
 def orthonormal_completion(axes: Array, q: int) -> Array:
-    """QR restores orthogonality to the weak axes, and completes the set past the data's rank."""
+    """Return q orthonormal rows: `axes` freed of rounding, and then arbitrary further ones."""
     return np.linalg.qr(np.pad(axes.astype(FLOAT64), ((0, q - len(axes)), (0, 0))).T)[0].T
 
 
 def deviations(squares: Array, mean: Array, n: float) -> Array:
-    """Each column's standard deviation, or 1 where it is constant."""
+    """Return each column's standard deviation from its sum of squares, or 1 if it is constant."""
     spreads = np.sqrt(np.maximum(squares, 0) / max(n - 1, 1))
     return np.where(spreads > 16 * _EPS * np.abs(mean), spreads, 1.0)

@@ -12,13 +12,14 @@ from quadpca._data.sources import dense, is_sparse
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 
-_MOST_OFFSET = 8  # of the mean, in deviations: leaving it in costs at most three bits
-_WIDE = 64  # narrower rows go faster in blocks, which stay in the cache
+# While the mean is within so many deviations of the origin, multiplying rows before centring them
+# costs at most three bits.
+_MOST_OFFSET = 8
 
 
 @dataclass(frozen=True)
 class Subspace:
-    """t = Pᵀ (x − μ) / scale, and back.
+    """The principal axes P, which give a row x the scores t = Pᵀ (x − μ) / scale.
 
     Methods take a block of rows, and work in the wider of its type and that of `components`.
     """
@@ -30,7 +31,7 @@ class Subspace:
     # (q,) one over each score's deviation, or 0 where that is rounding noise
     whitening: Annotated[Array, Key("whitening")]
     total_variance: Annotated[float, Key("total_variance")]
-    # That of all other axes, with the digits that subtracting from the total would lose.
+    # The variance of all other axes. It is stored because subtracting from the total loses digits.
     discarded_variance: Annotated[float | None, Key("discarded_variance")] = None
 
     @property
@@ -49,6 +50,7 @@ class Subspace:
         return self.discarded_variance
 
     def standardise(self, X: Array) -> Array:
+        """Return (x − μ) / scale for each row."""
         if X.itemsize == self.components.itemsize < self.mean.itemsize:
             high, low = self._split_mean
             centred = X - high
@@ -68,7 +70,7 @@ class Subspace:
         return centred
 
     def scores(self, X: Array) -> Array:
-        """X may be sparse."""
+        """Return the scores of a block, which may be sparse."""
         if not is_sparse(X) and not (self._is_near_origin and X.dtype == self.components.dtype):
             return self.standardise(X) @ self.components.T
         weights, offset = self._projection
@@ -77,33 +79,36 @@ class Subspace:
         return T
 
     def all_scores(self, rows: Rows) -> Array:
-        """Those of rows without gaps."""
+        """Return the scores of all the rows, which must have no gaps."""
         if (T := self.scores_at_once(rows)) is not None:
             return T
         rows = rows.as_stored()
         return np.vstack(list(rows.map(self.scores, block_rows(rows.stored_width, least=16))))
 
     def scores_at_once(self, rows: Rows) -> Array | None:
-        """The scores in one product; None where rows must be converted, centred or mended first."""
+        """Return the scores from one product, which is quickest.
+
+        The result is None if the rows must first be converted, centred, picked out or imputed.
+        """
         if rows.sparse_matrix is not None:
             return self.scores(rows.as_stored().read()).astype(rows.dtype, copy=False)
         X = rows.source
         is_ready = type(X) is np.ndarray and X.dtype == self.components.dtype and X.flags.forc
-        if not is_ready or not self._is_near_origin or len(rows.excluded) or self.d < _WIDE:
+        if not is_ready or not self._is_near_origin or len(rows.excluded):
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             T = self.scores(np.asarray(X))
         return T if np.isfinite(T).all() else None  # NaN or infinity in a row reaches its scores
 
     def split(self, X: Array) -> tuple[Array, Array]:
-        """The scores t and the residuals e, in standardised units."""
+        """Return the scores t and the residuals e, in standardised units."""
         E = self.standardise(X)
         T = E @ self.components.T
         E -= T @ self.components
         return T, E
 
     def measure(self, X: Array) -> tuple[Array, Array]:
-        """The scores, and the squared length of each residual. X may be sparse."""
+        """Return the scores, and the squared length of each residual. X may be sparse."""
         if not is_sparse(X):
             T, E = self.split(X)
             return T, squared_norms(E)
@@ -117,17 +122,17 @@ class Subspace:
         return T, np.maximum(lengths + weights @ self.mean**2 - squared_norms(T), 0)
 
     def t2(self, T: Array) -> Array:
-        """Hotelling's T²: the squared length of the whitened scores."""
+        """Return Hotelling's T²: the squared length of the whitened scores."""
         return squared_norms(T * self.whitening)
 
     @property
     def units(self) -> Array:
-        """`scale`, or ones."""
+        """`scale` in float64, or ones where there is none."""
         return np.ones(self.d) if self.scale is None else self.scale.astype(FLOAT64)
 
     @cached_property
     def _is_near_origin(self) -> bool:
-        """Whether `_projection` keeps the digits that centring each row first would keep."""
+        """Whether the mean is small enough for `_projection` to be precise."""
         if not isinstance(self.mean, np.ndarray):
             return False
         offset = np.hypot.reduce(self.mean / self.units, initial=0)
@@ -135,14 +140,17 @@ class Subspace:
 
     @cached_property
     def _projection(self) -> tuple[Array, Array]:
-        """W and b with t = xW − b."""
+        """W and b such that t = xW − b, which needs no centred copy of the rows."""
         weights = self.components if self.scale is None else self.components / self.scale
         weights = weights.astype(self.components.dtype, copy=False)
         return weights.T, (weights @ self.mean).astype(weights.dtype)
 
     @cached_property
     def _split_mean(self) -> tuple[Array, Array | None]:
-        """The mean in float32, and what that rounds away if it matters beside the spread."""
+        """The mean rounded to float32, and the remainder.
+
+        The remainder is None where it is no larger than the rounding of a centred row.
+        """
         xp = namespace(self.mean)
         high = xp.astype(self.mean, xp.float32)
         low = self.mean - high
@@ -152,7 +160,7 @@ class Subspace:
 
 
 def squared_norms(A: Array) -> Array:
-    """Each row's squared length, in float64 unless A is a tensor."""
+    """Return each row's squared length, in float64 unless A is a tensor."""
     if not isinstance(A, np.ndarray):
         return namespace(A).vecdot(A, A)
     return np.einsum("ij,ij->i", A, A, dtype=FLOAT64)
@@ -167,6 +175,6 @@ def orient(axes: Array) -> Array:
 
 
 def unit_rows(X: Array) -> tuple[Array, Array]:
-    """The rows at unit length, and their lengths. A zero row stays zero."""
+    """Return the rows at unit length, and their lengths. A zero row stays zero."""
     lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=FLOAT64))
     return X / np.where(lengths > 0, lengths, 1).astype(X.dtype)[:, None], lengths

@@ -1,4 +1,4 @@
-"""Summaries of row blocks that merge, so that a fit never needs two blocks at once."""
+"""Summaries of blocks of rows that can be merged, so that a fit never holds all of its rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from quadpca._data.devices import to_device, to_host
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import FLOAT64, Array, DType
 
-LEAST_BLOCK = 4000  # rows or columns: a thinner block spends its time adding up matrices
-TILE = 10_000  # threaded OpenBLAS has crashed in symmetric routines on much larger matrices
+# Rows or columns in a block. With fewer, adding up the blocks' matrices takes most of the time.
+LEAST_BLOCK = 4000
+# Threaded OpenBLAS has crashed in its symmetric routines on matrices much larger than this.
+TILE = 10_000
 
 
 def gram(block: Array) -> Array:
-    """blockᵀ block, which NumPy hands to `syrk`."""
+    """Return blockᵀ block. NumPy computes it with `syrk`, in half the time of a full product."""
     width = block.shape[1]
     if width <= TILE or not isinstance(block, np.ndarray):
         return block.T @ block
@@ -27,7 +29,7 @@ def gram(block: Array) -> Array:
 
 
 def triangular_factor(blocks: Iterable[Array]) -> Array:
-    """R of the QR factorisation of the stacked blocks: RᵀR is their Gram matrix, never formed."""
+    """Return the R of the QR factorisation of the stacked blocks. RᵀR is their Gram matrix."""
     stack: list[Array] = []
     for block in blocks:
         stack = [np.asarray(np.linalg.qr(np.vstack([*stack, block], dtype=FLOAT64), mode="r"))]
@@ -35,12 +37,15 @@ def triangular_factor(blocks: Iterable[Array]) -> Array:
 
 
 def pivot_of(block: Array, dtype: DType) -> Array:
-    """A point near the mean that is exact in `dtype`. From it, a large offset costs no digits."""
+    """Return a point near the mean that is exact in `dtype`.
+
+    Sums of squares about that point lose no digits to a large offset.
+    """
     return block[:: len(block) // 64 + 1].mean(axis=0, dtype=FLOAT64).astype(dtype)
 
 
-def weighed(block: Array, weights: Array | None) -> Array:
-    """Each row times the root of its weight, so that plain sums of products are weighted."""
+def root_weighted(block: Array, weights: Array | None) -> Array:
+    """Multiply each row by the root of its weight, so that sums of products come out weighted."""
     return block if weights is None else block * np.sqrt(weights).astype(block.dtype)[:, None]
 
 
@@ -66,20 +71,21 @@ class Scatter:
             )
             if weights is not None:
                 centred *= roots[:, None]
-            rest = to_host(roots @ centred).astype(FLOAT64) / n
-            matrix = np.outer(-n * rest, rest)
+            shift = to_host(roots @ centred).astype(FLOAT64) / n  # from the pivot to the mean
+            matrix = np.outer(-n * shift, shift)
             matrix += to_host(gram(centred))
-            return cls(n, pivot + rest, matrix)
+            return cls(n, pivot + shift, matrix)
 
     @classmethod
     def over(cls, rows: Rows, dtype: DType, device: str | None = None) -> Self:
+        """Summarise all of the rows, in one pass."""
         size, block_bytes = block_rows(rows.d, least=LEAST_BLOCK), 32 * rows.d**2
         return rows.weighted_sum(
             lambda X, weights: cls.of(X, dtype, device, weights), size, "covariance", block_bytes
         )
 
     def __add__(self, other: Self) -> Self:
-        """Chan's update."""
+        """Merge the summaries of two sets of rows, by Chan's formula."""
         n = self.n + other.n
         with np.errstate(over="ignore", invalid="ignore"):
             shift = other.mean - self.mean
@@ -89,5 +95,5 @@ class Scatter:
             return type(self)(n, self.mean + shift * (other.n / n), matrix)
 
     def __sub__(self, other: Self) -> Self:
-        """Take some rows back out. Accurate while they are a small share."""
+        """Take some of the rows back out. This is accurate while they are a small share of all."""
         return self + type(self)(-other.n, other.mean, -other.matrix)

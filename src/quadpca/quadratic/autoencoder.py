@@ -1,4 +1,4 @@
-"""A fitted quadratic model in its user's terms: all of their columns, and their unit of scores."""
+"""A fitted manifold as its user sees it: with all of their columns, and perhaps whitened scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,10 +16,13 @@ from quadpca.quadratic.manifold import Manifold
 
 @dataclass(frozen=True)
 class Autoencoder:
-    """`manifold` sees only the used `columns`, and scores that are never whitened."""
+    """Converts between the user's rows and scores, and those of `manifold`.
+
+    The manifold has only the used `columns`, and its scores are never whitened.
+    """
 
     manifold: Annotated[Manifold, Key("surface")]
-    n_rows: Annotated[float, Key("rows_of_axes")]  # with weights, their sum
+    n_rows: Annotated[float, Key("rows_of_axes")]  # that gave the axes, or the sum of their weights
     columns: Annotated[Columns, Key("columns")] = ALL_COLUMNS
     whiten: Annotated[bool, Key("whiten")] = False
 
@@ -29,7 +32,7 @@ class Autoencoder:
 
     @cached_property
     def score_units(self) -> Array:
-        """What each score is divided by. The floor is scikit-learn's."""
+        """What each score is divided by. Tiny deviations are raised as scikit-learn raises them."""
         subspace = self.manifold.subspace
         dtype = subspace.components.dtype
         if not self.whiten:
@@ -44,31 +47,33 @@ class Autoencoder:
         return self._whitened(T), gains
 
     def decode(self, scores: Rows, gains: Array | None, device: str | None = None) -> Array:
-        """With `gains` None, each row's gain comes from its scores."""
-        return self.columns.restore(self.manifold.decode(self._plain(scores), gains, device))
+        """Return the rebuilt rows. If `gains` is None, the guard chooses them."""
+        return self.columns.restore(self.manifold.decode(self._unwhitened(scores), gains, device))
 
     def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
         return self.columns.restore(self.manifold.reconstruct(self.columns.rows(rows), device))
 
     def gains(self, scores: Rows) -> Array:
+        """Return the gain that the guard gives each row."""
         gains = np.empty(scores.n, scores.dtype)
-        self._plain(scores).fill(
+        self._unwhitened(scores).fill(
             (gains,), lambda T, _: (self.manifold.guard_gains(T),), self.manifold.block_rows
         )
         return gains
 
     def prepare(self, rows: Rows) -> Array:
-        """The rows preprocessed, and with their gaps filled."""
+        """Return the rows preprocessed, and with their gaps filled."""
         used = self.columns.rows(rows)
         out = np.empty((used.n, used.d), used.dtype)
         used.fill((out,), lambda block, _: (self.manifold.prepare(block),))
         return self.columns.merge(out, rows)
 
     def jacobian(self, scores: Rows) -> Array:
+        """Return the derivative of the unguarded reconstruction at each row: (n, d, q)."""
         subspace, decoder = self.manifold.subspace, self.manifold.decoder
         slopes = np.tile(subspace.components.astype(scores.dtype), (scores.n, 1, 1))
         if decoder is not None:
-            slopes += decoder.slopes(self._plain(scores).read())
+            slopes += decoder.slopes(self._unwhitened(scores).read())
         if subspace.scale is not None:
             slopes *= subspace.scale
         return self.columns.widen(slopes).mT * self.score_units
@@ -78,7 +83,7 @@ class Autoencoder:
             T /= self.score_units
         return T
 
-    def _plain(self, scores: Rows) -> Rows:
+    def _unwhitened(self, scores: Rows) -> Rows:
         if not self.whiten:
             return scores
         return Rows(scores.read() * self.score_units.astype(scores.dtype))

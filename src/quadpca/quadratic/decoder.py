@@ -1,4 +1,4 @@
-"""r(t): the fitted quadratic, and any landmarks."""
+"""The decoder r(t), which predicts the residual from the scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,22 +6,23 @@ from typing import Annotated
 
 import numpy as np
 
+from quadpca._data.devices import namespace
 from quadpca._data.rows import block_rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca._linalg.landmarks import Landmarks, WithLandmarks
+from quadpca._linalg.landmarks import Landmarks, WithLandmarks, matern
 from quadpca._linalg.lift import Lift, Products, Quadratic, Squares
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """r = Φ(z) W V, where z is the whitened scores."""
+    """r = Φ(z) W V. z is the whitened scores, and Φ has quadratic and landmark features."""
 
     whitening: Annotated[Array, Key("whitening")]  # (q,)
-    # those of `Squares`; None for the dense lift, `Products`
+    # The directions of the factored lift, `Squares`, or None for the dense lift, `Products`
     directions: Annotated[Array | None, Key("directions")]
     weights: Annotated[Array, Key("weights")]  # W: (m, width)
-    # V: (width, d), kept apart from W only where that is smaller
+    # V: (width, d). It is None where W V takes less room than W and V, and `weights` holds that.
     axes: Annotated[Array | None, Key("axes")]
     alpha: Annotated[float, Key("alpha")]
     landmarks: Annotated[Landmarks | None, Key("landmarks")] = None
@@ -40,14 +41,24 @@ class Decoder:
 
     @property
     def block_rows(self) -> int:
-        """Enough rows to pay for streaming the weights through the cache."""
+        """The rows to decode at a time: enough to pay for reading all the weights."""
         return block_rows(sum(self.weights.shape), least=500)
 
     def __call__(self, T: Array) -> Array:
-        R = self.lift(T * self.whitening).T @ self.weights
+        return self.from_features(self.lift(T * self.whitening))
+
+    def from_features(self, features: Array) -> Array:
+        """Return r for each row, given Φᵀ."""
+        R = features.T @ self.weights
         return R if self.axes is None else R @ self.axes
 
+    def features_and_distances(self, Z: Array) -> tuple[Array, Array]:
+        """Return Φᵀ, and the squared distance from each row to its nearest landmark."""
+        assert self.landmarks is not None
+        xp, distances = namespace(Z), self.landmarks.squared_distances(Z)
+        return xp.concat([self.quadratic(Z), matern(distances)]), xp.min(distances, axis=0)
+
     def slopes(self, T: Array) -> Array:
-        """∂r/∂t at each row, (rows, q, d)."""
+        """Return ∂r/∂t at each row: (rows, q, d)."""
         slopes = self.lift.slopes(T * self.whitening, self.weights) * self.whitening[:, None]
         return slopes if self.axes is None else np.tensordot(slopes, self.axes, 1)

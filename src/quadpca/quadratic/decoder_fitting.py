@@ -1,4 +1,4 @@
-"""The fit of a decoder on given axes: trials on the folds, and then its final weights."""
+"""Fit a decoder on given axes: first on the folds, to choose and judge it, and then for good."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from quadpca._data.types import Array
 from quadpca._linalg.folds import Fold
 from quadpca._linalg.krylov import KrylovSpectrum
 from quadpca._linalg.lift import Lift
-from quadpca._linalg.regression import Regression, TrainTestSplit
+from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
@@ -16,21 +16,24 @@ from quadpca.quadratic.landmark_fitting import LandmarkFit, LandmarkSpace, choos
 from quadpca.quadratic.residuals import Residuals, SketchedResiduals
 from quadpca.quadratic.settings import DecoderSize, Settings
 
-_SMALL_SHARE = 1 / 8  # of the rows: leaving so few out of the decoder costs less than a second fit
-_LEFT_OUT = 0.01  # of the median held-out error: what landmarks' weights may lose to take less room
+# A lone fold with at most this share of the rows hardly moves the axes or the decoder. So it is
+# judged on the final axes, and the decoder that was fitted without it can be the final one.
+_SMALL_FOLD = 1 / 8
+# Landmarks' weights are stored on fewer axes if that adds under this share of the median error.
+_TRUNCATION_ERROR = 0.01
 
 
 @dataclass(frozen=True)
 class FittedDecoder:
-    """The arrays have a value for each held-out row, fold after fold."""
+    """A decoder, and two values for each held-out row, fold after fold."""
 
     decoder: Decoder
-    ratios: Array  # its squared error over PCA's
-    distances: Array | None = None  # squared, to its nearest landmark
+    ratios: Array  # the row's squared error over PCA's
+    landmark_distances: Array | None = None  # its squared distance to the nearest landmark
 
 
 class DecoderFit:
-    """`fold_spaces` are the axes that were fitted without each of the `folds`."""
+    """One fit of a decoder on `subspace`. `fold_spaces` has the axes fitted without each fold."""
 
     def __init__(
         self,
@@ -51,79 +54,85 @@ class DecoderFit:
         )
         self._final_rows = rows.drawn(self._size.rows, settings.seed)
 
-        # Among many rows a small fold hardly moves the axes, so its trial can use the final ones.
-        is_plenty = rows.n >= max(10 * settings.least_held_out, 0 if self._is_sketched else rows.d)
-        self._on_final_axes = len(folds) == 1 and is_plenty
+        is_small_fold = len(folds) == 1 and len(self._held_out) <= _SMALL_FOLD * rows.n
+        # Other wide rows have their folds in n coordinates, where the final axes do not apply.
+        self._on_final_axes = is_small_fold and (self._is_sketched or rows.n >= rows.d)
         if self._on_final_axes:
-            train = rows.without(self._held_out).drawn(self._size.rows, settings.seed)
-            self._trials = [
-                TrainTestSplit.of(self._for_trials(subspace).pairs(train), folds[0].test)
-            ]
+            fold_spaces = [subspace]
+            training = [rows.without(self._held_out).drawn(self._size.rows, settings.seed)]
         else:
-            self._trials = [
-                TrainTestSplit.of(self._for_trials(axes).pairs(fold.spectrum.rows), fold.test)
-                for fold, axes in zip(folds, fold_spaces, strict=True)
-            ]
+            training = [fold.spectrum.rows for fold in folds]
+        self._fold_residuals = [self._quick_residuals(axes) for axes in fold_spaces]
+        self._splits = [
+            TrainTestSplit.of(residuals.pairs(train), fold.test)
+            for residuals, train, fold in zip(self._fold_residuals, training, folds, strict=True)
+        ]
 
     def run(self) -> FittedDecoder | None:
-        """None if no decoder gains enough."""
-        settings, trials = self._settings, self._trials
-        lifts = [self._size.make_lift(trial.train) for trial in trials]
-        quadratic = Regression(trials, lifts, self._subspace.components.dtype, settings.alpha)
+        """Return the decoder, or None if none gains enough on the held-out rows."""
+        settings, splits = self._settings, self._splits
+        lifts = [self._size.make_lift(split.train) for split in splits]
+        quadratic = Regression(splits, lifts, self._subspace.components.dtype, settings.alpha)
         if settings.landmarks:
-            errors = quadratic.errors if quadratic.helps else quadratic.errors_before
-            choice = choose_landmarks(trials, lifts, errors, settings)
-            if choice is not None and self._is_worthwhile(choice.regression, choice.count):
-                return self._with_landmarks(choice)
+            to_beat = quadratic.errors if quadratic.helps else quadratic.baseline_errors
+            chosen = choose_landmarks(splits, self._fold_residuals, lifts, to_beat, settings)
+            if chosen is not None and self._is_worthwhile(chosen.regression, chosen.count):
+                return self._with_landmarks(chosen)
         if not self._is_worthwhile(quadratic):
             return None
-        fit = self._from_trial(quadratic)
+        fit = self._reused(quadratic)
         if fit is None:
             lift = self._final_quadratic()
             fit = lift, quadratic.refit(lift, self._residuals.pairs(self._final_rows))
         return FittedDecoder(self._residuals.decoder(*fit, quadratic.alpha), quadratic.ratios)
 
-    def _with_landmarks(self, choice: LandmarkFit) -> FittedDecoder:
-        regression, residuals, rows = choice.regression, self._residuals, self._final_rows
-        fit = self._from_trial(regression)
+    def _with_landmarks(self, chosen: LandmarkFit) -> FittedDecoder:
+        """Return the final decoder, with the chosen number of landmarks."""
+        regression, residuals, rows = chosen.regression, self._residuals, self._final_rows
+        subspace, seed = self._subspace, self._settings.seed
+        fit = self._reused(regression)
         if fit is None:
-            pairs = self._for_trials(self._subspace).pairs(rows)
-            layout = LandmarkSpace.of(
-                pairs, self._final_quadratic(), choice.count, self._settings.seed
+            space = LandmarkSpace.of(
+                self._quick_residuals(subspace), rows, self._final_quadratic(), chosen.count, seed
             )
             if rows.sparse_matrix is None:
-                sketch = SketchedResiduals(self._subspace, self._settings.seed)
-                axes = sketch.leading_axes(rows, _LEFT_OUT * float(np.median(regression.errors)))
+                tolerance = _TRUNCATION_ERROR * float(np.median(regression.errors))
+                axes = SketchedResiduals(subspace, seed).leading_axes(rows, tolerance)
                 if axes is not None:
-                    residuals = Residuals(self._subspace, axes, self._settings.device)
-            lift = layout.lift(choice.count)
+                    residuals = Residuals(subspace, axes, self._settings.device)
+            lift = space.lift(chosen.count)
             fit = lift, regression.refit(lift, residuals.pairs(rows))
         decoder = residuals.decoder(*fit, regression.alpha)
-        return FittedDecoder(decoder, regression.ratios, choice.distances)
+        return FittedDecoder(decoder, regression.ratios, chosen.distances)
 
     def _is_worthwhile(self, regression: Regression, n_landmarks: int = 0) -> bool:
-        """A decoder must gain more, the more its weights outnumber the data's own values.
+        """Return whether to keep the decoder. It is always kept if the user gave its strength.
 
-        That happens with sparse rows. A given strength is always used.
+        The more its weights outnumber the data's own values, as with sparse rows, the more it must
+        gain.
         """
         rows = self._rows
         n_weights = min(self._size.features + n_landmarks, rows.n) * rows.d
         cost = n_weights / (rows.n * rows.as_stored().stored_width)
-        return self._settings.alpha is not None or regression.pays_for(cost)
+        is_given = self._settings.alpha is not None
+        return is_given or is_clear_gain(regression.baseline_errors, regression.errors, cost)
 
-    def _from_trial(self, regression: Regression) -> tuple[Lift, Array] | None:
-        """The trial's own lift and weights, where they can serve as the final ones."""
-        is_small = len(self._held_out) <= _SMALL_SHARE * self._rows.n
-        if self._is_sketched or not (self._on_final_axes and is_small):
+    def _reused(self, regression: Regression) -> tuple[Lift, Array] | None:
+        """Return the lift and weights fitted on the fold, or None if they cannot be the final ones.
+
+        A strength that the user gave is promised all the rows, so the fold's are then added.
+        """
+        if self._is_sketched or not self._on_final_axes:
             return None
         if self._settings.alpha is None:
             return regression.first_fit()
         return regression.extend(self._residuals.pairs(self._rows.picked(self._held_out)))
 
     def _final_quadratic(self) -> Lift:
-        return self._size.make_lift(self._for_trials(self._subspace).pairs(self._final_rows))
+        return self._size.make_lift(self._quick_residuals(self._subspace).pairs(self._final_rows))
 
-    def _for_trials(self, axes: Subspace) -> Residuals:
+    def _quick_residuals(self, axes: Subspace) -> Residuals:
+        """Return the residuals on which to make choices: a sketch, if the matrix is large."""
         if self._is_sketched:
             return SketchedResiduals(axes, self._settings.seed)
         if axes is self._subspace:

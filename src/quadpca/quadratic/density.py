@@ -1,7 +1,7 @@
 """The probability density of a quadratic model.
 
-r(t) is orthogonal to the axes, so taking g(t)·r(t) from a row leaves its scores alone and keeps
-volume. What is left is given probabilistic PCA's Gaussian, which makes an exact density:
+r(t) is orthogonal to the axes, so subtracting g(t)·r(t) from a row changes neither its scores nor
+any volume. Giving that straightened row probabilistic PCA's Gaussian makes an exact density:
 
     p(x) = N(t; 0, Λ) · N(e − g(t)·r(t); 0, σ²I)
 """
@@ -17,12 +17,12 @@ from quadpca.quadratic.manifold import Manifold
 
 
 class ManifoldDensity:
-    """`n_rows` is the number of rows that gave the axes."""
+    """The density around `manifold`, whose axes were fitted to `n_rows` rows. `noise` is σ²."""
 
     def __init__(self, manifold: Manifold, n_rows: float) -> None:
         self._manifold = manifold
         subspace, (_, held_out_error) = manifold.subspace, manifold.calibration.mean_errors()
-        # A decoder flatters its training rows, so what it leaves is measured on held-out ones.
+        # A decoder fits its training rows too well, so σ² is measured on held-out ones.
         self.noise = most_likely_noise(
             subspace, n_rows, None if manifold.decoder is None else held_out_error
         )
@@ -33,7 +33,10 @@ class ManifoldDensity:
         return Gaussian.along(self._manifold.subspace, self._n_rows, self.noise)
 
     def log_likelihoods(self, rows: Rows) -> Array:
-        """For a row with gaps: that of its observed cells, with r held at the filled row's."""
+        """Return each row's log-likelihood.
+
+        A row with gaps gets that of its observed cells, with r held at the imputed row's value.
+        """
 
         def of_block(X: Array) -> Array:
             straightened = self._manifold.preprocessing(X)
@@ -50,10 +53,8 @@ class ManifoldDensity:
         return X.astype(self._manifold.subspace.components.dtype)
 
     def _bend(self, X: Array) -> Array:
-        """g(t)·r(t), in the columns' own units."""
-        manifold = self._manifold
-        T = manifold.subspace.scores(X)
-        gains = manifold.guard_gains(T)[:, None]
-        assert manifold.decoder is not None
-        R = manifold.decoder(np.where(gains > 0, T, 0))
-        return np.multiply(gains, R, dtype=FLOAT64) * manifold.subspace.units
+        """Return g(t)·r(t), in the columns' own units."""
+        subspace = self._manifold.subspace
+        gains, R = self._manifold.guarded_residuals(subspace.scores(X))
+        assert R is not None
+        return np.multiply(gains[:, None], R, dtype=FLOAT64) * subspace.units

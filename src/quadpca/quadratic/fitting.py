@@ -1,10 +1,10 @@
-"""The fit of a quadratic model, from raw rows to a manifold."""
+"""Fit a quadratic model: from raw rows to a manifold."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from quadpca._data.memory import require_memory
 from quadpca._data.rows import GapError, Rows
 from quadpca._data.types import Array
 from quadpca._linalg import krylov
@@ -17,20 +17,20 @@ from quadpca._linalg.folds import (
     training_fold,
 )
 from quadpca._linalg.lift import Products
-from quadpca._linalg.ridge import require_room
+from quadpca._linalg.ridge import require_decoder_memory
 from quadpca._linalg.runs import is_time_series, time_runs, with_duplicates_together
 from quadpca._linalg.spectrum import Precision, Spectrum, Standardisation
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder_fitting import DecoderFit
 from quadpca.quadratic.greedy import greedy_axes
-from quadpca.quadratic.guard_fitting import fit_fade
+from quadpca.quadratic.guard_fitting import fit_guard
 from quadpca.quadratic.incomplete import curve_fills_better, fit_with_gaps
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import Preprocessing
 from quadpca.quadratic.residuals import SketchedResiduals
 from quadpca.quadratic.settings import DecoderSize, Settings
 
-_COPIED_VALUES = 2**25  # wide data past this size is only ever read by columns
+_MOST_COPIED_VALUES = 2**25  # larger wide data is read a block of columns at a time, never by rows
 
 
 def fit_manifold(
@@ -41,7 +41,7 @@ def fit_manifold(
     settings: Settings,
     preprocessing: Preprocessing,
 ) -> Manifold:
-    """For rows that may need preprocessing, or have gaps."""
+    """Return the fitted manifold, after any preprocessing. Without that, rows may have gaps."""
 
     def fit(complete: Rows) -> Manifold:
         return _fit(complete, standard, count, groups, settings)
@@ -49,7 +49,7 @@ def fit_manifold(
     if preprocessing:
         return replace(fit(rows.through(preprocessing)), preprocessing=preprocessing)
     try:
-        return fit(replace(rows, allow_nan=False))  # so that complete data pays for no search
+        return fit(replace(rows, allow_nan=False))  # complete data is spared a search for gaps
     except GapError:
         pass
     return fit_with_gaps(fit, rows, standard, count, groups, settings.seed)
@@ -58,6 +58,7 @@ def fit_manifold(
 def _fit(
     rows: Rows, standard: Standardisation, count: Count, groups: Array | None, settings: Settings
 ) -> Manifold:
+    """Fit on rows that have no gaps."""
     # 1. The axes: PCA's encoder.
     spectrum, q = _find_axes(rows, standard, count, settings)
     subspace = spectrum.subspace(q)
@@ -65,7 +66,7 @@ def _fit(
     # 2. The folds: held-out rows, with axes that have not seen them.
     has_residual = spectrum.variances[q:].max(initial=0) > spectrum.noise_floor
     wants_decoder = has_residual and settings.alpha != np.inf
-    runs = _runs(rows, subspace, settings) if groups is None and has_residual else None
+    runs = _series_runs(rows, subspace, settings) if groups is None and has_residual else None
     is_plain_pca = groups is None and runs is None and not wants_decoder and not settings.greedy
     if is_plain_pca and (
         fold := training_fold(spectrum, q, settings.least_held_out, settings.seed)
@@ -92,61 +93,66 @@ def _fit(
 
     # 4. The guard for scores that come without their rows.
     tested = [fold.tested for fold in folds]
-    fade = fit_fade(rows, subspace, decoder, calibration, tested, settings.seed, fitted.distances)
-    manifold = Manifold(subspace, calibration, decoder, fade, holds_out_runs=runs is not None)
+    distances = fitted.landmark_distances
+    guard = fit_guard(rows, subspace, decoder, calibration, tested, settings.seed, distances)
+    manifold = Manifold(subspace, calibration, decoder, guard, holds_out_runs=runs is not None)
 
-    # 5. Whether gaps are better filled from the curve or from the plane.
+    # 5. Whether gaps are better filled from the manifold or from PCA's plane.
     return replace(manifold, curve_fills_gaps=curve_fills_better(manifold, rows, tested[0]))
 
 
 def _find_axes(
     rows: Rows, standard: Standardisation, count: Count, settings: Settings
 ) -> tuple[Spectrum, int]:
-    """The spectrum, with the encoder's q axes first, and q."""
+    """Return the spectrum, with the encoder's q axes first, and q."""
     if not callable(count):
-        _require_room(rows, count, settings)  # before any row is read
+        _require_memory(rows, count, settings)  # before any row is read
     if settings.greedy:
         spectrum, q = greedy_axes(
             rows, standard, count, settings.pool, settings.device, settings.seed
         )
     else:
-        needs_all = _needs_all(rows, count, settings)
-        wanted = (lambda variances: counted(count, variances)) if needs_all else count
+        # Given a function and not a number, `decompose` finds every axis.
+        wanted = partial(counted, count) if _needs_all_axes(rows, count, settings) else count
         spectrum = decompose(rows, standard, wanted, settings.device)
         q = counted(count, spectrum.variances)
-    _require_room(rows, q, settings)
+    _require_memory(rows, q, settings)
     return spectrum, q
 
 
-def _needs_all(rows: Rows, count: Count, settings: Settings) -> bool:
-    """Whether the decoder will work in the coordinates of every axis, as `WideResiduals` does."""
+def _needs_all_axes(rows: Rows, count: Count, settings: Settings) -> bool:
+    """Return whether the decoder is best fitted on `WideResiduals`, which takes every axis."""
     if callable(count) or rows.n >= rows.d or settings.alpha == np.inf:
         return False
     if krylov.is_quicker(rows, count, Precision.ladder(rows.dtype)[0]):
         return False
-    return rows.n * rows.d > _COPIED_VALUES or Products(count).size > rows.n
+    return rows.n * rows.d > _MOST_COPIED_VALUES or Products(count).size > rows.n
 
 
-def _runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
-    """Group labels for rows in time order, whose neighbours would give them away."""
+def _series_runs(rows: Rows, subspace: Subspace, settings: Settings) -> Array | None:
+    """Return labels that cut a time series into runs, or None if single rows may be held out."""
     if settings.hold_out == "rows":
         return None
     pairs = SketchedResiduals(subspace, settings.seed).pairs(rows)
 
+    def residuals(some: Rows) -> Array:
+        return pairs.of(some)[1]
+
     def whitened(some: Rows) -> Array:
         return subspace.all_scores(some) * subspace.whitening
 
-    # Drift under noise can only flatter a decoder, so plain PCA is spared that test.
+    # Drift under noise misleads only the choice of a decoder, so plain PCA is spared that test.
     for_drift = None if settings.alpha == np.inf else whitened
-    if settings.hold_out == "runs" or is_time_series(rows, lambda x: pairs.of(x)[1], for_drift):
+    if settings.hold_out == "runs" or is_time_series(rows, residuals, for_drift):
         return with_duplicates_together(time_runs(rows), rows, settings.seed)
     return None
 
 
-def _require_room(rows: Rows, q: int, settings: Settings) -> None:
-    count = 0 if settings.landmarks == "auto" else min(settings.landmarks, rows.n)
-    require_memory(32 * count**2, f"A decoder with {count:,} landmarks", "Lower `n_landmarks`.")
-    width = max(min(rows.n, rows.d) - q, 0)
-    is_dense = DecoderSize.choose(settings, q, rows.n, width).squares is None
-    if width and is_dense and settings.alpha != np.inf:
-        require_room(Products(q), rows.n, width, Precision.ladder(rows.dtype)[0])
+def _require_memory(rows: Rows, q: int, settings: Settings) -> None:
+    """Raise MemoryError now if the decoder that the settings ask for could not be fitted."""
+    width = min(rows.n, rows.d) - q
+    if width > 0 and settings.alpha != np.inf:
+        n_features = DecoderSize.choose(settings, q, rows.n, width).features
+        n_landmarks = 0 if settings.landmarks == "auto" else min(settings.landmarks, rows.n)
+        precision = Precision.ladder(rows.dtype)[0]
+        require_decoder_memory(n_features, rows.n, width, precision, n_landmarks)

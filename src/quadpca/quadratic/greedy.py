@@ -1,8 +1,9 @@
-"""Choose principal axes for the quadratic's error, not for their variance.
+"""Choose the principal axes that leave the least error after the quadratic, one at a time.
 
-After Schwerdtner and Peherstorfer (arXiv 2403.06732), who solve a least-squares problem for every
-candidate. A candidate adds only k + 2 features to those of the k axes chosen, so here it is scored
-by what those few remove from the present residual, once they are made orthogonal to the others.
+The method is Schwerdtner and Peherstorfer's (arXiv 2403.06732), who solve a least-squares problem
+for every candidate axis. But a candidate adds only k + 2 features to those of the k axes chosen so
+far. So here those few are made orthogonal to the others, and the candidate is scored by how much of
+the present residual they remove.
 """
 
 import numpy as np
@@ -17,9 +18,10 @@ from quadpca._linalg.spectrum import Spectrum, Standardisation
 
 _MOST_COMPONENTS = 48  # 1,225 features, which is as many as `_MOST_ROWS` can tell apart
 _MOST_ROWS = 4000
+# The default number of candidates
 _POOL_PER_COMPONENT = 10
 _MOST_POOL = 200
-_RIDGE = 1e-18  # a row: far below any signal, but it keeps collinear features apart
+_RIDGE = 1e-18  # for each row: far below any signal, but it keeps collinear features apart
 
 
 def greedy_axes(
@@ -30,13 +32,13 @@ def greedy_axes(
     device: str | None,
     seed: int,
 ) -> tuple[Spectrum, int]:
-    """The spectrum with q axes, chosen from the first `pool`, before the rest; and q."""
+    """Choose q of the first `pool` axes. Return the spectrum with those first, and q."""
 
-    def candidates(variances: Array) -> int:
+    def pool_size(variances: Array) -> int:
         q = counted(count, variances)
         return max(pool or min(_POOL_PER_COMPONENT * q, _MOST_POOL), q)
 
-    spectrum = decompose(rows, standard, candidates, device)
+    spectrum = decompose(rows, standard, pool_size, device)
     variances = spectrum.variances
     q = counted(count, variances)
     if q > _MOST_COMPONENTS:
@@ -44,24 +46,24 @@ def greedy_axes(
             f"`basis='greedy'` takes at most {_MOST_COMPONENTS} components, not {q}. "
             "Lower `n_components`, or use `basis='leading'`."
         )
-    live = int(np.sum(variances > spectrum.noise_floor))
-    C = spectrum.sample_coordinates(_MOST_ROWS, seed)[:, :live].astype(FLOAT64)
-    chosen = greedy_columns(C, min(q, live), min(candidates(variances), live), variances[:live])
+    rank = int(np.sum(variances > spectrum.noise_floor))
+    C = spectrum.sample_coordinates(_MOST_ROWS, seed)[:, :rank].astype(FLOAT64)
+    chosen = greedy_columns(C, min(q, rank), min(pool_size(variances), rank), variances[:rank])
     others = np.delete(np.arange(len(variances)), chosen)
     return spectrum.reordered(np.append(chosen, others).astype(np.intp)), q
 
 
 def greedy_columns(C: Array, q: int, pool: int, variances: Array) -> list[int]:
-    """Columns of C, one at a time, whose quadratics best predict all of C."""
+    """Return q of the first `pool` columns of C, picked so that their quadratics predict C."""
     n, m = len(C), Products(q).size
     Z = (C[:, :pool] / np.sqrt(variances[:pool])).T
-    # The ridge is m further rows, one to a feature, so that all that follows is projection.
+    # The ridge is written as m further rows, one for each feature. Fitting is then a projection.
     basis = np.zeros((0, n + m))
     residual = np.vstack([C, np.zeros((m, C.shape[1]))])
     chosen: list[int] = []
 
     def orthonormal(features: Array) -> Array:
-        """From (candidates, k, n), orthonormal rows that are orthogonal to `basis`."""
+        """Make each candidate's k features, (candidates, k, n), orthonormal beside `basis`."""
         count, k, _ = features.shape
         new = np.zeros((count, k, n + m))
         new[:, :, :n] = features

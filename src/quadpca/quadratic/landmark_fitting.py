@@ -12,32 +12,37 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.eigen import eigenpairs
-from quadpca._linalg.landmarks import Balanced, Landmarks, WithLandmarks
+from quadpca._linalg.landmarks import Landmarks, Preconditioned, WithLandmarks
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
-from quadpca._linalg.ridge import Pairs, build_system
+from quadpca._linalg.ridge import build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import squared_norms
+from quadpca.quadratic.residuals import Residuals
 from quadpca.quadratic.settings import Settings
 
 AUTOMATIC_COUNTS = (256, 1024, 4096)
-_LEAST_GAIN = 0.01  # of a typical row's error: what four times the landmarks must take off
-_ROWS_PER_LANDMARK = 16  # that k-means sees
+_LEAST_GAIN = 0.01  # each of those counts must take this share off a typical row's error
+_ROWS_PER_LANDMARK = 16  # the size of the sample on which k-means runs
 _K_MEANS_STEPS = 3  # ten gave no less error on images, text or simulations
+
+# The metric comes from the slopes of a quadratic, averaged over so many rows.
 _SLOPE_ROWS = 300
-# For each row. With more of a ridge the quadratic blurs the slopes across a simulation's paths, and
-# with a hundredth of this they become arbitrary.
+# That quadratic's ridge, for each row. A stronger one blurs the slopes across a simulation's paths,
+# and with a hundredth of this they become arbitrary.
 _SLOPE_RIDGE = 1e-4
-_LEAST_SLOPE = 1e-3  # of the mean squared slope, so that the metric ignores no direction
-# A row's usual distance from the mean. Images, text and simulations all do about as well from a
-# sixth of this to twice it, and less needs a ridge that float32 cannot resolve.
+# This share of the mean squared slope is added in every direction, because the residual may change
+# along one in a way that no quadratic sees.
+_LEAST_SLOPE = 1e-3
+# The metric puts a typical row this far from the mean. Images, text and simulations all do about as
+# well from a sixth of this to twice it. Less needs a ridge that float32 cannot resolve.
 _RADIUS = 1.5
 
 
 @dataclass(frozen=True)
 class LandmarkSpace:
-    """Whitened training scores, and the metric in which landmarks are placed among them."""
+    """A sample Z of whitened training scores, and the metric in which to place landmarks."""
 
     quadratic: Lift
     Z: Array
@@ -45,18 +50,20 @@ class LandmarkSpace:
     seed: int
 
     @classmethod
-    def of(cls, pairs: Pairs, quadratic: Lift, count: int, seed: int) -> Self:
-        """For up to `count` landmarks.
+    def of(cls, residuals: Residuals, rows: Rows, quadratic: Lift, count: int, seed: int) -> Self:
+        """Sample the scores and fit the metric, for up to `count` landmarks.
 
-        AAᵀ is the mean of JᵀJ, where J is the derivative of a quadratic fit. So distances count
-        along the directions in which the residual changes.
+        The metric A has AAᵀ equal to the mean of JᵀJ, where J is the derivative of a quadratic fit.
+        So distances count along the directions in which the residual changes.
         """
-        Z = pairs.inputs(_ROWS_PER_LANDMARK * count, seed)
+        subspace, sample = residuals.subspace, rows.drawn(_ROWS_PER_LANDMARK * count, seed)
+        Z = subspace.all_scores(sample) * subspace.whitening
+        Z = Rows(Z, weights=sample.weights_in()).sample(len(Z))  # each row as often as it weighs
         Z = Z[is_inlier(squared_norms(Z))]
-        some = pairs.drawn(max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed)
-        system = build_system(quadratic, some, Precision.ladder(Z.dtype)[0])
+        pairs = residuals.pairs(rows).drawn(max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed)
+        system = build_system(quadratic, pairs, Precision.ladder(Z.dtype)[0])
         weights = system.weights_at(
-            max(_SLOPE_RIDGE * some.rows.total_weight, system.weakest_alpha)
+            max(_SLOPE_RIDGE * pairs.rows.total_weight, system.weakest_alpha)
         )
 
         def squared_slopes(block: Array) -> Array:
@@ -68,8 +75,8 @@ class LandmarkSpace:
         metric *= _RADIUS / (np.sqrt(squared_norms(Z @ metric).mean()) or 1)
         return cls(quadratic, Z, metric.astype(Z.dtype), seed)
 
-    def lift(self, count: int) -> Balanced:
-        """With landmarks at the centres of k-means, or at every distinct row if there are few."""
+    def lift(self, count: int) -> Preconditioned:
+        """Return a lift with landmarks at k-means centres, or at every distinct row if few."""
         from sklearn.cluster import KMeans
 
         Z = Rows(self.Z).sample(_ROWS_PER_LANDMARK * count, self.seed)
@@ -77,52 +84,61 @@ class LandmarkSpace:
         if len(centres) > count:
             k_means = KMeans(count, init="random", n_init=1, max_iter=_K_MEANS_STEPS)
             k_means.set_params(random_state=self.seed % 2**32)
-            # It warns of centres that near copies leave without rows, which do no harm here.
+            # Near copies can leave a centre without rows. k-means warns, but that does no harm.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 centres = k_means.fit(centres).cluster_centers_
-        return Balanced(WithLandmarks(self.quadratic, Landmarks(self.metric, centres)), Z.dtype)
+        return Preconditioned(
+            WithLandmarks(self.quadratic, Landmarks(self.metric, centres)), Z.dtype
+        )
 
 
 @dataclass(frozen=True)
 class LandmarkFit:
-    """The number of landmarks that held-out rows prefer, and how they fared."""
+    """The number of landmarks that held-out rows prefer, and how those rows fared with it."""
 
     count: int
     regression: Regression
-    distances: Array  # squared, from each held-out row to its nearest landmark
+    distances: Array  # the squared distance from each held-out row to its nearest landmark
 
 
 def choose_landmarks(
-    trials: list[TrainTestSplit], lifts: list[Lift], errors: Array, settings: Settings
+    splits: list[TrainTestSplit],
+    residuals: list[Residuals],
+    quadratics: list[Lift],
+    to_beat: Array,
+    settings: Settings,
 ) -> LandmarkFit | None:
-    """`lifts` are the trials' quadratics, and `errors` are the held-out errors to beat.
+    """Fit landmarks on the splits, each of which has its own `residuals` and its own quadratic.
 
-    The result is None if the count is "auto", and none clearly beats them.
+    The result is None if the count is "auto" and no count clearly beats the errors `to_beat`.
     """
-    wanted, seed = settings.landmarks, settings.seed
+    wanted = settings.landmarks
     counts = AUTOMATIC_COUNTS if wanted == "auto" else (wanted,)
-    layouts = [
-        LandmarkSpace.of(trial.train, lift, counts[-1], seed)
-        for trial, lift in zip(trials, lifts, strict=True)
+    spaces = [
+        LandmarkSpace.of(of_split, split.train.rows, quadratic, counts[-1], settings.seed)
+        for split, of_split, quadratic in zip(splits, residuals, quadratics, strict=True)
     ]
-    best, previous = None, errors
+    best, previous = None, to_beat
     for count in track(counts, "landmarks", len(counts)):
-        tried = [layout.lift(count) for layout in layouts]
-        # A held-out run at the edge of the data is an extrapolation. Its errors would dwarf the
-        # others', and choose far too strong a ridge for new runs between the old ones.
-        regression = Regression(trials, tried, layouts[0].Z.dtype, settings.alpha, by_ratio=True)
+        lifts = [space.lift(count) for space in spaces]
+        # A held-out run at the edge of the data is an extrapolation. In a sum its errors would
+        # dwarf the others', and choose far too strong a ridge for new runs between the old ones.
+        regression = Regression(splits, lifts, spaces[0].Z.dtype, settings.alpha, geometric=True)
         if wanted == "auto" and not _is_typically_less(regression.errors, previous):
             break
         previous = regression.errors
-        if wanted != "auto" or is_clear_gain(errors, regression.errors):
-            nearest = [x.plain.landmarks.nearest(t.Z) for x, t in zip(tried, trials, strict=True)]
-            best = LandmarkFit(count, regression, np.concatenate(nearest))
-        if count >= len(layouts[0].Z):
+        if wanted != "auto" or is_clear_gain(to_beat, regression.errors):
+            distances = [
+                lift.plain.landmarks.squared_distances(split.Z).min(axis=0)
+                for lift, split in zip(lifts, splits, strict=True)
+            ]
+            best = LandmarkFit(count, regression, np.concatenate(distances))
+        if count >= len(spaces[0].Z):  # every row is a landmark already
             break
     return best
 
 
 def _is_typically_less(errors: Array, others: Array) -> bool:
-    """Whether their geometric mean is clearly lower."""
+    """Return whether the geometric mean of `errors` is clearly lower than that of `others`."""
     logarithms = np.log(np.array([others, errors]) + np.finfo(FLOAT64).tiny)
     return first_near_best(logarithms, standard_errors=2, slack=_LEAST_GAIN) == 1

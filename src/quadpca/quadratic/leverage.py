@@ -1,9 +1,9 @@
-"""The guard for a decoder that is nearly exact on its training paths, and wild beside them.
+"""The guard's test for a decoder that is nearly exact on its training paths, and wrong beside them.
 
-On smooth paths the features are nearly collinear, and held-out rows, which lie on the same paths,
-choose almost no ridge. r(t) is a weighted sum of the training residuals, and a row's *leverage* is
-the sum of the squares of those weights. It is at most 1 for a training row, and can be a million
-on a nearby path, where T² and the self-check see nothing unusual.
+On smooth paths, such as a simulation's runs, the features are nearly collinear. Held-out rows lie
+on the same paths, so they choose almost no ridge. r(t) is a weighted sum of the training residuals,
+and a row's *leverage* is the sum of the squares of those weights. It is at most 1 for a training
+row. On a nearby path it can be a million, though T² and the self-check see nothing unusual.
 """
 
 from dataclasses import dataclass
@@ -22,41 +22,42 @@ from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.quadratic.decoder import Decoder
 
-# On Burgers' equation, new runs came to harm only with a ridge and a held-out error far below
-# these. Other decoders are spared the work.
-_WEAK_RIDGE = 1e-4  # for each training row
-_NEARLY_EXACT = 0.25  # of PCA's error
-_COLLINEAR = 10  # times the limit: the leverage of Gaussian scores, which keep to no path
+# On Burgers' equation, new runs came to harm only where the held-out error was far below this share
+# of PCA's. Other decoders are spared the test.
+_NEARLY_EXACT = 0.25
+# The test is also left out unless Gaussian scores, which keep to no path, would have this many
+# times the leverage at which the gain starts to fall.
+_COLLINEAR = 10
 
-_PROBES = 8  # give the leverage to a factor of two or so, and it varies by powers of ten
+_PROBES = 8  # enough to give the leverage to a factor of two, where it varies by powers of ten
 _ROWS_PER_FEATURE = 20
-# A row's error was up to 40 times its leverage times the held-out error. So where that product is
-# this share of PCA's error at the limit, the gain has reached 0 before the row is worse than PCA's.
+# The gain starts to fall where the leverage times the held-out error is this share of PCA's error.
+# A row's error was up to 40 times that product, so the gain is 0 before it is worse than PCA's.
 _TOLERATED = 0.005
-_LEAST_LIMIT = 2.0  # above a training row's leverage, with room for the probes' noise
-_FADE_WIDTH = 4.0
+_LEAST_LIMIT = 2.0  # a training row's leverage is at most 1, and the probes add some noise
+_FADE_WIDTH = 4.0  # the gain goes from 1 to 0 over this factor in leverage
 
 
 @dataclass(frozen=True)
 class Leverage:
-    """A gain from the leverage, which is about ‖Φ(z)·probes‖².
+    """A gain from a row's leverage, estimated as ‖Φ(z)·probes‖².
 
-    The probes are the decoder's own ridge, fitted to random signs in place of residuals.
+    The probes are the weights of the decoder's ridge when it is fitted to random signs.
     """
 
     probes: Annotated[Array, Key("probes")]  # (m, k)
-    ramp: Annotated[Array, Key("ramp")]  # the leverage where the gain leaves 1 and reaches 0
+    ramp: Annotated[Array, Key("ramp")]  # the leverages at which the gain leaves 1 and reaches 0
 
-    def __call__(self, Z: Array, lift: Lift) -> Array:
-        return ramp(squared_norms(lift(Z).T @ self.probes), self.ramp[1], self.ramp[0])
+    def __call__(self, features: Array) -> Array:
+        return ramp(squared_norms(features.T @ self.probes), self.ramp[1], self.ramp[0])
 
 
 def fit_leverage(
     rows: Rows, subspace: Subspace, decoder: Decoder, calibration: Calibration, seed: int
 ) -> Leverage | None:
-    """None for a decoder that does not need it."""
+    """Return the test, or None for a decoder that does not need it."""
     pca_error, error = calibration.mean_errors()
-    if decoder.alpha >= _WEAK_RIDGE * rows.total_weight or error >= _NEARLY_EXACT * pca_error:
+    if error >= _NEARLY_EXACT * pca_error:
         return None
     sample = rows.drawn(_ROWS_PER_FEATURE * decoder.lift.size, seed)
     Z = subspace.all_scores(sample) * subspace.whitening
@@ -64,7 +65,8 @@ def fit_leverage(
 
     error = max(error, np.finfo(FLOAT64).eps ** 2 * pca_error)
     limit = max(_TOLERATED * pca_error / error, _LEAST_LIMIT)
-    if np.sum(probes**2) < _COLLINEAR * limit:  # Gaussian scores have orthonormal features
+    gaussian_leverage = np.sum(probes**2)  # since Gaussian scores have orthonormal features
+    if gaussian_leverage < _COLLINEAR * limit:
         return None
     return Leverage(probes, np.array([limit, _FADE_WIDTH * limit]))
 

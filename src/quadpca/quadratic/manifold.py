@@ -1,4 +1,4 @@
-"""A fitted quadratic model at work on checked rows. Light to import: it needs only NumPy."""
+"""A fitted quadratic model, which encodes and decodes checked rows. It imports only NumPy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,18 +24,18 @@ from quadpca._interface import Plane
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.quadratic.decoder import Decoder
-from quadpca.quadratic.guard import Fade, own_gains
+from quadpca.quadratic.guard import Guard, own_gains
 from quadpca.quadratic.nearest import descend, descent_rows
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
 
 Move: TypeAlias = Callable[[Array], Array]
 
-_FILL_STEPS = 6  # from the plane's guess, Gauss–Newton has settled by then
+_FILL_STEPS = 6  # Gauss–Newton steps from the plane's guess, by which it has settled
 
 
 @dataclass(frozen=True)
 class RowErrors:
-    """Each row's squared error over its observed cells, in standardised units, by decoder."""
+    """Each row's squared error over its observed cells, in standardised units, by each method."""
 
     mean: Array  # from the mean alone
     pca: Array  # g = 0
@@ -46,10 +46,10 @@ class RowErrors:
 
 @dataclass(frozen=True)
 class Manifold(Plane):
-    """The surface μ + P t + r(t), and where to trust it. Without a decoder it is PCA's plane."""
+    """The points μ + P t + r(t), and where to trust them. Without a decoder, it is PCA's plane."""
 
     decoder: Annotated[Decoder | None, Key("decoder")] = None
-    fade: Annotated[Fade | None, Key("guard")] = None
+    guard: Annotated[Guard | None, Key("guard")] = None
     curve_fills_gaps: Annotated[bool, Key("curve_fills_gaps")] = False
     preprocessing: Annotated[Preprocessing, Key("preprocessing")] = NO_PREPROCESSING
     holds_out_runs: Annotated[bool, Key("holds_out_runs")] = False
@@ -67,17 +67,21 @@ class Manifold(Plane):
 
     @property
     def block_rows(self) -> int:
+        """The rows to work on at a time: few enough for the cache, and enough for the weights."""
         rows = block_rows(self.subspace.d, least=32)
         return rows if self.decoder is None else min(max(rows, 128), self.decoder.block_rows)
 
     def prepare(self, X: Array) -> Array:
-        """A block as the model sees it: preprocessed, and with any gaps filled."""
+        """Return a block as the model sees it: preprocessed, and with any gaps filled."""
         X = self.preprocessing(X)
         return self.fill(X, self.curve_fills_gaps) if has_gaps(X) else X
 
     def fill(self, X: Array, curved: bool, steps: int = _FILL_STEPS) -> Array:
-        """X with each gap at its posterior mean on the plane. If `curved`, the gaps of each row
-        that the curve suits better come from its best-fitting point."""
+        """Return X with each gap at its posterior mean under probabilistic PCA.
+
+        If `curved`, each row is also fitted to the manifold. Where that matches the row's observed
+        cells better, its gaps move to the manifold, as far as the guard allows.
+        """
         subspace, P = self.subspace, self.subspace.components
         gaussian = Gaussian.around(subspace)
         filled = X.copy()
@@ -89,6 +93,7 @@ class Manifold(Plane):
             guess = gaussian.posterior(C).means @ gaussian.W.T
             if curved and self.decoder is not None:
                 C[~seen] = 0
+                # Σ prior·t² is what the scores' Gaussian adds to the squared error of a fit.
                 noise = np.median(self.calibration.decoded_spe) / subspace.d
                 noise = max(noise, 1e-9 * gaussian.noise_variance)
                 prior = noise * subspace.whitening.astype(FLOAT64) ** 2
@@ -103,17 +108,17 @@ class Manifold(Plane):
         if is_plain and (T := self.subspace.scores_at_once(rows)) is not None:
             return T
 
-        def score(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (there.subspace.scores(enter(self.prepare(X))),)
+        def score(manifold: Self, X: Array, move: Move, _: slice) -> tuple[Array]:
+            return (manifold.subspace.scores(move(self.prepare(X))),)
 
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
         self._run(score, rows, (T,), device, block_rows(rows.d))
         return T
 
     def encode(self, rows: Rows, device: str | None = None, refine: int = 0) -> tuple[Array, Array]:
-        def encode(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array, Array]:
+        def encode(manifold: Self, X: Array, move: Move, _: slice) -> tuple[Array, Array]:
             X = self.prepare(X)
-            T, gains, _R = there.encode_block(enter(X))
+            T, gains, _R = manifold.encode_block(move(X))
             return self._refined(X, to_host(T), to_host(gains), refine) if refine else (T, gains)
 
         T = np.empty((rows.n, self.subspace.q), rows.dtype)
@@ -122,20 +127,24 @@ class Manifold(Plane):
         return T, gains
 
     def decode(self, scores: Rows, gains: Array | None, device: str | None = None) -> Array:
-        """With `gains` None, each row's gain comes from the fade."""
+        """Return the rebuilt rows. If `gains` is None, the guard chooses them."""
 
-        def decode(there: Self, T: Array, enter: Move, span: slice) -> tuple[Array]:
-            T = enter(T)
-            g = there.guard_gains(T) if gains is None else enter(gains[span])
-            return (there.decode_block(T, g, there.predicted_residuals(T) if g.any() else None),)
+        def decode(manifold: Self, T: Array, move: Move, span: slice) -> tuple[Array]:
+            T = move(T)
+            if gains is None:
+                g, R = manifold.guarded_residuals(T)
+            else:
+                g = move(gains[span])
+                R = manifold.predicted_residuals(T) if g.any() else None
+            return (manifold.decode_block(T, g, R),)
 
         out = np.empty((scores.n, self.subspace.d), scores.dtype)
         self._run(decode, scores, (out,), device, self.block_rows)
         return out
 
     def reconstruct(self, rows: Rows, device: str | None = None) -> Array:
-        def reconstruct(there: Self, X: Array, enter: Move, _: slice) -> tuple[Array]:
-            return (there.decode_block(*there.encode_block(enter(self.prepare(X)))),)
+        def reconstruct(manifold: Self, X: Array, move: Move, _: slice) -> tuple[Array]:
+            return (manifold.decode_block(*manifold.encode_block(move(self.prepare(X)))),)
 
         out = np.empty((rows.n, rows.d), rows.dtype)
         self._run(reconstruct, rows, (out,), device, self.block_rows)
@@ -153,21 +162,21 @@ class Manifold(Plane):
             X = self.prepare(X)
             T, E = self.subspace.split(X)
             R = self.predicted_residuals(T)
-            own = None if R is None else own_gains(E, R, self.subspace.scale)
+            row_gains = None if R is None else own_gains(E, R, self.subspace.scale)
             mean, pca = observed(self.subspace.standardise(X)), observed(E)
-            if R is None or own is None:
+            if R is None:
                 return np.array([mean, pca, pca, pca, pca])
-            gains = np.array([np.ones(len(X)), self.guard_gains(T), own], R.dtype)
-            with np.errstate(over="ignore", invalid="ignore"):
-                after = [np.where(g, observed(E - g[:, None] * R), pca) for g in gains]
-            return np.nan_to_num([mean, pca, *after], nan=np.inf, posinf=np.inf)
+            gains = np.array([np.ones(len(X)), self.guard_gains(T), row_gains], R.dtype)
+            with np.errstate(over="ignore", invalid="ignore"):  # r(t) may overflow on a far row
+                decoded = [np.where(g, observed(E - g[:, None] * R), pca) for g in gains]
+            return np.nan_to_num([mean, pca, *decoded], nan=np.inf, posinf=np.inf)
 
         return RowErrors(*np.hstack(list(rows.map(measure, self.block_rows))))
 
-    # The next four methods take one block without gaps, as an array or as a torch tensor.
+    # The next five methods take one block without gaps, as an array or as a torch tensor.
 
     def encode_block(self, X: Array) -> tuple[Array, Array, Array | None]:
-        """The scores, each row's own gain, and r(t)."""
+        """Return the scores, each row's own gain, and r(t)."""
         T, E = self.subspace.split(X)
         R = self.predicted_residuals(T)
         if R is None:
@@ -175,18 +184,27 @@ class Manifold(Plane):
         return T, own_gains(E, R, self.subspace.scale), R
 
     def decode_block(self, T: Array, gains: Array, R: Array | None) -> Array:
-        """μ + P t + g·r, where R is `residuals(T)`. This may overwrite R."""
+        """Return μ + P t + g·r, where R holds r(t). This may overwrite R."""
         return self.subspace.restore(self._centred(T, gains, R))
 
     def guard_gains(self, T: Array) -> Array:
-        """Each row's gain from its scores alone."""
-        if self.fade is None or self.decoder is None:
+        """Return each row's gain from its scores alone."""
+        if self.guard is None or self.decoder is None:
             return namespace(T).zeros_like(T[:, 0])
-        return self.fade(T * self.subspace.whitening, self.decoder)
+        return self.guard(T * self.subspace.whitening, self.decoder)[0]
+
+    def guarded_residuals(self, T: Array) -> tuple[Array, Array | None]:
+        """Return `guard_gains` and r(t). Where the gain is 0, r is finite but meaningless."""
+        if self.guard is None or self.decoder is None:
+            return self.guard_gains(T), None
+        gains, features = self.guard(T * self.subspace.whitening, self.decoder)
+        if features is not None:
+            return gains, self.decoder.from_features(features)
+        return gains, self.decoder(namespace(T).where(gains[:, None] > 0, T, 0.0))
 
     def predicted_residuals(self, T: Array) -> Array | None:
-        """r(t), in standardised units."""
-        with np.errstate(over="ignore", invalid="ignore"):  # both guards give such a row g = 0
+        """Return r(t) in standardised units, or None without a decoder."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a row that overflows gets g = 0
             return None if self.decoder is None else self.decoder(T)
 
     def _run(
@@ -197,8 +215,11 @@ class Manifold(Plane):
         device: str | None,
         size: int,
     ) -> None:
-        """Fill `outputs` by blocks. `step` gets this manifold as it is on the device, a block,
-        the way to move that there, and its place."""
+        """Fill `outputs` with what `step` returns for each block of `size` rows.
+
+        `step` is given this manifold as it is on the device, a block on the host, a function that
+        moves an array to the device, and the block's place among the rows.
+        """
         device = resolve_device(device)
         if device is None:
             rows.fill(outputs, lambda X, span: step(self, X, np.asarray, span), size)
@@ -206,21 +227,27 @@ class Manifold(Plane):
         dtype = np.result_type(rows.dtype, self.subspace.components)
         if (device, dtype) not in self._copies:
             self._copies[device, dtype] = placed(self, device, dtype)
-        there = self._copies[device, dtype]
-        enter = partial(to_device, device=device, dtype=dtype)
+        manifold = self._copies[device, dtype]
+        move = partial(to_device, device=device, dtype=dtype)
         with full_precision(device):
-            rows.fill(outputs, lambda X, span: (*map(to_host, step(there, X, enter, span)),), size)
+            rows.fill(
+                outputs, lambda X, span: (*map(to_host, step(manifold, X, move, span)),), size
+            )
 
     @cached_property
     def _copies(self) -> dict[tuple[str, DType], Self]:
-        """On devices, so that the weights are uploaded once."""
+        """This manifold on each device that it has run on, so that weights are uploaded once."""
         return {}
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_copies"}
 
     def _refined(self, X: Array, T: Array, gains: Array, steps: int) -> tuple[Array, Array]:
-        """Scores moved to the nearest point of the curve, at gain 1, in each row that gains."""
+        """Move the scores towards the nearest point of the manifold, and return them with gains.
+
+        A row takes its new scores, with a gain of 1, only if its error falls: in standardised
+        units and in the user's.
+        """
         subspace = self.subspace
         if self.decoder is None:
             return T, gains
@@ -239,6 +266,7 @@ class Manifold(Plane):
         return np.where(closer[:, None], moved, T), np.where(closer, 1, gains)
 
     def _centred(self, T: Array, gains: Array, R: Array | None) -> Array:
+        """Return P t + g·r, in standardised units. This overwrites R."""
         centred = T @ self.subspace.components
         if R is not None:
             g = cast(gains, float_of(R))

@@ -1,4 +1,4 @@
-"""`QuadraticPCA`'s parameters, checked and put into the terms of the fit."""
+"""`QuadraticPCA`'s parameters, checked and converted to what the fit takes."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -28,6 +28,7 @@ _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
 
 def settings(given: Parameters) -> Settings:
+    """Return the settings of the decoder's fit, or raise ValueError."""
     check_choice("basis", given["basis"], ("leading", "greedy"))
     check_choice("decoder", given["decoder"], ("auto", "dense", "factored"))
     check_choice("hold_out", given["hold_out"], ("auto", "rows", "runs"))
@@ -63,6 +64,7 @@ def settings(given: Parameters) -> Settings:
 
 
 def count(given: Parameters, rows: Rows) -> Count:
+    """Return the number of axes that `n_components` asks for, or the rule that will find it."""
     wanted = given["n_components"]
     check_n_components(wanted, rows, ("auto", "mle"))
     if wanted == "auto" or (wanted is None and given["basis"] == "greedy"):
@@ -80,7 +82,7 @@ def count(given: Parameters, rows: Rows) -> Count:
 
 
 def columns_and_standard(given: Parameters, rows: Rows) -> tuple[Columns, Standardisation]:
-    """Which columns the fit uses, and how it centres and scales them."""
+    """Return which columns the fit uses, and how it centres and scales them."""
     scale, reference, weights = given["scale"], given["reference"], given["column_weights"]
     check_choice("scale", scale, (False, True))
     if weights is not None and scale:

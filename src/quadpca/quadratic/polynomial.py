@@ -35,11 +35,8 @@ class Polynomial:
 
     @classmethod
     def of(cls, model: Autoencoder) -> Self:
-        subspace, decoder, units = (
-            model.manifold.subspace,
-            model.manifold.decoder,
-            model.score_units,
-        )
+        subspace, decoder = model.manifold.subspace, model.manifold.decoder
+        units = model.score_units
         q, d, m = subspace.q, subspace.d, Products(subspace.q).size
         require_memory(24 * m * d, f"An operator of {d:,} × {m:,}", "Use decode and jacobian.")
         if decoder is not None and decoder.landmarks is not None:
@@ -49,6 +46,7 @@ class Polynomial:
             )
         terms = np.zeros((m, d))
         if decoder is not None:
+            # The decoder takes y = (1, z), which is (1, t) times these factors.
             stretch = np.append(1, subspace.whitening * units)
             terms = decoder.quadratic.on_monomials(decoder.weights.astype(FLOAT64))
             terms = terms * np.outer(stretch, stretch)[np.triu_indices(q + 1)][:, None]

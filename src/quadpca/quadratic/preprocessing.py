@@ -15,12 +15,15 @@ from quadpca._linalg.subspace import unit_rows
 
 @dataclass(frozen=True)
 class Preprocessing:
-    snv: Annotated[bool, Key("snv")] = False
+    """Which steps to apply, in this order. It is false if there are none."""
+
+    snv: Annotated[bool, Key("snv")] = False  # the standard normal variate: mean 0 and deviation 1
     savgol: Annotated[tuple[int, ...] | None, Key("savgol")] = None  # window, order, derivative
     unit_length: Annotated[bool, Key("unit_length")] = False
 
     @classmethod
     def checked(cls, snv: Any, savgol: Any, d: int) -> Self:
+        """Return the steps that these parameters ask for on d columns, or raise ValueError."""
         check_choice("snv", snv, (False, True))
         if savgol is not None and not (
             np.shape(savgol) == (3,)
@@ -47,7 +50,7 @@ class Preprocessing:
             )
         if self.snv:
             centred = X - X.mean(axis=1, keepdims=True, dtype=FLOAT64)
-            centred[np.ptp(X, axis=1) == 0] = 0  # and not rounding, blown up
+            centred[np.ptp(X, axis=1) == 0] = 0  # or a constant row's rounding would be scaled up
             X = (unit_rows(centred)[0] * np.sqrt(X.shape[1] - 1)).astype(X.dtype)
         if self.savgol is not None:
             from scipy.signal import savgol_filter

@@ -1,4 +1,8 @@
-"""What the decoder is fitted to: whitened scores and residuals, in the cheapest coordinates."""
+"""The pairs that a decoder is fitted to: whitened scores, and residuals in the cheapest form.
+
+Each class describes a residual by `width` numbers, and turns the weights that were fitted to those
+numbers into a decoder of the d columns.
+"""
 
 from typing import Any
 
@@ -23,37 +27,41 @@ _SKETCH_WIDTH = 1024  # keeps the squared length of any one residual to about 4%
 
 
 class Residuals:
-    """A residual is orthogonal to the q axes, so the `others` describe it in q fewer numbers."""
+    """Residuals in the d columns, or as coordinates on `other_axes`.
+
+    A residual is orthogonal to the q axes, so the other axes describe it in q fewer numbers.
+    """
 
     def __init__(
-        self, subspace: Subspace, others: Array | None = None, device: str | None = None
+        self, subspace: Subspace, other_axes: Array | None = None, device: str | None = None
     ) -> None:
         self.subspace = subspace
-        self._others = others
-        self._device = device
-        self.width = subspace.d if others is None else len(others)
+        self._other_axes = other_axes
+        self.width = subspace.d if other_axes is None else len(other_axes)
         dtype = subspace.components.dtype
         self._placed = placed(subspace, device, dtype)
-        if others is not None:
-            self._axes = to_device(np.vstack([subspace.components, others]), device, dtype)
+        if other_axes is not None:
+            self._axes = to_device(np.vstack([subspace.components, other_axes]), device, dtype)
 
     @staticmethod
     def cheapest(
         spectrum: Spectrum, subspace: Subspace, features: int, device: str | None
     ) -> "Residuals":
+        """Return the form that suits these rows, and a decoder with so many features."""
         q, d = subspace.q, subspace.d
         if isinstance(spectrum, KrylovSpectrum) and spectrum.rows.sparse_matrix is not None:
             return SparseResiduals(subspace)
         if spectrum.is_complete and isinstance(spectrum, WideSpectrum):
             return WideResiduals(spectrum, subspace)
-        # Other axes save q weights for each feature, and take d values each.
-        others_pay = spectrum.is_complete and features * q > (d - q) * d
-        return Residuals(subspace, spectrum.axes(q, d) if others_pay else None, device)
+        # The other axes save q weights for each feature, but each of them takes d values.
+        are_smaller = spectrum.is_complete and features * q > (d - q) * d
+        return Residuals(subspace, spectrum.axes(q, d) if are_smaller else None, device)
 
     def prepare(self, X: Array) -> tuple[Array, Array]:
+        """Return a block's whitened scores Z and its residuals E."""
         subspace, q = self._placed, self.subspace.q
         X = beside(X, subspace.components, np.result_type(X, self.subspace.components))
-        if self._others is None:
+        if self._other_axes is None:
             T, E = subspace.split(X)
         else:
             C = subspace.standardise(X) @ self._axes.T
@@ -61,16 +69,16 @@ class Residuals:
         return T * subspace.whitening, E
 
     def pairs(self, rows: Rows) -> Pairs:
-        return Pairs(rows, self.prepare, self.subspace.q, self.width, self._device)
+        return Pairs(rows, self.prepare, self.subspace.q, self.width)
 
     def decoder(self, lift: Lift, weights: Array, alpha: float) -> Decoder:
-        """From weights fitted to `pairs`."""
+        """Return the decoder that has these weights, which were fitted to `pairs`."""
         dtype = self.subspace.components.dtype
         lift, weights = lift.as_plain(weights)
         landmarks = None
         if isinstance(lift, WithLandmarks):
             landmarks, lift = lift.landmarks, lift.quadratic
-        weights, axes = self._place(weights)
+        weights, axes = self._stored(weights)
         return Decoder(
             self.subspace.whitening,
             lift.directions if isinstance(lift, Squares) else None,
@@ -80,12 +88,16 @@ class Residuals:
             landmarks,
         )
 
-    def _place(self, weights: Array) -> tuple[Array, Array | None]:
-        return weights, self._others
+    def _stored(self, weights: Array) -> tuple[Array, Array | None]:
+        """Return the decoder's W and V."""
+        return weights, self._other_axes
 
 
 class WideResiduals(Residuals):
-    """For n < d: the training rows' n coordinates are known already, and stand in for the rows."""
+    """Residuals of n < d rows, in the n coordinates that their spectrum has already found.
+
+    `pairs` always gives those of all the training rows, and never reads the d columns.
+    """
 
     def __init__(self, spectrum: WideSpectrum, subspace: Subspace) -> None:
         super().__init__(subspace)
@@ -99,17 +111,19 @@ class WideResiduals(Residuals):
         coordinates = Rows(self._coordinates, weights=self._spectrum.rows.weights_in())
         return Pairs(coordinates, lambda C: (C[:, :q] * whitening, C[:, q:]), q, self.width)
 
-    def _place(self, weights: Array) -> tuple[Array, Array | None]:
+    def _stored(self, weights: Array) -> tuple[Array, Array | None]:
         q, P = self.subspace.q, self.subspace.components
-        fold_in = len(weights) <= 1.2 * self.width  # one product is worth a fifth more bytes
-        vectors = self._spectrum.combine(weights if fold_in else np.eye(self.width), q)
+        # Storing W V saves a product in each decoding, which is worth a fifth more bytes.
+        as_product = len(weights) <= 1.2 * self.width
+        vectors = self._spectrum.combine(weights if as_product else np.eye(self.width), q)
+        # Rounding leaves the weak axes not quite orthogonal to the first q.
         for vector, overlap in zip(vectors, vectors @ P.T, strict=True):
             vector -= overlap @ P
-        return (vectors, None) if fold_in else (weights, vectors)
+        return (vectors, None) if as_product else (weights, vectors)
 
 
 class SparseResiduals(Residuals):
-    """For wide sparse rows, whose residuals would be dense.
+    """A stand-in for the residuals of wide sparse rows, which would be dense.
 
     A residual is a linear function of (x, 1), and a ridge's weights are linear in its targets. So
     (x, 1) can be the target, and that function is then applied to the weights.
@@ -122,7 +136,7 @@ class SparseResiduals(Residuals):
         ones = sparse.csr_array(np.ones((X.shape[0], 1), X.dtype))
         return self.subspace.scores(X) * self.subspace.whitening, sparse.hstack([X, ones], "csr")
 
-    def _place(self, weights: Array) -> tuple[Array, Array | None]:
+    def _stored(self, weights: Array) -> tuple[Array, Array | None]:
         subspace = self.subspace
         weights, of_ones = np.ascontiguousarray(weights[:, :-1]), weights[:, -1]
         for span in spans(len(weights), block_rows(subspace.d, least=16)):
@@ -132,9 +146,10 @@ class SparseResiduals(Residuals):
 
 
 class SketchedResiduals(Residuals):
-    """For trials on very wide rows: their columns, with random signs, added up into a few.
+    """A count sketch of the residuals: their columns, with random signs, added up into a few.
 
-    That sketch keeps lengths and angles on average, so it ranks decoders as the whole rows would.
+    It keeps lengths and angles on average, so it ranks decoders as the whole residuals would. It
+    serves only for choices, and cannot give a decoder.
     """
 
     def __init__(self, subspace: Subspace, seed: int) -> None:
@@ -156,9 +171,10 @@ class SketchedResiduals(Residuals):
         return T * self.subspace.whitening, E
 
     def leading_axes(self, rows: Rows, tolerance: float) -> Array | None:
-        """Few axes that leave a mean squared residual under `tolerance`; None if it takes many.
+        """Return a few axes that hold the residuals to within a mean square of `tolerance`.
 
-        The sketch shows how many are needed, and which mixtures of rows lie along them.
+        The sketch shows how many are needed, and which mixtures of rows lie along them. The result
+        is None if that is over half of the sketch's width.
         """
         subspace = self.subspace
         _, sketch = self.pairs(rows).sample(4 * self.width, seed=0)

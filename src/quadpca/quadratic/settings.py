@@ -8,29 +8,32 @@ from quadpca._linalg.lift import Lift, Products
 from quadpca._linalg.ridge import Pairs
 from quadpca.quadratic.squares import learn_squares
 
-# The dense lift has m features, and its fit takes m² for each row. Up to the first size that takes
-# seconds. Up to the second it is still allowed while the weights stay within 64 MB.
+# Fitting a dense lift of m features takes m² operations for each row. "auto" always chooses it up
+# to the first m, which takes seconds, and up to the second if its weights fit in 64 MB.
 _QUICK_FEATURES = 4000
 _MOST_FEATURES = 10_000
 _MOST_WEIGHTS = 2**24
 _MOST_SQUARES = 2048  # as quick to fit as a dense lift of 64 scores
-_ROWS_PER_SQUARE = 16  # each square's direction is learned too, and with fewer it learns noise
-# Estimating m weights from n rows adds about m / n to the error: past these, under 0.5%.
+_ROWS_PER_SQUARE = 16  # each square's direction is learned too, and with fewer rows it learns noise
+# Estimating m weights from n rows adds about m / n to the error. With so many rows that is under
+# 0.5%, so no more are drawn.
 _ROWS_PER_FEATURE = 200
 _LEAST_DRAWN = 200_000
 
 
 @dataclass(frozen=True)
 class Settings:
-    alpha: float | None = None  # None: choose it
+    """How to fit. Most fields are the parameters of `QuadraticPCA` that have the same names."""
+
+    alpha: float | None = None  # None lets held-out rows choose it
     decoder: str = "auto"
     n_squares: int | None = None
     landmarks: int | Literal["auto"] = 0
-    least_held_out: int = LEAST_HELD_OUT
-    hold_out: str = "rows"  # where no groups are given; or "runs", or "auto"
+    least_held_out: int = LEAST_HELD_OUT  # rows; with 0 there are no folds, and so no decoder
+    hold_out: str = "rows"
     max_rows: int | Literal["auto"] | None = "auto"
     greedy: bool = False
-    pool: int | None = None  # of a greedy basis
+    pool: int | None = None
     device: str | None = None
     seed: int = 0
 
@@ -39,14 +42,14 @@ class Settings:
 class DecoderSize:
     """Which lift to use, and on how many rows."""
 
-    squares: int | None  # None for the dense lift
+    squares: int | None  # the number of squares in a factored lift, or None for the dense lift
     features: int
     rows: int
     seed: int
 
     @classmethod
     def choose(cls, settings: Settings, q: int, n: int, width: int) -> Self:
-        """For q scores of n rows, whose residuals have `width` values."""
+        """Choose for n rows, which each have q scores and a residual of `width` values."""
         m = Products(q).size
         affordable = m <= _QUICK_FEATURES or (m <= _MOST_FEATURES and m * width <= _MOST_WEIGHTS)
         dense = affordable if settings.decoder == "auto" else settings.decoder == "dense"
@@ -61,6 +64,7 @@ class DecoderSize:
         return cls(None if dense else squares, features, rows, settings.seed)
 
     def make_lift(self, pairs: Pairs) -> Lift:
+        """Return the lift. A factored one learns its directions from `pairs`."""
         if self.squares is None:
             return Products(pairs.q)
         return learn_squares(pairs, self.squares, self.seed)

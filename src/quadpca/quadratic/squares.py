@@ -1,4 +1,4 @@
-"""Learn where the factored decoder's squares point."""
+"""Learn the directions of the factored decoder's squares, by stochastic gradient descent."""
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.ridge import Pairs
 from quadpca._linalg.subspace import squared_norms
 
-_SAMPLE_VALUES = 2**26  # 256 MB
-# The descent only has to find directions, since the ridge then refits the weights.
+_SAMPLE_VALUES = 2**26  # the sample is held in memory, and this is 256 MB of float32
+# The descent can be short and rough, because the ridge refits the weights afterwards.
 _BATCH = 512
 _EPOCHS = 8
 _LEAST_STEPS, _MOST_STEPS = 150, 900
@@ -18,10 +18,10 @@ _DIRECTION_RATE, _WEIGHT_RATE = 0.5, 0.025
 
 
 def learn_squares(pairs: Pairs, count: int, seed: int) -> Squares:
-    """Unit directions A that make B·((Ay)² − 1) a good predictor of e, with y = (1, z).
+    """Return unit directions A for which some B·((Ay)² − 1) predicts e well, where y = (1, z).
 
-    Random directions would catch only their share, count / m, of the dense decoder's gain, so A
-    and B descend the squared error together on a sample. B is then thrown away: with A fixed, the
+    Random directions would catch only a share, count / m, of the dense decoder's gain. So A and B
+    descend the squared error together, on a sample. B is then thrown away: with A fixed, the
     ridge finds a better one in closed form, from all the rows.
     """
     Y, E = _sample(pairs, seed)
@@ -37,12 +37,13 @@ def learn_squares(pairs: Pairs, count: int, seed: int) -> Squares:
         if step % per_epoch == 0:
             order = rng.permutation(len(Y))
         chosen = order[step % per_epoch * batch :][:batch]
-        rate = min((step + 1) / 0.05, (steps - step) / 0.95) / steps  # a brief rise, a long fall
+        # The rate rises for the first 5% of the steps, and then falls to 0.
+        rate = min((step + 1) / 0.05, (steps - step) / 0.95) / steps
         gradients = _gradients(A, B, Y[chosen], E[chosen])
         for values, gradient, size, base in zip(
             (A, B), gradients, sizes, (_DIRECTION_RATE, _WEIGHT_RATE), strict=True
         ):
-            # RMSProp with one running size to a square: every square moves at the same pace.
+            # This is RMSProp with one running mean for each square, so all move at the same pace.
             size += (np.vecdot(gradient, gradient) - size) * max(0.05, 1 / (step + 1))
             gradient *= (base * rate / (np.sqrt(size) + 1e-20))[:, None]
             values -= gradient
@@ -51,7 +52,7 @@ def learn_squares(pairs: Pairs, count: int, seed: int) -> Squares:
 
 
 def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
-    """Up to a constant; that of A lies along the unit sphere."""
+    """Return the squared error's gradients for A and B, up to a factor. A's keeps its lengths."""
     H = Y @ A.T
     features = H * H
     features -= 1
@@ -64,11 +65,11 @@ def _gradients(A: Array, B: Array, Y: Array, E: Array) -> tuple[Array, Array]:
 
 
 def _sample(pairs: Pairs, seed: int) -> tuple[Array, Array]:
-    """Inputs (1, z) and targets of unit mean square, without wild rows."""
+    """Return inputs (1, z), and targets scaled to a mean square of 1. Outliers are left out."""
     Z, E = pairs.sample(_SAMPLE_VALUES // max(pairs.rows.stored_width, pairs.width) + 1, seed)
-    tame = is_inlier(squared_norms(Z))
-    E = E[tame] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)
-    return np.insert(Z[tame], 0, 1, axis=1).astype(FLOAT32), E.astype(FLOAT32, copy=False)
+    inliers = is_inlier(squared_norms(Z))
+    E = E[inliers] / (float(np.sqrt(squared_norms(E).mean() / E.shape[1])) or 1)
+    return np.insert(Z[inliers], 0, 1, axis=1).astype(FLOAT32), E.astype(FLOAT32, copy=False)
 
 
 def _to_unit_rows(A: Array) -> None:

@@ -1,4 +1,4 @@
-"""A fitted quadratic model as a layer of a network. The mathematics is the `Manifold`'s own."""
+"""A fitted quadratic model as a layer of a network. It runs `Manifold`'s own code on tensors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from quadpca.quadratic.manifold import Manifold
 
 
 class QuadraticModule(torch.nn.Module):
-    """What `QuadraticPCA.to_torch` gives. Its methods are the model's, guards included.
+    """The result of `QuadraticPCA.to_torch`. It has the model's methods, guards included.
 
     They act on the last dimension of a tensor of any shape, and give results of its type. They
     work in float32 or wider, also under `autocast`. The model's arrays are buffers, so they follow
@@ -38,7 +38,8 @@ class QuadraticModule(torch.nn.Module):
             self.register_buffer(_buffer_name(path), torch.from_numpy(values))
             return np.empty(0)
 
-        # The skeleton says which buffer goes where. Held-out rows play no part in these methods.
+        # The skeleton is the model with its arrays emptied, and each call puts the buffers back in.
+        # The held-out rows play no part in these methods, so they get no buffers.
         no_rows: Any = None
         manifold = replace(model.manifold, calibration=Calibration(no_rows, no_rows, no_rows))
         self._skeleton = with_arrays(replace(model, manifold=manifold), register)
@@ -50,7 +51,7 @@ class QuadraticModule(torch.nn.Module):
         return self.inverse_transform(self.transform(X))
 
     def transform(self, X: Any) -> Any:
-        """The scores: (…, d) to (…, q)."""
+        """Return the scores (…, q) of rows (…, d)."""
 
         def scores(manifold: Manifold, columns: Columns, units: Any, X: Any) -> tuple[Any]:
             return (manifold.subspace.scores(columns.narrow(X)) / units,)
@@ -58,11 +59,11 @@ class QuadraticModule(torch.nn.Module):
         return self._by_rows(scores, X, self.n_features)[0]
 
     def inverse_transform(self, T: Any) -> Any:
-        """Rows from scores alone, with the guard's gain: (…, q) to (…, d)."""
+        """Rebuild rows (…, d) from their scores (…, q) alone, with the guard's gain."""
         return self._decode(T, None)
 
     def encode(self, X: Any) -> tuple[Any, Any]:
-        """The scores (…, q), and each row's own gain (…). A gain is rounded, so has no gradient."""
+        """Return the scores (…, q) and each row's own gain (…), which has no gradient."""
 
         def encode(manifold: Manifold, columns: Columns, units: Any, X: Any) -> tuple[Any, Any]:
             T, gains, _ = manifold.encode_block(columns.narrow(X))
@@ -72,7 +73,7 @@ class QuadraticModule(torch.nn.Module):
         return T, gains
 
     def decode(self, T: Any, g: Any) -> Any:
-        """μ + P t + g·r(t), where g is (…) or one number."""
+        """Return μ + P t + g·r(t), where g has the shape (…) or is one number."""
         gains = torch.as_tensor(g, dtype=torch.float64 if T.dtype == torch.float64 else None)
         return self._decode(T, gains.to(T.device).expand(T.shape[:-1]).reshape(-1))
 
@@ -82,15 +83,16 @@ class QuadraticModule(torch.nn.Module):
     def _decode(self, T: Any, gains: Any) -> Any:
         def decode(manifold: Manifold, columns: Columns, units: Any, T: Any) -> tuple[Any]:
             T = T * units
-            g = manifold.guard_gains(T) if gains is None else gains
-            # An overflow in a row that is turned away would make NaN of the gradients.
-            R = manifold.predicted_residuals(torch.where(g[:, None] != 0, T, 0))
+            if gains is None:
+                g, R = manifold.guarded_residuals(T)
+            else:  # an overflow in a row of gain 0 would make the gradients NaN
+                g, R = gains, manifold.predicted_residuals(torch.where(gains[:, None] != 0, T, 0))
             return (columns.restore(manifold.decode_block(T, g, R)),)
 
         return self._by_rows(decode, T, self.n_components)[0]
 
     def _by_rows(self, step: Callable[..., tuple[Any, ...]], X: Any, width: int) -> list[Any]:
-        """What `step` gives for X as a matrix, with the shape and the type of X put back."""
+        """Run `step` on X as a matrix of rows. Give its results the shape and type of X."""
         if not torch.is_tensor(X) or not X.is_floating_point() or X.shape[-1:] != (width,):
             raise ValueError(
                 f"This takes a floating-point tensor whose last dimension is {width}, but was "

@@ -13,7 +13,7 @@ from quadpca._linalg.ridge import Pairs, build_system
 from quadpca._linalg.spectrum import Precision
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
-from quadpca.quadratic.guard_fitting import fade_knots, fit_fade, t2_range
+from quadpca.quadratic.guard_fitting import fit_guard, t2_knots, t2_range
 from quadpca.quadratic.leverage import Leverage
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING
@@ -22,8 +22,9 @@ from quadpca.quadratic.settings import DecoderSize, Settings
 
 
 def update(manifold: Manifold, rows: Rows, n_seen: int, settings: Settings) -> Manifold:
+    """Return `manifold`, which has learned from `n_seen` rows, improved by the new `rows`."""
     rows = rows.through(manifold.prepare)
-    subspace, decoder, fade = manifold.subspace, manifold.decoder, manifold.fade
+    subspace, decoder, guard = manifold.subspace, manifold.decoder, manifold.guard
     if decoder is None and (curved := _with_first_decoder(manifold, rows, settings)):
         return curved
 
@@ -31,22 +32,22 @@ def update(manifold: Manifold, rows: Rows, n_seen: int, settings: Settings) -> M
     unseen = _measure(manifold, Rows(rows.sample(LEAST_HELD_OUT, settings.seed)))
     rng = np.random.default_rng([settings.seed, n_seen])
     calibration = _blend(manifold.calibration, unseen, rows.n / (rows.n + n_seen), rng)
-    if decoder is None or fade is None:
+    if decoder is None or guard is None:
         return replace(manifold, calibration=calibration)
 
-    t2s = [*t2_range(rows, subspace), *fade.covered]
+    extremes = [*t2_range(rows, subspace), *guard.training_range]
     return replace(
         manifold,
         calibration=calibration,
-        decoder=_moved(subspace, decoder, fade.leverage, rows, n_seen),
-        fade=replace(fade, knots=fade_knots(calibration, min(t2s), max(t2s))),
+        decoder=_updated_decoder(subspace, decoder, guard.leverage, rows, n_seen),
+        guard=replace(guard, knots=t2_knots(calibration, min(extremes), max(extremes))),
     )
 
 
-def _moved(
+def _updated_decoder(
     subspace: Subspace, decoder: Decoder, leverage: Leverage | None, rows: Rows, n_seen: int
 ) -> Decoder:
-    """Ridge-fit a change of the weights to what the decoder misses on the new rows.
+    """Return the decoder after a ridge fit of a change in its weights to its errors on new rows.
 
     The old rows would resist a change by ΦᵀΦ + αI. Their features are nearly orthonormal, so that
     is taken to be (n + α)·I. Landmarks' features are far from that, so their weights stay.
@@ -55,9 +56,10 @@ def _moved(
     def prepare(X: Array) -> tuple[Array, Array]:
         T, E = subspace.split(X)
         Z = T * subspace.whitening
-        E -= decoder(T)
-        if leverage is not None:  # to chase wild misses off the old paths would spoil those paths
-            E *= leverage(Z, decoder.lift)[:, None]
+        features = decoder.lift(Z)
+        E -= decoder.from_features(features)
+        if leverage is not None:  # fitting the huge errors beside the old paths would spoil those
+            E *= leverage(features)[:, None]
         return Z, E if decoder.axes is None else E @ decoder.axes.T
 
     pairs = Pairs(rows, prepare, subspace.q, decoder.weights.shape[1])
@@ -69,37 +71,40 @@ def _moved(
 
 
 def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Manifold | None:
-    """For a model that is PCA so far: with a decoder, if the new rows alone support one."""
+    """Return a linear model with a decoder added, or None if the new rows do not support one."""
     subspace = plane.subspace
     folds = choose_held_out(rows, subspace, None, seed=settings.seed)
     if not folds or settings.alpha == np.inf or subspace.q == subspace.d:
         return None
     held_out = folds[0]
     residuals = Residuals(subspace)
-    trial = TrainTestSplit.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
+    split = TrainTestSplit.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
     size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
     regression = Regression(
-        [trial], [size.make_lift(trial.train)], subspace.components.dtype, settings.alpha
+        [split], [size.make_lift(split.train)], subspace.components.dtype, settings.alpha
     )
     if not regression.helps:
         return None
     decoder = residuals.decoder(*regression.first_fit(), regression.alpha)
     linear = _measure(plane, rows.picked(held_out))
     calibration = replace(linear, decoded_spe=linear.spe * regression.ratios)
-    fade = fit_fade(rows, subspace, decoder, calibration, [held_out], settings.seed)
-    return replace(plane, calibration=calibration, decoder=decoder, fade=fade)
+    guard = fit_guard(rows, subspace, decoder, calibration, [held_out], settings.seed)
+    return replace(plane, calibration=calibration, decoder=decoder, guard=guard)
 
 
-def _measure(manifold: Manifold, ready: Rows) -> Calibration:
+def _measure(manifold: Manifold, prepared: Rows) -> Calibration:
+    """Return the T² and the errors of rows that have been through `Manifold.prepare`."""
     manifold = replace(manifold, preprocessing=NO_PREPROCESSING)
-    errors = manifold.errors(ready)
-    return Calibration(manifold.subspace.t2(manifold.scores(ready)), errors.pca, errors.scores_only)
+    errors = manifold.errors(prepared)
+    return Calibration(
+        manifold.subspace.t2(manifold.scores(prepared)), errors.pca, errors.scores_only
+    )
 
 
 def _blend(
     old: Calibration, new: Calibration, share: float, rng: np.random.Generator
 ) -> Calibration:
-    """Held-out rows of both, in proportion to the rows that each stands for."""
+    """Return a sample of the held-out rows of both, of which about `share` are `new`."""
     total = max(len(old.t2), min(len(old.t2) + len(new.t2), LEAST_HELD_OUT))
     taken = min(round(share * total), len(new.t2))
     kept = min(total - taken, len(old.t2), int(np.ceil(taken / share)) if taken else total)

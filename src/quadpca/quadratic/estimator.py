@@ -1,40 +1,28 @@
-"""PCA's encoder with a guarded quadratic decoder."""
+"""`QuadraticPCA`: its parameters, its fit and its fitted attributes. `methods` has the rest."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from quadpca._data.checks import check_choice, check_count
-from quadpca._data.containers import unwrapped
+from quadpca._data.checks import check_choice
 from quadpca._data.devices import full_precision
-from quadpca._data.extras import require
-from quadpca._data.inputs import like
-from quadpca._data.memory import require_memory
-from quadpca._data.rows import Rows
-from quadpca._data.types import Array
 from quadpca._estimator import Model
 from quadpca._format.schema import Record, from_record, to_record
 from quadpca._interface import ModelDescription
-from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.distribution import Gaussian
 from quadpca.quadratic import parameters
 from quadpca.quadratic.autoencoder import Autoencoder
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.manifold import Manifold
-from quadpca.quadratic.polynomial import Polynomial
+from quadpca.quadratic.methods import FittedMethods
 from quadpca.quadratic.preprocessing import Preprocessing
 from quadpca.quadratic.updating import update
 
-if TYPE_CHECKING:
-    from quadpca.quadratic.torch_module import QuadraticModule
-
 
 class _OnceFitted:
-    """A method that an unfitted model lacks, so that tools which look for it call `fit`."""
+    """Hides a method until the model is fitted, so that tools which look for it call `fit`."""
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
@@ -48,7 +36,7 @@ class _OnceFitted:
         return self._method.__get__(model, owner)
 
 
-class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+class QuadraticPCA(FittedMethods):
     """PCA that predicts its own residual from the scores.
 
         t = Pᵀ(x − μ)              x̂ = μ + P t + g·r(t)
@@ -76,8 +64,9 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         The ridge strength. "auto" chooses it on held-out rows, and drops the quadratic where
         they show no clear gain. `np.inf` gives plain PCA.
     n_landmarks : int or "auto"
-        Add to the quadratic a bump around each of so many landmarks among the scores, which follows
-        curves that a quadratic cannot. "auto" takes 256, 1,024 or 4,096 while held-out rows gain.
+        The number of landmarks among the scores. Each adds a smooth bump to the quadratic, so that
+        the decoder can follow finer shapes. "auto" tries 256, 1,024 and 4,096, for as long as
+        held-out rows gain.
     hold_out : "auto", "rows" or "runs"
         What is held out when `fit` gets no groups. "auto" takes runs of consecutive rows if
         neighbours are near copies, as in a time series, and otherwise single rows. "rows" suits a
@@ -86,10 +75,10 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         The encoder's axes: the q of largest variance, or those of the first `pool` that leave the
         least error after the quadratic. "PCA" then means the linear reconstruction on those axes.
     pool : int or None
-        None is 10·q, up to 200.
+        The number of leading axes that a greedy basis chooses from. None is 10·q, up to 200.
     decoder : "auto", "dense" or "factored"
-        Every product of two scores, or a few learned squares. "auto" is dense up to about 140
-        components, fewer for very wide data.
+        The quadratic's features: every product of two scores, or the squares of a few learned
+        mixtures of them. "auto" is dense up to 139 components, or 87 for very wide data.
     n_squares : int or None
         The size of the factored decoder. None chooses up to 2,048 by the number of rows.
     snv : bool
@@ -103,8 +92,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         Weights of the columns' squared errors: a diagonal mass matrix. A column of weight 0 is
         left out, and is rebuilt at its mean or its `reference` value.
     max_rows : int, "auto" or None
-        The most rows that the decoder is fitted on; the axes always use all. "auto" draws 200 to
-        a feature and at least 200,000, or all rows if `alpha` is given.
+        The most rows that the decoder is fitted on; the axes always use all. "auto" draws 200 for
+        each feature and at least 200,000, or uses all rows if `alpha` is given.
     device : str or None
         A torch device such as "cuda" for the heavy products. It is not saved with the model.
     random_state : int, generator or None
@@ -128,7 +117,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     decoder_ : "dense", "factored" or "linear"
         The decoder in use. "linear" means that the model is PCA.
     n_landmarks_ : int
-        The landmarks in use, which are no more than the distinct rows.
+        The number of landmarks in use. It is at most the number of distinct rows.
     alpha_ : float
         The ridge strength in use; infinite for the linear decoder.
     held_out_error_, held_out_pca_error_ : float
@@ -139,7 +128,7 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     calibration_ : Calibration
         T² and squared errors of the held-out rows.
     curve_fills_gaps_ : bool
-        Whether the curve predicted hidden cells better than the plane, and so is used to impute.
+        Whether the manifold predicted hidden cells better than PCA's plane, and so fills gaps.
     model_bytes_ : int
         The size of the fitted arrays.
 
@@ -274,289 +263,8 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self._fingerprint = None
         return self
 
-    def transform(self, X: ArrayLike) -> Array:
-        """PCA's scores.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        T : (n, q)
-            An array, or the kind of frame that `set_output` chose.
-        """
-        rows = self._rows(X)
-        return self._model.scores(rows, self.device)
-
-    def inverse_transform(self, X: ArrayLike) -> Array:
-        """Rows from scores alone, with the quadratic only where the scores look familiar.
-
-        It equals PCA where T² is outside the training range, where the scores do not bend among
-        themselves as the training scores do, or where they have left the paths that a nearly
-        exact decoder was fitted on. A row that passes these tests can still come back worse than
-        from PCA. Where the rows are at hand, prefer `encode` and `decode`.
-
-        Parameters
-        ----------
-        X : (n, q)
-            Scores.
-
-        Returns
-        -------
-        rows : (n, d)
-        """
-        scores = self._score_rows(X)
-        return like(X, self._model.decode(scores, None, self.device), self._names or ())
-
-    def gains(self, T: ArrayLike) -> Array:
-        """What the guard of `inverse_transform` decides: that is `decode(T, gains(T))`.
-
-        Parameters
-        ----------
-        T : (n, q)
-
-        Returns
-        -------
-        g : (n,)
-            From 0, where the row is rebuilt by PCA, to 1.
-        """
-        scores = self._score_rows(T)
-        return self._model.gains(scores)
-
-    def encode(self, X: ArrayLike, refine: int = 0) -> tuple[Array, Array]:
-        """The scores, and the gain that suits each row.
-
-        Parameters
-        ----------
-        X : (n, d)
-        refine : int
-            Gauss–Newton steps that move the scores towards the nearest point of the curve. They
-            are then no longer PCA's, and no row's error is larger.
-
-        Returns
-        -------
-        T : (n, q)
-        g : (n,)
-            Each is one of 256 values, so it fits in a byte.
-        """
-        if refine != 0:
-            check_count("refine", refine)
-        rows = self._rows(X)
-        T, gains = self._model.encode(rows, self.device, refine)
-        return like(X, T, self.get_feature_names_out), gains
-
-    def decode(self, T: ArrayLike, g: ArrayLike) -> Array:
-        """μ + P t + g·r(t). With the gains from `encode`, no row is worse than from PCA.
-
-        Parameters
-        ----------
-        T : (n, q)
-        g : (n,) or float
-            One number serves every row: 1 is the unguarded polynomial, and 0 is PCA.
-
-        Returns
-        -------
-        rows : (n, d)
-        """
-        scores = self._score_rows(T)
-        gains = np.asarray(unwrapped(g, "g"), float)
-        if gains.shape not in ((), (scores.n,)) or not np.isfinite(gains).all():
-            raise ValueError(
-                f"g must be one finite number, or one for each of the {scores.n} rows of T, "
-                f"but has shape {gains.shape} and {np.sum(~np.isfinite(gains))} values that are "
-                "not finite. Give the gains that encode returned with T."
-            )
-        rebuilt = self._model.decode(scores, np.broadcast_to(gains, scores.n), self.device)
-        return like(T, rebuilt, self._names or ())
-
-    def reconstruct(self, X: ArrayLike) -> Array:
-        """`decode(*encode(X))`, in half the time.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        rows : (n, d)
-        """
-        rows = self._rows(X)
-        return like(X, self._model.reconstruct(rows, self.device))
-
-    def impute(self, X: ArrayLike) -> Array:
-        """X with its gaps filled.
-
-        The fill is probabilistic PCA's. It is moved onto the curve if that predicted hidden cells
-        better in the fit (`curve_fills_gaps_`) and also fits this row's other cells better.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        rows : (n, d)
-        """
-        if self._fitted().manifold.preprocessing:
-            raise ValueError(
-                "This model describes rows after `snv` or `savgol`, so it cannot fill raw ones. "
-                "Impute with a model that has neither."
-            )
-        return self.preprocess(X)
-
-    def preprocess(self, X: ArrayLike) -> Array:
-        """X as the model sees it, after any SNV and Savitzky–Golay steps.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        rows : (n, d)
-        """
-        rows = self._rows(X)
-        return like(X, self._model.prepare(rows))
-
-    def polynomial(self) -> Polynomial:
-        """The basis and the quadratic operator of `decode(T, 1)`, in the data's own units.
-
-        A model with landmarks has none.
-
-        Returns
-        -------
-        Polynomial
-        """
-        return Polynomial.of(self._fitted())
-
-    def jacobian(self, T: ArrayLike) -> Array:
-        """The derivative of `decode(T, 1)` at each row of T.
-
-        Parameters
-        ----------
-        T : (n, q)
-
-        Returns
-        -------
-        J : (n, d, q)
-        """
-        scores = self._score_rows(T)
-        return self._model.jacobian(scores)
-
-    def reconstruction_error(self, X: ArrayLike) -> float:
-        """The mean squared distance from a row to its `reconstruct`ion, over its observed cells.
-
-        It is in the columns' own units. Columns that the model leaves out do not count.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        float
-        """
-        rows, manifold = self._used_rows(X), self._model.manifold
-
-        def error(block: Array) -> float:
-            rebuilt = manifold.reconstruct(Rows(block, allow_nan=True))
-            miss = manifold.preprocessing(block) - rebuilt
-            return float(squared_norms(np.nan_to_num(miss)).sum())
-
-        return sum(rows.map(error, manifold.block_rows)) / rows.n
-
-    def score_samples(self, X: ArrayLike) -> Array:
-        """Each row's log-likelihood, under N(t; 0, Λ) · N(e − g(t)·r(t); 0, σ²I).
-
-        g(t) is `gains`, and σ² is `residual_variance_`. With a linear decoder this is
-        `ProbabilisticPCA`'s. A row with gaps gets the likelihood of its observed cells. With a
-        quadratic decoder that is an approximation, which holds g·r at its value for the filled row.
-
-        Parameters
-        ----------
-        X : (n, d)
-
-        Returns
-        -------
-        log_likelihoods : (n,)
-        """
-        rows = self._used_rows(X)
-        return self._model.density.log_likelihoods(rows)
-
-    def score(self, X: ArrayLike, y: object = None) -> float:
-        """The mean of `score_samples`.
-
-        Parameters
-        ----------
-        X : (n, d)
-        y : ignored
-
-        Returns
-        -------
-        float
-        """
-        return float(self.score_samples(X).mean())
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Draw new rows from the density of `score_samples`.
-
-        Parameters
-        ----------
-        n_samples : int
-        random_state : int, NumPy generator or None
-
-        Returns
-        -------
-        rows : (n_samples, d)
-        """
-        model = self._fitted()
-        check_count("n_samples", n_samples)
-        rows = model.density.sample(n_samples, np.random.default_rng(random_state))
-        return model.columns.restore(rows)
-
-    def get_covariance(self) -> Array:
-        """As in scikit-learn: the covariance of the linear model, with `noise_variance_`.
-
-        Returns
-        -------
-        covariance : (d, d)
-        """
-        return self._fitted().columns.widen_square(self._covariance())
-
-    def get_precision(self) -> Array:
-        """The inverse of `get_covariance`.
-
-        Returns
-        -------
-        precision : (d, d)
-        """
-        return self._fitted().columns.widen_square(np.linalg.inv(self._covariance()))
-
-    def to_torch(self) -> "QuadraticModule":
-        """A copy of the model as a `torch.nn.Module`, which passes gradients to its input.
-
-        Returns
-        -------
-        QuadraticModule
-        """
-        for module in ("torch", "array_api_compat"):
-            require(module, "gpu")
-        from quadpca.quadratic.torch_module import QuadraticModule
-
-        return QuadraticModule(self._fitted())
-
-    def _covariance(self) -> Array:
-        subspace, noise = self._model.manifold.subspace, self.noise_variance_
-        d = subspace.d
-        require_memory(24 * d**2, f"A {d:,} × {d:,} matrix", "Use components_ and the variances.")
-        W = subspace.components.T * np.sqrt(np.maximum(subspace.variances - noise, 0))
-        return Gaussian(subspace.mean, W, noise).scaled(subspace.scale).covariance()
-
-    def _used_rows(self, X: ArrayLike) -> Rows:
-        return self._fitted().columns.rows(self._rows(X))
-
     def _adopt(self, model: Autoencoder) -> None:
+        """Make `model` the fit, and set the fitted attributes from it."""
         self._model = model
         manifold, columns = model.manifold, model.columns
         subspace, variances = manifold.subspace, manifold.subspace.variances
@@ -581,10 +289,6 @@ class QuadraticPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             held_out_pca_error_=pca_error,
             held_out_error_=error,
         )
-
-    def _fitted(self) -> Autoencoder:
-        self._require_fit()
-        return self._model
 
     def _describe(self) -> ModelDescription:
         model = self._fitted()

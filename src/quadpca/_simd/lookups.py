@@ -20,150 +20,134 @@ from quadpca._simd.emitting import (
     like,
     read,
     shuffle,
+    start_of,
 )
-from quadpca._simd.vectors import Vector, loader
+from quadpca._simd.vectors import Vector
 
-LONG_TABLE = 1024
+LONG_TABLE = 1024  # the bytes in a table that `look_up_long` reads
+_BYTES = Vector(types.uint8, 4 * LANES)
 _WORDS = Vector(types.uint16, 2 * LANES)
 
-load_64_bytes = loader(lambda _: Vector(types.uint8, 4 * LANES))
+
+@intrinsic
+def load_pair(_: Any, first: Any, second: Any, at: Any) -> Any:
+    """Read 32 bytes from position `at` of each of two pointers, and join them into one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = (read(builder, start, args[2], ir.VectorType(I8, 2 * LANES)) for start in args[:2])
+        return shuffle(builder, a, range(4 * LANES), b)
+
+    return _BYTES(first, second, types.intp), emit
+
+
+def _reinterpreter(result: Vector) -> Any:
+    """Make an intrinsic that sees a vector's bits as another type of vector."""
+
+    @intrinsic
+    def reinterpret(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.bitcast(args[0], context.get_value_type(result))
+
+        return result(vector), emit
+
+    return reinterpret
+
+
+as_words = _reinterpreter(_WORDS)
+as_bytes = _reinterpreter(_BYTES)
 
 
 @intrinsic
-def load_as_words(_: Any, pointer: Any, at: Any) -> Any:
-    """32 bytes, each widened to a uint16."""
+def look_up_bytes(_: Any, table: Any, indices: Any) -> Any:
+    """Look 64 indices up in a vector of sixteen bytes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        narrow = read(builder, args[0], args[1], ir.VectorType(I8, 2 * LANES))
-        return builder.zext(narrow, like(narrow, I16))
-
-    return _WORDS(pointer, types.intp), emit
-
-
-@intrinsic
-def as_words(_: Any, vector: Any) -> Any:
-    """64 bytes as 32 uint16."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(_WORDS))
-
-    return _WORDS(vector), emit
-
-
-@intrinsic
-def fold(_: Any, words: Any) -> Any:
-    """The first sixteen of 32 words plus the last sixteen."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.add(*(shuffle(builder, args[0], range(i, i + LANES)) for i in (0, LANES)))
-
-    return Vector(types.uint16)(words), emit
-
-
-@intrinsic
-def evens_and_odds(_: Any, words: Any) -> Any:
-    """32 words as two vectors of int32."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = builder.bitcast(args[0], ir.VectorType(I32, LANES))
-        parts = builder.and_(pairs, filled(pairs, 0xFFFF)), builder.lshr(pairs, filled(pairs, 16))
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(Vector(types.int32), 2)(words), emit
-
-
-@intrinsic
-def look_up_bytes(_: Any, tables: Any, indices: Any) -> Any:
-    """64 indices below 16, each run of sixteen in the table that stands in its own lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if has("avx512bw"):
-            return call(builder, "llvm.x86.avx512.pshuf.b.512", args[0].type, *args)
-        for feature, parts, name in (
-            ("avx2", 2, "llvm.x86.avx2.pshuf.b"),
-            ("neon", 4, "llvm.aarch64.neon.tbl1.v16i8"),
+        table, indices = args
+        for feature, lanes, name in (
+            ("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"),
+            ("avx2", 32, "llvm.x86.avx2.pshuf.b"),
+            ("neon", 16, "llvm.aarch64.neon.tbl1.v16i8"),
         ):
-            if has(feature):
-                result = ir.VectorType(I8, 4 * LANES // parts)
-                return in_parts(builder, parts, partial(call, builder, name, result), *args)
-        return in_parts(builder, 4, partial(_in_vector, builder), *args)
+            if has(feature):  # each run of sixteen lanes needs its own copy of the table
+                copies = shuffle(builder, table, [lane % LANES for lane in range(lanes)])
+                instruction = partial(call, builder, name, copies.type, copies)
+                return in_parts(builder, 4 * LANES // lanes, instruction, indices)
+        return _in_vector(builder, table, indices)
 
-    return indices(tables, indices), emit
+    return indices(table, indices), emit
 
 
 @intrinsic
 def look_up_floats(_: Any, table: Any, indices: Any) -> Any:
-    """Sixteen indices in a vector of floats."""
+    """Look sixteen uint16 indices up in a vector of sixteen floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table, indices = args[0], builder.zext(args[1], like(args[1], I32))
         if has("avx512f"):
-            return call(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, *args)
+            return call(builder, "llvm.x86.avx512.permvar.sf.512", table.type, table, indices)
         if not has("avx2"):
-            return _in_vector(builder, *args)
-        halves = [shuffle(builder, args[0], range(i, i + 8)) for i in (0, 8)]
+            return _in_vector(builder, table, indices)
+        halves = [shuffle(builder, table, range(i, i + 8)) for i in (0, 8)]
 
         def eight(picks: Any) -> Any:
             low, high = (call(builder, "llvm.x86.avx2.permps", h.type, h, picks) for h in halves)
             return builder.select(builder.icmp_signed(">", picks, filled(picks, 7)), high, low)
 
-        return in_parts(builder, 2, eight, args[1])
+        return in_parts(builder, 2, eight, indices)
 
     return table(table, indices), emit
 
 
 @intrinsic
-def look_up_long(_: Any, table: Any, indices: Any) -> Any:
-    """32 words in a table of `LONG_TABLE` bytes."""
+def look_up_long(_: Any, table: Any, low_bytes: Any, high_bytes: Any) -> Any:
+    """Look 64 indices up in `LONG_TABLE` bytes of memory. Each index comes as two bytes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        table, picks = args
-        words = picks.type
-        if not has("avx512bw"):
-            return builder.zext(_in_memory(builder, table, picks), words)
+        start, low, high = start_of(context, builder, table, args[0]), args[1], args[2]
+        if not has("avx512vbmi"):
+            return _in_memory(builder, start, low, high)
 
-        # A gather is slow. One permutation covers 64 words, and the higher bits choose among those.
-        def choose(bit: int, clear: Any, set_: Any) -> Any:
-            is_clear = builder.icmp_unsigned(
-                "==", builder.and_(picks, filled(picks, bit)), words(None)
-            )
-            return builder.select(is_clear, clear, set_)
-
-        pairs = builder.lshr(picks, filled(picks, 1))
-        found = []
+        # One permutation covers 128 bytes. An index's three highest bits choose among the results.
+        results = []
         for at in range(0, LONG_TABLE, 128):
-            low, high = (read(builder, table, I32(at + i), words) for i in (0, 64))
-            found.append(
-                call(builder, "llvm.x86.avx512.vpermi2var.hi.512", words, low, pairs, high)
+            a, b = (read(builder, start, I32(at + offset), low.type) for offset in (0, 64))
+            results.append(call(builder, "llvm.x86.avx512.vpermi2var.qi.512", a.type, a, low, b))
+        for byte, bit in ((low, 128), (high, 1), (high, 2)):
+            is_set = builder.icmp_unsigned(
+                "!=", builder.and_(byte, filled(byte, bit)), filled(byte, 0)
             )
-        for bit in (128, 256, 512):
-            found = [choose(bit, *two) for two in zip(found[::2], found[1::2], strict=True)]
-        pair = found[0]
-        return choose(1, builder.and_(pair, filled(pair, 255)), builder.lshr(pair, filled(pair, 8)))
+            pairs = zip(results[::2], results[1::2], strict=True)
+            results = [builder.select(is_set, later, earlier) for earlier, later in pairs]
+        return results[0]
 
-    return indices(table, indices), emit
+    return _BYTES(table, low_bytes, high_bytes), emit
 
 
 def _in_vector(builder: Any, table: Any, indices: Any) -> Any:
-    """A lane at a time, on any processor."""
-    found = ir.Constant(like(indices, table.type.element), ir.Undefined)
+    """Look up one lane at a time, which any processor can do."""
+    entries = ir.Constant(like(indices, table.type.element), ir.Undefined)
     for lane in map(I32, range(indices.type.count)):
         entry = builder.extract_element(table, builder.extract_element(indices, lane))
-        found = builder.insert_element(found, entry, lane)
-    return found
+        entries = builder.insert_element(entries, entry, lane)
+    return entries
 
 
-def _in_memory(builder: Any, table: Any, indices: Any) -> Any:
-    """Bytes, a lane at a time. Gather instructions are slower than this on many processors.
+def _in_memory(builder: Any, table: Any, low_bytes: Any, high_bytes: Any) -> Any:
+    """Load one byte at a time. On many processors that is quicker than a gather instruction.
 
     The indices go through the stack, since loading one is quicker than taking it out of a register.
-    The loads are atomic only to keep LLVM from undoing that.
+    An empty piece of assembly that might change the stack keeps LLVM from undoing that.
     """
+    count = low_bytes.type.count
+    interleaved = [lane + half for lane in range(count) for half in (0, count)]
+    indices = shuffle(builder, low_bytes, interleaved, high_bytes)
     stack = cgutils.alloca_once(builder, indices.type)
     builder.store(indices, stack)
     words = builder.bitcast(stack, I16.as_pointer())
-    found = ir.Constant(like(indices, I8), ir.Undefined)
-    for lane in map(I32, range(indices.type.count)):
-        index = builder.load_atomic(builder.gep(words, [lane]), "monotonic", 2)
+    builder.asm(ir.FunctionType(ir.VoidType(), [words.type]), "", "r,~{memory}", [words], True)
+    entries = ir.Constant(low_bytes.type, ir.Undefined)
+    for lane in map(I32, range(count)):
+        index = builder.load(builder.gep(words, [lane]))
         entry = read(builder, table, builder.zext(index, ir.IntType(64)), I8)
-        found = builder.insert_element(found, entry, lane)
-    return found
+        entries = builder.insert_element(entries, entry, lane)
+    return entries

@@ -102,15 +102,23 @@ def to_float(_: Any, vector: Any) -> Any:
         convert = builder.sitofp if vector.dtype.signed else builder.uitofp
         return convert(args[0], context.get_value_type(signature.return_type))
 
-    return Vector(types.float32)(vector), emit
+    return Vector(types.float32, vector.lanes)(vector), emit
 
 
-@intrinsic
-def square_root(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emitting.call(builder, f"llvm.sqrt.v{LANES}f32", args[0].type, *args)
+def _of_floats(name: str) -> Any:
+    """Make an intrinsic that applies one of LLVM's functions to each lane of a vector of floats."""
 
-    return vector(vector), emit
+    @intrinsic
+    def function(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emitting.call(builder, f"llvm.{name}.v{LANES}f32", args[0].type, *args)
+
+        return vector(vector), emit
+
+    return function
+
+
+square_root, absolute = _of_floats("sqrt"), _of_floats("fabs")
 
 
 def _comparison(symbol: str) -> Any:

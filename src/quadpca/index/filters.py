@@ -11,7 +11,7 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
 from quadpca.index.ids import as_ids
-from quadpca.index.scan.searcher import Shelved
+from quadpca.index.scan.searcher import PreparedSegments
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 
@@ -45,10 +45,10 @@ class AllowedRows:
         return sum(int(np.count_nonzero(flags)) for flags in self.wanted)
 
     @cached_property
-    def shelved(self) -> Shelved:
+    def prepared(self) -> PreparedSegments:
         assert self.scheme is not None
         lists = (segment.lists for segment in self.segments)
-        return Shelved(self.scheme, list(zip(lists, self.wanted, strict=True)))
+        return PreparedSegments(self.scheme, list(zip(lists, self.wanted, strict=True)))
 
     def gathered(self) -> Self:
         """The same rows, in a segment of their own if that makes searching them quicker."""
@@ -61,7 +61,7 @@ class AllowedRows:
         return type(self)(self.scheme, [Segment.merge(self.scheme, picks)], [np.ones(self.n, bool)])
 
     def rows(self) -> Array:
-        """All of them, numbered as the scan numbers them: see `Shelf`."""
+        """All of them, numbered as the scan numbers them: see `SegmentTable`."""
         places = map(np.flatnonzero, self.wanted)
         return np.concatenate([number << 32 | rows for number, rows in enumerate(places)])
 

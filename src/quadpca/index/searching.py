@@ -201,7 +201,7 @@ class _Search:
         limits = searcher.limits(scope.n, k, self.effort, exactly)
 
         def candidates(span: slice) -> Iterator[Found]:
-            return searcher.search(scope.shelved, queries.read(span), limits)
+            return searcher.search(scope.prepared, queries.read(span), limits)
 
         def finish(found: Found) -> tuple[Array, Array]:
             Q, ranks, rows, ends, extras = found

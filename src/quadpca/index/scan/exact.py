@@ -85,12 +85,15 @@ def _rerank(
     """Fill `scores` and `places`, (queries, k). Gives whether every score was finite."""
     d, width, k, total = Q.shape[1], matrix.shape[1], scores.shape[1], len(candidates)
     rows, lead, check = ahead(candidates, 0), _AHEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
-    start = 0
+    start, matrix_start = 0, ahead(matrix, 0)
     for query in range(len(Q)):
         q, own = ahead(Q, query * d), 0.0
         best, order = ahead(scores, query * k), ahead(places, query * k)
         for j in range(d):
             own += q[j] * q[j]
+        # Finding a row's page takes longer than reading it. In a burst, those searches overlap.
+        for at in range(ends[query], ends[min(query + 1, len(Q) - 1)]):
+            prefetch(matrix_start, rows[at] * width)
         for at in range(start, ends[query]):
             if at + lead < total:
                 for j in range(0, width, 64 // matrix.itemsize):

@@ -22,11 +22,12 @@ from quadpca.index.scan.precision import bytes_will_do, telling_axes
 
 GROUP = 32  # queries that share one pass over the codec's rows
 MOST_DIGITS = 3  # of a table's entries
-QUEUE = 256  # blocks that are lined up before they are scanned
+QUEUE = 128  # blocks that are lined up before they are scanned
+BATCH = 16  # visits whose ranks are computed before any is compared with the cutoff
 BUCKETS = 256  # into which the lists are sorted
 
 
-class FlatScheme(NamedTuple):
+class CodecTables(NamedTuple):
     """A scheme. Its vectors are numbered: the centroids, the mean, and then each codebook's."""
 
     multiply: bool  # whether a row's term is a factor, not a bias
@@ -64,15 +65,19 @@ class Workspace(NamedTuple):
     units: Pointer
     products: Pointer  # with the codec's vectors
     forms: Pointer  # the quadratic in a row's head that is its prediction's product
-    bit_parts: Pointer
+    bit_products: Pointer
     nibble_tables: Pointer
     entry_tables: Pointer
     list_ranks: Pointer
+    group_bests: Pointer
     picked: Pointer
     buckets: Pointer
     order: Pointer
     queue: Pointer  # the blocks to be scanned next: see `probing._line_up`
-    sums: Pointer
+    residual_sums: Pointer  # these two are of a pair of blocks: see `rough.sum_pair`
+    entry_sums: Pointer
+    row_ranks: Pointer  # these two are of a batch of visits
+    row_scales: Pointer
     lanes: Pointer
     list_bests: Pointer  # the best rank in each list scanned, by its turn from 1
     ranks: Pointer  # these two hold each query's results, and after them the next's candidates
@@ -91,10 +96,10 @@ class Candidates(NamedTuple):
     ends: Pointer  # working space, for the ends of their intervals
 
 
-class Shelf(NamedTuple):
+class SegmentTable(NamedTuple):
     """The segments being searched. A candidate's row is its segment's number · 2³² + its place."""
 
-    segments: Pointer  # the addresses of each, as in `Stored`
+    segments: Pointer  # the addresses of each, as in `SegmentPointers`
     n_segments: int
     occupied: Pointer  # the lists that have rows, with the outside ones first
     n_occupied: int
@@ -102,14 +107,27 @@ class Shelf(NamedTuple):
     list_terms: Pointer  # of the metric, for ranking the clusters; padded
 
 
-class Stored(NamedTuple):
+class SegmentPointers(NamedTuple):
     """One segment."""
 
     codes: int  # an address
     differences: Pointer
     starts: Pointer
     ranges: Pointer
-    wanted: Pointer  # a bit for each row, a uint32 to a block
+    allowed: Pointer  # a bit for each row, a uint32 to a block
+
+
+class Visit(NamedTuple):
+    """An item of the scan's queue: the rows that one list has in one block."""
+
+    address: int  # of the block
+    first_row: int  # of the block, numbered as a candidate is
+    rows: int  # a bit for each row of the block that is in the list, and is allowed
+    list: int
+    probe: int  # the list's place in the order of probing, from 1; 0 if it was not ranked
+
+
+VISIT_WORDS = len(Visit._fields)
 
 
 @inline
@@ -118,9 +136,9 @@ def candidates_from(work: Workspace, first: int) -> Candidates:
 
 
 @inline
-def stored(shelf: Shelf, segment: int) -> Stored:
-    addresses = ahead(shelf.segments, 5 * segment)
-    return Stored(
+def segment_at(table: SegmentTable, segment: int) -> SegmentPointers:
+    addresses = ahead(table.segments, 5 * segment)
+    return SegmentPointers(
         addresses[0],
         pointer_at(addresses[1], np.uint8),
         pointer_at(addresses[2], np.int64),
@@ -130,7 +148,7 @@ def stored(shelf: Shelf, segment: int) -> Stored:
 
 
 @inline
-def block_address(codec: FlatScheme, segment: Stored, block: int) -> int:
+def block_address(codec: CodecTables, segment: SegmentPointers, block: int) -> int:
     return segment.codes + block * (codec.planes + TERM_PLANES) * BLOCK
 
 
@@ -153,7 +171,7 @@ class Layout:
         )
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
-        self.codec = FlatScheme(
+        self.codec = CodecTables(
             multiply=frame.multiplies,
             mean_weight=frame.multiplies / frame.unit,
             mean_share=(frame.metric == "dot") / float(frame.mean @ frame.mean + frame.unit**2),
@@ -205,15 +223,19 @@ class Layout:
             units=room(2 * GROUP),
             products=room(GROUP * codec.n_vectors),
             forms=room(GROUP * codec.n_forms),
-            bit_parts=room(2 * len(codec.bit_axes)),
-            nibble_tables=room(MOST_DIGITS * 4 * LANES * (codec.planes + 2), np.uint8),
+            bit_products=room(len(codec.bit_axes)),
+            nibble_tables=room(MOST_DIGITS * 2 * LANES * codec.planes, np.uint8),
             entry_tables=room(MOST_DIGITS * codec.n_codebooks * LONG_TABLE, np.uint8),
             list_ranks=room(codec.n_clusters),
+            group_bests=room(codec.n_clusters),
             picked=room(codec.n_clusters, np.int32),
             buckets=room(BUCKETS, np.int32),
             order=room(codec.n_clusters, np.int32),
-            queue=room(4 * (QUEUE + longest), np.int64),
-            sums=room(3 * BLOCK),
+            queue=room(VISIT_WORDS * (QUEUE + longest), np.int64),
+            residual_sums=room(2 * BLOCK),
+            entry_sums=room(2 * BLOCK),
+            row_ranks=room(BATCH * BLOCK),
+            row_scales=room(BATCH * BLOCK),
             lanes=room(4 * LANES),
             list_bests=room(codec.n_clusters),
             ranks=room(capacity),

@@ -1,10 +1,15 @@
-"""Scan lists, nearest first, until further ones are unlikely to hold a better row."""
+"""Probe inverted lists, nearest first, until further ones are unlikely to hold a better row.
+
+The blocks of the chosen lists go through a queue, so that the scan knows which come next and can
+fetch them from memory in good time.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from quadpca._simd.compiling import helper, inline
+from quadpca._simd.lookups import look_up_floats
 from quadpca._simd.pointers import Pointer, ahead, pointer_at, prefetch
 from quadpca._simd.vectors import (
     LANES,
@@ -14,196 +19,239 @@ from quadpca._simd.vectors import (
     load,
     lowest_bit,
     maximum,
+    shift_in_zeros,
     splat,
     store,
     to_float,
     where_set,
 )
+from quadpca.codec.header import MODE_BITS
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import (
+    BATCH,
     QUEUE,
+    VISIT_WORDS,
     Candidates,
-    FlatScheme,
-    Shelf,
+    CodecTables,
+    SegmentTable,
+    Visit,
     Workspace,
     block_address,
-    stored,
+    segment_at,
 )
-from quadpca.index.scan.rough import Query, block_sums
+from quadpca.index.scan.rough import BlockPair, Query, sum_pair
 from quadpca.index.scan.selection import LOWEST, bracket, count_above, next_lists
-from quadpca.index.scan.shortlist import Bound, prune
+from quadpca.index.scan.shortlist import Intervals, prune
 
-_FIRST_LISTS = 192  # ranked at first; most queries need no more
-_LEAD = 8  # blocks: how far ahead of the scan they are fetched from memory
-_RUNNERS_UP = 16  # lists that the stop is judged on, beside those that reach the cutoff
+_FIRST_LISTS = 192  # are put in order at first, since most queries need no more
+_LEAD = 8  # blocks are on their way from memory while one is scanned
+_RUNNERS_UP = 16  # lists that the stopping rule judges, beside those that reach the cutoff
 
 
-class Budget(NamedTuple):
-    """How hard to look."""
+class ProbeLimits(NamedTuple):
+    """How hard a query looks."""
 
-    lists: int  # the most to scan; 0 for every list, in the order stored
-    lateness: float  # stop once the best lists came this early, or never if 0: see `_is_settled`
-    rescore: bool
+    lists: int  # the most that it probes; 0 scans every list, in the order stored
+    stop_below: float  # the threshold of `_can_stop`; 0 never stops early
+    rescore: bool  # whether the short list is then scored in full from its codes
 
 
 class _ShortList(NamedTuple):
-    """Its state during a scan: see `prune`."""
+    """The state of a query's short list during the scan: see `prune`."""
 
     n: int
     cutoff: np.float32
     slack: np.float32
-    room: int  # it is pruned when it is longer than this
+    room: int  # it is pruned when it grows longer than this
 
 
 @helper
 def probe(
-    codec: FlatScheme,
+    codec: CodecTables,
     work: Workspace,
-    shelf: Shelf,
-    budget: Budget,
-    bound: Bound,
+    table: SegmentTable,
+    limits: ProbeLimits,
+    intervals: Intervals,
     query: Query,
-    found: Candidates,
+    candidates: Candidates,
 ) -> int:
-    """Find a query's short list, and give its length."""
-    # The outside rows have no centroid to be ranked by, so their lists always come first.
-    lists, count = shelf.occupied, shelf.n_outside if budget.lists else shelf.n_occupied
-    for first in range(0, codec.n_clusters if budget.lists else 0, LANES):
-        centres, terms = load(query.products, first) + query.offset, load(shelf.list_terms, first)
+    """Write a query's short list to `candidates`, and return its length."""
+    for first in range(0, codec.n_clusters if limits.lists else 0, LANES):
+        centres, terms = load(query.products, first) + query.offset, load(table.list_terms, first)
         store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
-    wanted, ranked = min(budget.lists, _FIRST_LISTS), False
 
-    short = _ShortList(0, LOWEST, np.float32(0), 2 * bound.k)
-    place = probed = 0  # among the lists
-    queued = done = scanned = 0  # blocks, blocks and rows
+    # The outside rows have no centroid to be ranked by, so their lists always come first.
+    lists, n_lists = table.occupied, table.n_outside if limits.lists else table.n_occupied
+    batch, ranked = min(limits.lists, _FIRST_LISTS), False
+    short = _ShortList(0, LOWEST, np.float32(0), 2 * intervals.k)
+    place = probes = queued = scanned = rows_seen = 0
     more = True
     while more:
-        # The stop is considered each time that the scan has grown by an eighth.
-        goal = min((done >> 3) + 2 * _LEAD, QUEUE // 2) if budget.lateness else QUEUE // 2
+        # The stopping rule is tried each time that the scan has grown by an eighth.
+        goal = min((scanned >> 3) + 2 * _LEAD, QUEUE) if limits.stop_below else QUEUE
         while more and queued < goal:
-            if place == count:
-                count = next_lists(work, codec.n_clusters, wanted) if budget.lists else 0
-                lists, place, ranked, more = work.order, 0, True, count > 0
-                wanted *= 3
+            if place == n_lists:
+                n_lists = next_lists(work, codec.n_clusters, batch) if limits.lists else 0
+                lists, place, ranked, more = work.order, 0, True, n_lists > 0
+                batch *= 3
                 continue
-            turn = probed + 1 if ranked else 0
-            work.list_bests[turn] = LOWEST
-            queued, rows = _line_up(codec, shelf, lists[place], turn, work.queue, queued)
+            probe = probes + 1 if ranked else 0
+            work.list_bests[probe] = LOWEST
+            queued, rows = _enqueue(codec, table, ahead(lists, place), probe, work.queue, queued)
             place += 1
-            probed += ranked & (rows > 0)
-            scanned += rows
-            more = not (ranked and probed >= budget.lists and scanned >= bound.k)
+            probes += ranked & (rows > 0)
+            rows_seen += rows
+            more = not (ranked and probes >= limits.lists and rows_seen >= intervals.k)
 
-        ready = queued - _LEAD if more else queued
-        short = _scan(codec, work, shelf, bound, query, ready, found, short)
-        if more and budget.lateness:
-            whole_lists = (work.queue[4 * ready + 3] >> 32) - 1
-            more = not _is_settled(work, whole_lists, short.cutoff, budget.lateness)
-        for i in range(4 * (queued - ready)):
-            work.queue[i] = work.queue[4 * ready + i]
+        ready = queued - _LEAD & -2 if more else queued  # in pairs
+        short = _scan(codec, work, table, intervals, query, ready, candidates, short)
+        if more and limits.stop_below:
+            finished = _visit(work.queue, ready).probe - 1
+            more = not _can_stop(work, finished, short.cutoff, limits.stop_below)
+        for i in range(VISIT_WORDS * (queued - ready)):
+            work.queue[i] = work.queue[VISIT_WORDS * ready + i]
         queued -= ready
-        done += ready
-    return prune(found, short.n, bound, query.span, 0)[0]
+        scanned += ready
+    return prune(candidates, short.n, intervals, query.span, 0)[0]
 
 
 @inline
-def _line_up(
-    codec: FlatScheme, shelf: Shelf, number: int, turn: int, queue: Pointer, queued: int
+def _enqueue(
+    codec: CodecTables, table: SegmentTable, lists: Pointer, probe: int, queue: Pointer, queued: int
 ) -> tuple[int, int]:
-    """Queue the blocks that have wanted rows of a list. Gives the new length, and the rows.
+    """Queue a `Visit` to each block that has allowed rows of the first of these lists.
 
-    An entry is four words: the block's address, its first row, the list, and the list's `turn` in
-    the scan above a bit for each row that counts.
+    Returns the queue's new length, and the number of those rows.
     """
-    count = 0
-    for i in range(shelf.n_segments):
-        segment = stored(shelf, i)
-        start, stop = segment.starts[number], segment.starts[number + 1]
+    number, n_rows = lists[0], 0
+    for i in range(table.n_segments):
+        segment = segment_at(table, i)
+        prefetch(segment.starts, lists[6])
+        prefetch(segment.allowed, segment.starts[lists[3]] >> 5)
         prefetch(segment.ranges, 4 * number)
+        start, stop = segment.starts[number], segment.starts[number + 1]
         while start < stop:
             block = start >> 5
-            end = stop - block * BLOCK if stop - block * BLOCK < BLOCK else BLOCK
-            rows = np.int64(segment.wanted[block]) & (1 << end) - (1 << (start & BLOCK - 1))
-            count += count_bits(rows)
-            entry = ahead(queue, 4 * queued)
-            entry[0] = block_address(codec, segment, block)
-            entry[1] = i << 32 | block * BLOCK
-            entry[2] = number
-            entry[3] = turn << 32 | rows
+            end = min(stop - block * BLOCK, BLOCK)
+            rows = np.int64(segment.allowed[block]) & (1 << end) - (1 << (start & BLOCK - 1))
+            address, first_row = block_address(codec, segment, block), i << 32 | block * BLOCK
+            prefetch(pointer_at(address, np.uint8), 0)
+            words = ahead(queue, VISIT_WORDS * queued)
+            words[0], words[1], words[2], words[3], words[4] = Visit(
+                address, first_row, rows, np.int64(number), probe
+            )
             queued += rows != 0
+            n_rows += count_bits(rows)
             start = (block + 1) * BLOCK
-    return queued, count
+    return queued, n_rows
+
+
+@inline
+def _visit(queue: Pointer, i: int) -> Visit:
+    words = ahead(queue, VISIT_WORDS * i)
+    return Visit(words[0], words[1], words[2], words[3], words[4])
+
+
+@inline
+def _blocks(queue: Pointer, i: int, j: int) -> BlockPair:
+    first, second = _visit(queue, i).address, _visit(queue, j).address
+    return pointer_at(first, np.uint8), pointer_at(second, np.uint8)
 
 
 @inline
 def _scan(
-    codec: FlatScheme,
+    codec: CodecTables,
     work: Workspace,
-    shelf: Shelf,
-    bound: Bound,
+    table: SegmentTable,
+    intervals: Intervals,
     query: Query,
     count: int,
-    found: Candidates,
+    candidates: Candidates,
     short: _ShortList,
 ) -> _ShortList:
-    """Add to the short list those rows of the first `count` queued blocks that reach its cutoff."""
+    """Make the first `count` queued visits, and add the rows that reach the cutoff to the list."""
     n, cutoff, slack, room = short
-    sums, last = work.sums, 0
-    for i in range(count):
-        entry = ahead(work.queue, 4 * i)
-        address, first_row, number, turn = entry[0], entry[1], entry[2], entry[3] >> 32
-        if address != last:  # small lists that are stored together share a block
-            later = pointer_at(entry[4 * _LEAD], np.uint8)
-            block_sums(codec, work, query, pointer_at(address, np.uint8), later)
-            last = address
-
-        centre = query.products[number if number < codec.n_clusters else codec.n_clusters]
-        scale, gain = codec.list_scales[number], codec.list_gains[number]
-        ranges = ahead(stored(shelf, first_row >> 32).ranges, 4 * number)
-        wholes = pointer_at(address + codec.planes * BLOCK, np.uint16)
-        better, best = 0, splat(work.list_bests[turn])
-        for at in range(0, BLOCK, LANES):
-            ranks = load(sums, at) * scale + load(sums, BLOCK + at) * gain + (centre + query.offset)
-            terms = to_float(load(wholes, at)) * ranges[1] + ranges[0]
-            ranks = ranks * terms if codec.multiply else ranks + terms
-            ranks = where_set(entry[3] >> at, ranks, splat(LOWEST))
-            store(work.lanes, at, ranks)
-            best = maximum(ranks, best)
-            reach = load(sums, 2 * BLOCK + at) * (scale * slack)
-            better |= less(splat(cutoff), ranks + reach) << at
-        work.list_bests[turn] = greatest(best)
-
-        while better:
-            lane = lowest_bit(better)
-            found.ranks[n] = work.lanes[lane]
-            found.scales[n] = sums[2 * BLOCK + lane] * scale
-            found.rows[n] = first_row + lane
-            n += 1
-            better &= better - 1
-        if n > room:
-            n, cutoff, slack = prune(found, n, bound, query.span, bound.k >> 2)
-            room = n + (n >> 1) + BLOCK
+    for start in range(0, count, BATCH):
+        visits, size = ahead(work.queue, VISIT_WORDS * start), min(count - start, BATCH)
+        _rank_visits(codec, work, table, query, visits, size)
+        # This is a loop of its own because its branches are hard to predict. Each would
+        # otherwise wait for the ranks, and throw away the work that was begun behind it.
+        for i in range(size):
+            visit = _visit(visits, i)
+            ranks, scales = ahead(work.row_ranks, i * BLOCK), ahead(work.row_scales, i * BLOCK)
+            passing, best = 0, splat(work.list_bests[visit.probe])
+            for row in range(0, BLOCK, LANES):
+                best = maximum(load(ranks, row), best)
+                passing |= less(splat(cutoff), load(ranks, row) + load(scales, row) * slack) << row
+            work.list_bests[visit.probe] = greatest(best)
+            while passing:
+                row = lowest_bit(passing)
+                candidates.ranks[n], candidates.scales[n] = ranks[row], scales[row]
+                candidates.rows[n] = visit.first_row + row
+                n += 1
+                passing &= passing - 1
+            if n > room:
+                n, cutoff, slack = prune(candidates, n, intervals, query.span, intervals.k >> 2)
+                room = n + (n >> 1) + BLOCK
     return _ShortList(n, cutoff, slack, room)
 
 
 @inline
-def _is_settled(work: Workspace, probed: int, cutoff: np.float32, lateness: float) -> bool:
-    """Whether the lists with the best rows all came early among the `probed` that were scanned.
+def _rank_visits(
+    codec: CodecTables,
+    work: Workspace,
+    table: SegmentTable,
+    query: Query,
+    visits: Pointer,
+    count: int,
+) -> None:
+    """Write the rough ranks and the scales of each visit's 32 rows to the workspace."""
+    first = second = 0  # the addresses of the two blocks whose sums are in the workspace
+    for i in range(count):
+        visit = _visit(visits, i)
+        if visit.address != first and visit.address != second:  # small lists may share a block
+            j = min(i + 1, count - 1)
+            upcoming = _blocks(visits, i + _LEAD, j + _LEAD)
+            sum_pair(codec, work, query, _blocks(visits, i, j), upcoming)
+            first, second = visit.address, _visit(visits, j).address
 
-    Each came after some share of the scan. The mean square of those shares is 1/3 if the order of
-    the lists says nothing, and falls as later lists stop yielding. This assumes nothing of the
-    queries or of the rows, so it follows deletions, filters and drift. A list counts once, by its
-    best row, so that copies of a row do not pass for further evidence.
+        centre = query.products[min(visit.list, codec.n_clusters)] + query.offset
+        scale, gain = codec.list_scales[visit.list], codec.list_gains[visit.list]
+        term_range = ahead(segment_at(table, visit.first_row >> 32).ranges, 4 * visit.list)
+        least_term, term_step = term_range[0], term_range[1]
+        stored_terms = pointer_at(visit.address + codec.planes * BLOCK, np.uint16)
+        first_bytes = load(pointer_at(visit.address + BLOCK, np.uint16), 0)  # of rows i and 16 + i
+        for half in range(2):
+            row, at = half * LANES, half * BLOCK + (visit.address != first) * LANES
+            modes = shift_in_zeros(first_bytes << 8 - 8 * half, 16 - MODE_BITS)
+            scales = look_up_floats(load(codec.mode_scales, 0), modes) * scale
+            ranks = load(work.entry_sums, at) * gain + centre
+            ranks = load(work.residual_sums, at) * scales + ranks
+            terms = to_float(load(stored_terms, row)) * term_step + least_term
+            ranks = ranks * terms if codec.multiply else ranks + terms
+            ranks = where_set(visit.rows >> row, ranks, splat(LOWEST))
+            store(work.row_ranks, i * BLOCK + row, ranks)
+            store(work.row_scales, i * BLOCK + row, scales)
+
+
+@inline
+def _can_stop(work: Workspace, probes: int, cutoff: np.float32, stop_below: float) -> bool:
+    """The stopping rule: did the lists with the best rows all come early among the probes so far?
+
+    Each of those lists came after some share of the probes. The mean square of those shares is 1/3
+    if the order of the lists says nothing, and falls as later lists stop yielding good rows. This
+    assumes nothing of the queries or of the rows, so it follows deletions, filters and drift. A
+    list counts once, by its best row, so that copies of a row do not pass for further evidence.
     """
-    if 3 * lateness * probed * probed < _RUNNERS_UP**2:  # too few, even if the first are the best
+    if 3 * stop_below * probes * probes < _RUNNERS_UP**2:  # too few, even if the first are the best
         return False
     bests = work.ends
-    for at in range(0, probed, LANES):
+    for at in range(0, probes, LANES):
         store(bests, at, load(work.list_bests, 1 + at))
-    judged = count_above(bests, probed, cutoff) + _RUNNERS_UP
-    least = bracket(bests, probed, judged, judged >> 3)[0]
+    judged = count_above(bests, probes, cutoff) + _RUNNERS_UP
+    least = bracket(bests, probes, judged, judged >> 3)[0]
     squares = count = 0
-    for i in range(probed):
+    for i in range(probes):
         squares += (bests[i] >= least) * (i + 1) * (i + 1)
         count += bests[i] >= least
-    return squares <= lateness * count * probed * probed
+    return squares <= stop_below * count * probes * probes

@@ -17,20 +17,20 @@ from quadpca.codec.trellis import unpack
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import (
     Candidates,
-    FlatScheme,
-    Shelf,
+    CodecTables,
+    SegmentTable,
     Workspace,
     block_address,
-    stored,
+    segment_at,
 )
 from quadpca.index.scan.rough import Query
 
 
 @helper
 def rescore(
-    codec: FlatScheme,
+    codec: CodecTables,
     work: Workspace,
-    shelf: Shelf,
+    table: SegmentTable,
     trellis: tuple[Any, Array, Array],
     found: Candidates,
     n: int,
@@ -48,7 +48,7 @@ def rescore(
     for first in range(0, n, LANES):
         for lane in range(LANES):
             candidate = found.rows[first + lane if first + lane < n else first]
-            segment, place = stored(shelf, candidate >> 32), candidate & BLOCK - 1
+            segment, place = segment_at(table, candidate >> 32), candidate & BLOCK - 1
             address = block_address(codec, segment, (candidate & 0xFFFFFFFF) >> 5)
             code = pointer_at(address + (place & LANES - 1) * 2 + (place >> 4), np.uint8)
             for word in range(codec.planes >> 1):

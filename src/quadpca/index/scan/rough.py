@@ -1,11 +1,12 @@
-"""A query's rough products with the 32 rows of a block, straight from their bits.
+"""A query's rough products with stored rows, straight from their bits, two blocks at a time.
 
-Each four bits of the trellis's symbols index a table of sixteen bytes, and each codebook entry a
-table of 1,024. Where one digit is too coarse for the entries, as for a query far from the mean of
-tight clusters, further digits refine them, each for one more pass.
+Every four bits of a row's trellis symbols (a nibble) index a table of sixteen bytes, and every
+codebook entry indexes a table of 1,024. A byte is sometimes too coarse for a table's values, as
+for a query far from the mean of tight clusters. Further tables then hold further digits of those
+values, and each digit costs one more pass.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,18 +14,16 @@ from quadpca._data.types import FLOAT32
 from quadpca._simd.compiling import helper, inline
 from quadpca._simd.lookups import (
     LONG_TABLE,
+    as_bytes,
     as_words,
-    evens_and_odds,
-    fold,
-    load_64_bytes,
-    load_as_words,
+    load_pair,
     look_up_bytes,
-    look_up_floats,
     look_up_long,
 )
 from quadpca._simd.pointers import Pointer, ahead, prefetch
 from quadpca._simd.vectors import (
     LANES,
+    absolute,
     greatest,
     load,
     maximum,
@@ -33,94 +32,94 @@ from quadpca._simd.vectors import (
     store,
     to_bytes,
     to_float,
+    total,
 )
-from quadpca.codec.header import MODE_BITS
 from quadpca.index.scan.blocks import BLOCK
-from quadpca.index.scan.layout import MOST_DIGITS, FlatScheme, Workspace
+from quadpca.index.scan.layout import MOST_DIGITS, CodecTables, Workspace
 
-_BASE = 64  # of the digits
-_TOP = 252  # of a byte, with room for four entries to be rounded up
-_PLANE_TABLES = 4 * LANES  # bytes: a table for each nibble, twice over for its 32 rows
-_MOST_PLANES = 256  # that a 16-bit sum can take
+_BASE = 64  # of the digits: four of them add up within a byte
+_TOP = 4 * (_BASE - 1)  # the largest such sum
+_MOST_PLANES = 2 * 2**16 // 2**8  # two planes add a byte to a 16-bit sum
+# For each bit of a nibble, whether it counts as −1/2 or +1/2 in each of the sixteen values.
 _SIGNS = np.array([[(i >> bit & 1) - 0.5 for i in range(16)] for bit in range(4)], FLOAT32)
 
+BlockPair: TypeAlias = tuple[Pointer, Pointer]
 
-class Scaling(NamedTuple):
-    """A product is offset + unit · Σ table entries."""
+
+class TableScale(NamedTuple):
+    """How to read a set of tables: a product is offset + unit · the sum of the bytes looked up."""
 
     digits: int
     unit: np.float32
     offset: np.float32
-    variance: np.float32  # that rounding the entries adds to it
+    variance: np.float32  # that rounding the tables adds to a product
 
 
 class Query(NamedTuple):
-    v: Pointer  # on the codec's axes
-    offset: np.float32
+    """What the scan knows of one query."""
+
+    v: Pointer  # its coordinates on the codec's axes
+    offset: np.float32  # added to its product with every row
     span: np.float32  # its squared distance from a row of rank 0
-    products: Pointer
-    forms: Pointer
-    nibbles: Scaling
-    entries: Scaling
+    products: Pointer  # with the centroids and the codebook entries
+    forms: Pointer  # see `rescoring`
+    nibbles: TableScale
+    entries: TableScale
 
 
 @helper
-def nibble_tables(codec: FlatScheme, work: Workspace, v: Pointer, tolerance: float) -> Scaling:
-    """Make them from a query. Rounding may add a variance of `tolerance`."""
-    parts, planes = work.bit_parts, (codec.planes - codec.first_plane + 3) & -4
-    widths = ahead(parts, 8 * planes)
-    for nibble in range(2 * planes):
-        width = np.float32(0)
-        for i in range(4 * nibble, 4 * nibble + 4):
-            bit = 8 * codec.first_plane + i
-            parts[i] = v[codec.bit_axes[bit]] * codec.bit_weights[bit]
-            width += abs(parts[i])
-        widths[nibble] = width
+def nibble_tables(codec: CodecTables, work: Workspace, v: Pointer, tolerance: float) -> TableScale:
+    """Fill a query's nibble tables. Rounding may add a variance of `tolerance` to a product."""
+    by_bit, n_nibbles = work.bit_products, 2 * (codec.planes - codec.first_plane)
+    axes = ahead(codec.bit_axes, 8 * codec.first_plane)
+    weights = ahead(codec.bit_weights, 8 * codec.first_plane)
 
-    # The scan adds four entries up within a byte: those of a plane, and of the next but one.
-    widest, total = np.float32(1e-30), np.float32(0)
-    for pair in range(planes >> 1):
-        four = ahead(widths, 4 * (pair & -2) + 2 * (pair & 1))
-        width = four[0] + four[1] + four[4] + four[5]
-        widest, total = max(width, widest), total + width
+    # The scan adds up the four nibbles of two planes within a byte, so the widest four set the unit.
+    widest = np.float32(1e-30)
+    for first in range(0, 4 * n_nibbles, LANES):
+        for i in range(first, first + LANES):
+            by_bit[i] = v[axes[i]] * weights[i]
+        widest = max(total(absolute(load(by_bit, first))), widest)
     unit = widest / np.float32(_TOP)
-    digits, finest, variance = _precision(unit, 2 * planes, tolerance)
+    digits, finest, variance = _precision(unit, n_nibbles, tolerance)
 
-    for nibble in range(2 * planes):
-        entries = splat(widths[nibble] * np.float32(0.5))
+    offset = np.float32(0)
+    for nibble in range(n_nibbles):
+        values, least = splat(np.float32(0)), np.float32(0)
         for bit in range(4):
-            entries = entries + load(_SIGNS, bit * LANES) * parts[4 * nibble + bit]
-        entries = entries * (1 / unit) + finest / 2
-        # Two planes are read together: both their low nibbles' tables, then both high ones'.
-        at = (nibble >> 2) * 2 * _PLANE_TABLES + (nibble & 1) * _PLANE_TABLES + (nibble & 2) * LANES
-        for half in range(2):
-            table = ahead(work.nibble_tables, at + half * LANES)
-            _store_digits(entries, digits, table, planes * _PLANE_TABLES)
-    return Scaling(digits, unit, total * np.float32(-0.5), variance)
+            values = values + load(_SIGNS, bit * LANES) * by_bit[4 * nibble + bit]
+            least -= abs(by_bit[4 * nibble + bit]) * np.float32(0.5)
+        values = (values - least) * (1 / unit) + finest / 2
+        _store_digits(values, digits, ahead(work.nibble_tables, nibble * LANES), n_nibbles * LANES)
+        offset += least
+    return TableScale(digits, unit, offset, variance)
 
 
 @helper
 def entry_tables(
-    codec: FlatScheme, work: Workspace, products: Pointer, tolerance: float
-) -> Scaling:
-    """Make them from a query's products with the codec's vectors."""
+    codec: CodecTables, work: Workspace, products: Pointer, tolerance: float
+) -> TableScale:
+    """Fill a query's codebook tables from its products with the codec's vectors."""
     size, largest = 1 << codec.entry_bits, splat(np.float32(1e-30))
     by_entry = ahead(products, codec.first_entry)
     for at in range(0, codec.n_codebooks * size, LANES):
-        largest = maximum(maximum(load(by_entry, at), load(by_entry, at) * -1), largest)
+        largest = maximum(absolute(load(by_entry, at)), largest)
     unit = greatest(largest) / np.float32(_TOP / 2)
     digits, finest, variance = _precision(unit, codec.n_codebooks, tolerance)
     for book in range(codec.n_codebooks):
         for at in range(0, size, LANES):
-            entries = load(by_entry, book * size + at) * (1 / unit) + (_TOP + finest) / 2
+            values = load(by_entry, book * size + at) * (1 / unit) + (_TOP + finest) / 2
             table = ahead(work.entry_tables, book * LONG_TABLE + at)
-            _store_digits(entries, digits, table, codec.n_codebooks * LONG_TABLE)
-    return Scaling(digits, unit, np.float32(-unit * codec.n_codebooks * _TOP / 2), variance)
+            _store_digits(values, digits, table, codec.n_codebooks * LONG_TABLE)
+    return TableScale(digits, unit, np.float32(-unit * codec.n_codebooks * _TOP / 2), variance)
 
 
 @inline
 def _precision(unit: float, count: int, tolerance: float) -> tuple[int, float, np.float32]:
-    """The digits that a sum of `count` entries needs, the last one's worth, and the variance."""
+    """Choose how many digits a sum of `count` table values needs.
+
+    Returns that number, the worth of the last digit in units, and the variance of the rounding.
+    """
     digits, finest, variance = 1, 1.0, np.float64(unit) * unit * count / 12
     while digits < MOST_DIGITS and variance > tolerance:
         digits, finest, variance = digits + 1, finest / _BASE, variance / _BASE**2
@@ -128,84 +127,116 @@ def _precision(unit: float, count: int, tolerance: float) -> tuple[int, float, n
 
 
 @inline
-def _store_digits(entries: Any, digits: int, table: Pointer, stride: int) -> None:
-    for digit in range(digits):
-        whole = to_bytes(entries)
-        store(table, digit * stride, whole)
-        entries = (entries - to_float(whole)) * _BASE
+def _store_digits(values: Any, digits: int, table: Pointer, stride: int) -> None:
+    store(table, 0, to_bytes(values))
+    for digit in range(1, digits):
+        values = (values - to_float(to_bytes(values))) * _BASE
+        store(table, digit * stride, to_bytes(values))
 
 
 @inline
-def block_sums(
-    codec: FlatScheme, work: Workspace, query: Query, block: Pointer, later: Pointer
+def sum_pair(
+    codec: CodecTables, work: Workspace, query: Query, blocks: BlockPair, upcoming: BlockPair
 ) -> None:
-    """Write to `work.sums`, for 32 rows each: the products with their residuals, the products with
-    their codebook vectors, and their modes' scales.
+    """Write the query's rough products with the rows of two blocks to the workspace.
 
-    Meanwhile a `later` block is fetched, a line at a time: a burst would stall this one's loads.
+    `residual_sums` gets the products with the rows' residuals at scale 1, and `entry_sums` those
+    with their codebook entries. Each has the first sixteen rows of both blocks, and then the rest.
+
+    Meanwhile the `upcoming` blocks are fetched a cache line at a time, since a burst would stall.
     """
-    out = work.sums
-    for plane in range(codec.first_plane >> 1):
-        prefetch(later, 2 * plane * BLOCK)
-    prefetch(later, codec.planes * BLOCK)
-    planes = (codec.planes - codec.first_plane + 3) & -4
-    residuals_0 = residuals_1 = splat(query.nibbles.offset)
-    unit = query.nibbles.unit
-    for digit in range(query.nibbles.digits):
-        for first in range(0, planes, _MOST_PLANES):
-            codes = ahead(block, (codec.first_plane + first) * BLOCK)
-            tables = ahead(work.nibble_tables, (digit * planes + first) * _PLANE_TABLES)
-            count = planes - first if planes - first < _MOST_PLANES else _MOST_PLANES
-            both = high = load_as_words(codes, 0) & 0
-            coming = ahead(later, (codec.first_plane + first) * BLOCK)
-            for plane in range(0, count, 4):
-                prefetch(coming, plane * BLOCK)
-                prefetch(coming, (plane + 2) * BLOCK)
-                found = _two_planes(codes, tables, plane) + _two_planes(codes, tables, plane + 2)
-                # A word holds a byte of row i and one of row 16 + i. They are parted afterwards.
-                both = both + as_words(found)
-                high = high + shift_in_zeros(as_words(found), 8)
-            residuals_0 = residuals_0 + to_float(fold(both - (high << 8))) * unit
-            residuals_1 = residuals_1 + to_float(fold(high)) * unit
-        unit *= np.float32(1 / _BASE)
-
-    shared_0 = shared_1 = splat(query.entries.offset)
-    unit = query.entries.unit
-    for digit in range(query.entries.digits):
-        sums = load_as_words(block, 0) & 0
-        for book in range(codec.n_codebooks):
-            bit = codec.header_bits + book * codec.entry_bits
-            table = ahead(work.entry_tables, (digit * codec.n_codebooks + book) * LONG_TABLE)
-            sums = sums + look_up_long(table, _field(block, bit, codec.entry_bits))
-        sums_0, sums_1 = evens_and_odds(sums)
-        shared_0 = shared_0 + to_float(sums_0) * unit
-        shared_1 = shared_1 + to_float(sums_1) * unit
-        unit *= np.float32(1 / _BASE)
-
-    modes_0, modes_1 = evens_and_odds(shift_in_zeros(load_as_words(block, BLOCK), 8 - MODE_BITS))
-    scales_0 = look_up_floats(load(codec.mode_scales, 0), modes_0)
-    scales_1 = look_up_floats(load(codec.mode_scales, 0), modes_1)
-    store(out, 0, residuals_0 * scales_0)
-    store(out, LANES, residuals_1 * scales_1)
-    store(out, BLOCK, shared_0)
-    store(out, BLOCK + LANES, shared_1)
-    store(out, 2 * BLOCK, scales_0)
-    store(out, 2 * BLOCK + LANES, scales_1)
+    for plane in range(0, codec.first_plane, 2):
+        _fetch(upcoming, plane)
+    _fetch(upcoming, codec.planes)
+    _sum_entries(codec, work, query.entries, blocks)
+    _sum_residuals(codec, work, query.nibbles, blocks, upcoming)
 
 
 @inline
-def _two_planes(codes: Pointer, tables: Pointer, plane: int) -> Any:
-    both, at = load_64_bytes(codes, plane * BLOCK), plane * _PLANE_TABLES
-    low = look_up_bytes(load_64_bytes(tables, at), both & 15)
-    return low + look_up_bytes(load_64_bytes(tables, at + _PLANE_TABLES), shift_in_zeros(both, 4))
+def _sum_residuals(
+    codec: CodecTables, work: Workspace, scale: TableScale, blocks: BlockPair, upcoming: BlockPair
+) -> None:
+    tables, unit, zeros = work.nibble_tables, scale.unit, as_words(_plane(blocks, 0)) & 0
+    fronts = backs = to_float(zeros) + scale.offset
+    for _ in range(scale.digits):
+        for first in range(codec.first_plane, codec.planes, _MOST_PLANES):
+            sums = zeros, zeros
+            for plane in range(first, min(first + _MOST_PLANES, codec.planes), 2):
+                _fetch(upcoming, plane)
+                values = _look_up_nibbles(tables, _plane(blocks, plane))
+                more = _look_up_nibbles(ahead(tables, 2 * LANES), _plane(blocks, plane + 1))
+                sums, tables = _add_bytes(sums, values + more), ahead(tables, 4 * LANES)
+            fronts, backs = _add_sums(fronts, backs, sums, unit)
+        unit *= np.float32(1 / _BASE)
+    store(work.residual_sums, 0, fronts)
+    store(work.residual_sums, BLOCK, backs)
 
 
 @inline
-def _field(block: Pointer, bit: int, width: int) -> Any:
-    """`width` bits of each of the 32 codes. Within a word, the later plane is the earlier byte."""
-    byte, used = bit >> 3, bit & 7
-    window = load_as_words(block, (byte ^ 1) * BLOCK) << 8 | load_as_words(
-        block, (byte + 1 ^ 1) * BLOCK
-    )
-    rest = shift_in_zeros(load_as_words(block, (byte + 2 ^ 1) * BLOCK), 8 - used)
-    return shift_in_zeros(window << used | rest, 16 - width)
+def _sum_entries(codec: CodecTables, work: Workspace, scale: TableScale, blocks: BlockPair) -> None:
+    table, unit, zeros = work.entry_tables, scale.unit, as_words(_plane(blocks, 0)) & 0
+    fronts = backs = to_float(zeros) + scale.offset
+    mask = (1 << codec.entry_bits) - 1
+    for _ in range(scale.digits):
+        sums, end = (zeros, zeros), codec.header_bits
+        for _ in range(codec.n_codebooks):
+            end += codec.entry_bits
+            low, high = _bytes_before(blocks, end)
+            sums = _add_bytes(sums, look_up_long(table, low & mask, high & mask >> 8))
+            table = ahead(table, LONG_TABLE)
+        fronts, backs = _add_sums(fronts, backs, sums, unit)
+        unit *= np.float32(1 / _BASE)
+    store(work.entry_sums, 0, fronts)
+    store(work.entry_sums, BLOCK, backs)
+
+
+@inline
+def _plane(blocks: BlockPair, plane: int) -> Any:
+    return load_pair(blocks[0], blocks[1], plane * BLOCK)
+
+
+@inline
+def _fetch(blocks: BlockPair, plane: int) -> None:
+    """Prefetch a plane and the next, which share a cache line."""
+    prefetch(blocks[0], plane * BLOCK)
+    prefetch(blocks[1], plane * BLOCK)
+
+
+@inline
+def _look_up_nibbles(tables: Pointer, plane: Any) -> Any:
+    low = look_up_bytes(load(tables, 0), plane & 15)
+    return low + look_up_bytes(load(tables, LANES), shift_in_zeros(plane, 4))
+
+
+@inline
+def _add_bytes(sums: tuple[Any, Any], values: Any) -> tuple[Any, Any]:
+    """Add a byte for each row to 16-bit sums, without widening the bytes.
+
+    A word of `values` holds row i below row 16 + i. The first sum takes whole words, and may wrap
+    round. The second takes the high bytes alone, so that `_add_sums` can tell the two rows apart.
+    """
+    return sums[0] + as_words(values), sums[1] + shift_in_zeros(as_words(values), 8)
+
+
+@inline
+def _add_sums(fronts: Any, backs: Any, sums: tuple[Any, Any], unit: float) -> tuple[Any, Any]:
+    """Add the sums of `_add_bytes` to the floats of rows 0 to 15, and to those of rows 16 to 31."""
+    words, high_bytes = sums
+    return fronts + to_float(words - (high_bytes << 8)) * unit, backs + to_float(high_bytes) * unit
+
+
+@inline
+def _bytes_before(blocks: BlockPair, end: int) -> tuple[Any, Any]:
+    """Return the low and the high byte of the sixteen bits that stop at bit `end` of each code."""
+    last, spare = end - 1 >> 3, -end & 7
+    # A code is a run of little-endian words, so its byte j is in plane j ^ 1.
+    earliest = as_words(_plane(blocks, max(last - 2, 0) ^ 1))
+    middle, latest = as_words(_plane(blocks, last - 1 ^ 1)), as_words(_plane(blocks, last ^ 1))
+    return _straddle(middle, latest, spare), _straddle(earliest, middle, spare)
+
+
+@inline
+def _straddle(earlier: Any, later: Any, shift: int) -> Any:
+    """Return (256 · earlier + later) >> shift for each byte, by shifting whole words."""
+    from_later = 0x0101 * (0xFF >> shift)
+    return as_bytes(shift_in_zeros(later, shift) & from_later | earlier << 8 - shift & ~from_later)

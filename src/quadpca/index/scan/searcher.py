@@ -13,10 +13,10 @@ from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.kernel import capacity, find
-from quadpca.index.scan.layout import Layout, Shelf
+from quadpca.index.scan.layout import Layout, SegmentTable
 from quadpca.index.scan.lists import OUTSIDE_LISTS, Lists
-from quadpca.index.scan.probing import Budget
-from quadpca.index.scan.shortlist import Bound, rough_noise
+from quadpca.index.scan.probing import ProbeLimits
+from quadpca.index.scan.shortlist import Intervals, rough_noise
 
 _EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
 # At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
@@ -41,7 +41,7 @@ class Found(NamedTuple):
     extras: Array  # what `Frame.scores` needs
 
 
-class Shelved:
+class PreparedSegments:
     """Segments, each with a flag for every row that may be found, ready for the kernel."""
 
     def __init__(self, scheme: Scheme, segments: Sequence[tuple[Lists, Array]]) -> None:
@@ -61,8 +61,8 @@ class Shelved:
         n_outside = int(np.count_nonzero(occupied >= n_clusters))
         occupied = np.roll(occupied, n_outside).astype(np.int32)
         terms = _list_terms(scheme, [lists for lists, _ in segments])
-        shelf = Shelf(addresses, len(segments), occupied, len(occupied), n_outside, terms)
-        self.fields = tuple(shelf)
+        table = SegmentTable(addresses, len(segments), np.pad(occupied, (0, 16)), len(occupied), n_outside, terms)
+        self.fields = tuple(table)
         self.longest = int(sizes.max()) // BLOCK + 2 * len(segments)  # in blocks
 
 
@@ -72,9 +72,9 @@ class Searcher:
         self._layout = Layout(self.scheme)
         self._noises = rough_noise(codec)
         self._thread = threading.local()
-        self._last_limits: tuple[object, tuple[Budget, Bound]] | None = None
+        self._last_limits: tuple[object, tuple[ProbeLimits, Intervals]] | None = None
 
-    def limits(self, n: int, k: int, effort: float | None, reranking: bool) -> tuple[Budget, Bound]:
+    def limits(self, n: int, k: int, effort: float | None, reranking: bool) -> tuple[ProbeLimits, Intervals]:
         """For k results from n rows. The last answer is kept, for queries that come one by one."""
         asked, last = (n, k, effort, reranking), self._last_limits
         if last is None or last[0] != asked:
@@ -83,7 +83,7 @@ class Searcher:
 
     def _limits(
         self, n: int, k: int, effort: float | None, reranking: bool
-    ) -> tuple[Budget, Bound]:
+    ) -> tuple[ProbeLimits, Intervals]:
         scheme, frame, noise = self.scheme, self.scheme.frame, self._noises[reranking]
         n_clusters = scheme.header.n_clusters
         if effort is None:
@@ -96,7 +96,7 @@ class Searcher:
         unit = frame.unit if frame.multiplies else 1.0  # of the ranks
         above = deviations * unit * noise.on_axis
         spread = scheme.spreads @ scheme.spreads * unit**2
-        return Budget(lists, lateness, not reranking), Bound(
+        return ProbeLimits(lists, lateness, not reranking), Intervals(
             above=np.float32(above),
             below=np.float32(_BELOW * above),
             slope=np.float32(0 if frame.metric == "dot" else 2),
@@ -108,20 +108,20 @@ class Searcher:
             most=max(_LONGEST_SHORT_LIST, 4 * k),
         )
 
-    def search(self, shelved: Shelved, Q: Array, limits: tuple[Budget, Bound]) -> Iterator[Found]:
+    def search(self, segments: PreparedSegments, Q: Array, limits: tuple[ProbeLimits, Intervals]) -> Iterator[Found]:
         """Yield the results of as many queries at a time as the workspace holds."""
-        budget, bound = limits
-        needs = capacity(bound.most), max(shelved.longest, _ROOMY)
+        probing, intervals = limits
+        needs = capacity(intervals.most), max(segments.longest, _ROOMY)
         if getattr(self._thread, "needs", None) != needs:
             self._thread.workspace = self._layout.workspace(*needs)
             self._thread.needs = needs
         work, *trellis = self._thread.workspace
-        layout = self._layout.for_rescoring if budget.rescore else self._layout.for_reranking
-        plain = layout, (tuple(work), *trellis), shelved.fields
+        layout = self._layout.for_rescoring if probing.rescore else self._layout.for_reranking
+        plain = layout, (tuple(work), *trellis), segments.fields
         prepared, extras = self.scheme.frame.queries(Q)
         while len(extras):
             ends = np.empty(len(extras), np.int64)
-            done = find(*plain, (tuple(budget), tuple(bound)), prepared, extras, ends)
+            done = find(*plain, (tuple(probing), tuple(intervals)), prepared, extras, ends)
             filled = slice(ends[done - 1])
             ranks, rows = work.ranks[filled].copy(), work.rows[filled].copy()
             yield Found(Q[:done], ranks, rows, ends[:done], extras[:done])

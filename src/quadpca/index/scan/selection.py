@@ -61,10 +61,24 @@ def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32,
 def next_lists(work: Workspace, n_lists: int, count: int) -> int:
     """Move about the best `count` lists that are left to `order`, nearly sorted. Gives how many."""
     ranks, buckets = work.list_ranks, work.buckets
-    floor, _ = bracket(ranks, n_lists, count, count >> 2)
+    for at in range(0, 4 * LANES, LANES):
+        store(ranks, n_lists + at, splat(LOWEST))
+
+    # Among several times as many groups as lists are wanted, the best lists seldom share a group.
+    # So a floor that `count` groups reach is reached by only a few more lists.
+    n_groups = min(4 * count + LANES & -LANES, n_lists)
+    for group in range(0, n_groups, LANES):
+        best = splat(LOWEST)
+        for at in range(group, n_lists, n_groups):
+            best = maximum(load(ranks, at), best)
+        store(work.group_bests, group, best)
+    floor, _ = bracket(work.group_bests, n_groups, count, count >> 3)
+
     n, least, most = 0, -LOWEST, LOWEST
-    for first in range(0, n_lists, LANES):
-        mask = at_most(splat(floor), load(ranks, first))
+    for first in range(0, n_lists, 4 * LANES):
+        mask = 0
+        for at in range(0, 4 * LANES, LANES):
+            mask |= at_most(splat(floor), load(ranks, first + at)) << at
         while mask:
             number = first + lowest_bit(mask)
             work.picked[n] = number

@@ -27,7 +27,7 @@ from quadpca.index.scan.selection import bracket, count_above
 _OWN_SHARE = 0.065
 
 
-class Bound(NamedTuple):
+class Intervals(NamedTuple):
     """The intervals. A squared distance is a query's `span` less `slope` times the rank."""
 
     above: np.float32  # how far an interval reaches, at scale 1 and distance 1
@@ -76,35 +76,35 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
 
 
 @helper
-def prune(found: Candidates, n: int, bound: Bound, span: float, spare: int) -> tuple[Any, ...]:
+def prune(found: Candidates, n: int, intervals: Intervals, span: float, spare: int) -> tuple[Any, ...]:
     """Drop those of n candidates that cannot reach the cutoff, which `spare` more than k may pass.
 
     Gives how many are left, the cutoff, and the slack: what a row of scale 1 may fall short by.
     """
     ranks, scales, ends = found.ranks, found.scales, found.ends
     for at in range(0, n, LANES):
-        distances = _distances(load(ranks, at), bound, span)
-        store(ends, at, load(ranks, at) - load(scales, at) * distances * bound.below)
-    cutoff = bracket(ends, n, bound.k, spare)[0] - bound.blur
-    slack = greatest(_distances(splat(cutoff), bound, span)) * bound.above
+        distances = _distances(load(ranks, at), intervals, span)
+        store(ends, at, load(ranks, at) - load(scales, at) * distances * intervals.below)
+    cutoff = bracket(ends, n, intervals.k, spare)[0] - intervals.blur
+    slack = greatest(_distances(splat(cutoff), intervals, span)) * intervals.above
     for at in range(0, n, LANES):
         store(ends, at, load(ranks, at) + load(scales, at) * slack)
 
     # Rows that tie at the cutoff stay as long as there is room.
-    sure, room = cutoff, bound.most - count_above(ends, n, cutoff)
+    sure, room = cutoff, intervals.most - count_above(ends, n, cutoff)
     if room < 0:
-        cutoff, sure = bracket(ends, n, bound.most, bound.most >> 3)
-        room = bound.most - count_above(ends, n, sure)
+        cutoff, sure = bracket(ends, n, intervals.most, intervals.most >> 3)
+        room = intervals.most - count_above(ends, n, sure)
     kept = 0
     for i in range(n):  # without a branch, which would be a coin's toss
         ranks[kept], scales[kept], found.rows[kept] = ranks[i], scales[i], found.rows[i]
         ties = (cutoff <= ends[i]) & (ends[i] <= sure) & (room > 0)
         room -= ties
         kept += ties | (ends[i] > sure)
-    return min(kept, bound.most), cutoff, slack
+    return min(kept, intervals.most), cutoff, slack
 
 
 @inline
-def _distances(ranks: Any, bound: Bound, span: float) -> Any:
-    floor = bound.floor * min(span, 1)  # a zero query, with which every row ties, has none
-    return square_root(maximum(splat(span) - ranks * bound.slope, 0) + floor)
+def _distances(ranks: Any, intervals: Intervals, span: float) -> Any:
+    floor = intervals.floor * min(span, 1)  # a zero query, with which every row ties, has none
+    return square_root(maximum(splat(span) - ranks * intervals.slope, 0) + floor)

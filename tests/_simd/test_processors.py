@@ -11,7 +11,7 @@ from llvmlite.binding import get_host_cpu_features
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca._simd import lookups, tiles
+from quadpca._simd import lookups, products, tiles
 from quadpca._simd.pointers import ahead
 from quadpca._simd.vectors import from_half, load, store
 
@@ -21,10 +21,11 @@ RNG = np.random.default_rng(0)
 
 @njit
 def look_up(table, small, codes, floats, picks, halves, outs):
-    indices = lookups.load_64_bytes(small, 0)
-    store(outs[0], 0, lookups.look_up_bytes(lookups.load_64_bytes(table, 0), indices))
-    words = lookups.as_words(lookups.load_64_bytes(codes, 0))
-    store(outs[1], 0, lookups.look_up_long(ahead(table, 0), words))
+    def all_64(values):
+        return lookups.load_pair(ahead(values, 0), ahead(values, 32), 0)
+
+    store(outs[0], 0, lookups.look_up_bytes(load(table, 0), all_64(small)))
+    store(outs[1], 0, lookups.look_up_long(table, all_64(codes[0]), all_64(codes[1])))
     store(outs[2], 0, lookups.look_up_floats(load(floats, 0), load(picks, 0)))
     store(outs[3], 0, from_half(load(halves, 0)))
 
@@ -37,12 +38,13 @@ def multiply(halves, floats, rows, signed, n, out):
 
 def test_lookups():
     table, small = RNG.integers(256, size=1024, dtype="u1"), RNG.integers(16, size=64, dtype="u1")
-    codes, picks = RNG.integers(1024, size=32, dtype="u2"), RNG.integers(16, size=16, dtype="i4")
+    codes, picks = RNG.integers(1024, size=64, dtype="u2"), RNG.integers(16, size=16, dtype="u2")
     floats = RNG.random(16, "f4")
     halves = (np.geomspace(1e-7, 6e4, 16) * (-1) ** np.arange(16)).astype("f2")
-    outs = np.empty(64, "u1"), np.empty(32, "u2"), np.empty(16, "f4"), np.empty(16, "f4")
-    look_up(table, small, codes.view("u1"), floats, picks, halves.view("u2"), outs)
-    expected = table[np.arange(64) // 16 * 16 + small], table[codes], floats[picks], halves
+    outs = np.empty(64, "u1"), np.empty(64, "u1"), np.empty(16, "f4"), np.empty(16, "f4")
+    low_and_high = (codes & 255).astype("u1"), (codes >> 8).astype("u1")
+    look_up(table, small, low_and_high, floats, picks, halves.view("u2"), outs)
+    expected = table[small], table[codes], floats[picks], halves
     for found, right in zip(outs, expected, strict=True):
         assert_array_equal(found, right)
 
@@ -58,6 +60,26 @@ def test_products(n):
     assert_array_equal(out[1, :n], np.einsum("tslb,qsb->qtl", rows[:, :4], signed[:n, :4]))
 
 
+@njit
+def multiply_rounded(fields, V, integers, units, out):
+    pointers = ahead(integers, 0), ahead(units, 0), ahead(out, 0)
+    products.multiply(products.Tiles(*fields), ahead(V, 0), len(V), V.shape[1], *pointers)
+
+
+def test_rounded_products():
+    """Parallel vectors have the largest products, which must not overflow a 16-bit sum."""
+    rows = RNG.standard_normal((128, 512), "f4")
+    rows[0], rows[1], rows[2, 2:] = 1, -1, 0
+    V, out = np.vstack([rows[:4], -rows[:4]]), np.empty((8, 128), "f4")
+    lengths = np.outer(np.linalg.norm(V, axis=1), np.linalg.norm(rows, axis=1))
+    for precision in products.ROUNDED_PRECISIONS:
+        tiled, limits = products.Tiled(rows, precision), products.roundings(precision)
+        multiply_rounded(tuple(tiled.tiles), V, np.empty(V.size, "u1"), np.empty(16, "f4"), out)
+        (A, a), (B, b) = map(products.round_rows, (rows, V), limits)
+        assert_allclose(out / lengths, (B * b[:, None]) @ (A * a[:, None]).T / lengths, atol=1e-3)
+        assert np.std((out - V @ rows.T) / lengths) < 0.005
+
+
 @pytest.mark.parametrize(
     ("name", "features"),
     [("generic", ""), ("haswell", "+avx2,+fma,+f16c"), ("haswell", "+avx2,+fma,+f16c,+avxvnni")],
@@ -66,6 +88,6 @@ def test_plainer_processors(name, features):
     if not all(get_host_cpu_features().get(one[1:]) for one in features.split(",") if one):
         pytest.skip(f"needs {features}")
     plain = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    calls = "test_lookups(); test_products(1); test_products(4)"
+    calls = "test_lookups(); test_products(1); test_products(4); test_rounded_products()"
     script = f"from tests._simd.test_processors import *; {calls}"
     assert subprocess.run([sys.executable, "-c", script], env=plain, cwd=ROOT).returncode == 0

@@ -1,8 +1,9 @@
-"""Products of a few queries with many fixed rows, without BLAS, which a kernel cannot call.
+"""The inner loops of `products`: a few queries times many fixed rows, in LLVM's vectors.
 
-A tile holds sixteen rows, 32 bits or 16 of each at a time: (step, lane, values). A step is one
-float16, or four bytes. One query goes against several tiles at once; several queries go against
-fewer, so that each is loaded once for many products. Either way each sum runs in the same order.
+A kernel cannot call BLAS. So the rows are stored in tiles of sixteen, as (step, row, values), where
+a step holds one float16 or four bytes of each row. A single query is multiplied by several tiles at
+once. Several queries are multiplied by fewer, so that each tile is loaded once for many products.
+Either way each sum runs in the same order, so a query's results do not depend on its batch.
 """
 
 from collections.abc import Callable
@@ -17,10 +18,13 @@ from quadpca._simd import emitting
 from quadpca._simd.compiling import intrinsic
 from quadpca._simd.emitting import FLOAT, I8, I16, I32, LANES, has, like, read, repeat, shuffle
 
-TILES_AT_ONCE = 8  # the number of tiles is a multiple of this,
-QUERIES_AT_ONCE = 4  # and there is room for a multiple of this many queries
-# Added to the rows' bytes, which run from −127 to 127, where the instruction takes them unsigned.
-ROW_SHIFT = 128 * (has("avx512vnni") or has("avxvnni"))
+TILES_AT_ONCE = 8  # the number of tiles must be a multiple of this
+QUERIES_AT_ONCE = 4  # there must be room for a multiple of this many queries
+_HAS_VNNI = has("avx512vnni") or has("avxvnni")
+# VNNI takes one factor unsigned, so this is added to the rows' bytes, which run from −127 to 127.
+ROW_SHIFT = 128 * _HAS_VNNI
+# Without VNNI, half of the work is widening sums to 32 bits, which `wrapping_products` leaves out.
+WRAPPING_IS_QUICKER = has("avx2") and not _HAS_VNNI
 
 
 def _add_halves(builder: Any, sums: Any, tile: Any, value: Any) -> Any:
@@ -30,24 +34,30 @@ def _add_halves(builder: Any, sums: Any, tile: Any, value: Any) -> Any:
     )
 
 
+def _as_bytes(builder: Any, words: Any) -> Any:
+    return builder.bitcast(words, ir.VectorType(I8, 4 * words.type.count))
+
+
+def _pair_products(builder: Any, unsigned: Any, signed: Any) -> Any:
+    """AVX2's products of 32 bytes, added in pairs to sixteen int16, which saturate."""
+    pair_type = ir.VectorType(I16, LANES)
+    return emitting.call(builder, "llvm.x86.avx2.pmadd.ub.sw", pair_type, unsigned, signed)
+
+
 def _add_bytes(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
-    """Four bytes of each row times four of the query. Every way gives the same integers."""
-    weights, tile = repeat(builder, four), builder.bitcast(tile, sums.type)
+    """Add four bytes of each row times four of the query. Every way gives the same integers."""
 
     def instruction(name: str, sums: Any, rows: Any, weights: Any) -> Any:
         return emitting.call(builder, name, sums.type, sums, rows, weights)
 
-    def as_bytes(words: Any) -> Any:
-        return builder.bitcast(words, ir.VectorType(I8, 4 * words.type.count))
-
     def on_avx2(sums: Any, rows: Any, weights: Any) -> Any:
         """One factor must be unsigned, so the rows' signs move to the query. Nothing saturates."""
-        rows, pair_type = as_bytes(rows), ir.VectorType(I16, LANES)
+        rows = _as_bytes(builder, rows)
         sizes, signed = (
             emitting.call(builder, "llvm.x86.avx2.psign.b", rows.type, one, rows)
-            for one in (rows, as_bytes(weights))
+            for one in (rows, _as_bytes(builder, weights))
         )
-        pairs = emitting.call(builder, "llvm.x86.avx2.pmadd.ub.sw", pair_type, sizes, signed)
+        pairs = _pair_products(builder, sizes, signed)
         ones = emitting.filled(pairs, 1)
         return builder.add(
             sums, emitting.call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, ones)
@@ -55,10 +65,10 @@ def _add_bytes(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
 
     def on_neon(sums: Any, rows: Any, weights: Any) -> Any:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-        return instruction(name, sums, as_bytes(rows), as_bytes(weights))
+        return instruction(name, sums, _as_bytes(builder, rows), _as_bytes(builder, weights))
 
     def anywhere(sums: Any, rows: Any, weights: Any) -> Any:
-        """The low bytes and then the high, in a pattern that LLVM knows as a product of pairs."""
+        """Multiply the low bytes and then the high, in a pattern that LLVM has instructions for."""
         halves = [builder.bitcast(one, ir.VectorType(I16, 2 * LANES)) for one in (rows, weights)]
         eight, wide = emitting.filled(halves[0], 8), like(halves[0], I32)
         for shift in (eight, emitting.filled(eight, 0)):
@@ -75,10 +85,35 @@ def _add_bytes(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
         "dotprod": (4, on_neon),
     }
     parts, way = next((ways[feature] for feature in ways if has(feature)), (1, anywhere))
+    tile, weights = builder.bitcast(tile, sums.type), repeat(builder, four)
     return emitting.in_parts(builder, parts, way, sums, tile, weights)
 
 
-def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
+def _add_wrapping(builder: Any, sums: Any, tile: Any, four: Any) -> Any:
+    """Like `_add_bytes`, but each half of a sum takes two of the products, and may wrap round."""
+
+    def on_avx2(sums: Any, rows: Any, weights: Any) -> Any:
+        pairs = _pair_products(builder, rows, _as_bytes(builder, weights))
+        return builder.bitcast(builder.add(builder.bitcast(sums, pairs.type), pairs), sums.type)
+
+    return emitting.in_parts(builder, 2, on_avx2, sums, tile, repeat(builder, four))
+
+
+def _to_floats(builder: Any, sums: Any) -> Any:
+    return builder.sitofp(sums, like(sums, FLOAT))
+
+
+def _join_halves(builder: Any, sums: Any) -> Any:
+    """Add up the two halves of each sum of `_add_wrapping`, modulo 2¹⁶."""
+    sixteen = emitting.filled(sums, 16)
+    return _to_floats(builder, builder.ashr(builder.add(sums, builder.shl(sums, sixteen)), sixteen))
+
+
+def _products(
+    tile_type: Any, value_type: Any, add: Callable[..., Any], finish: Callable[..., Any]
+) -> Any:
+    """Make an intrinsic that sums with `add`, and turns the sums into floats with `finish`."""
+
     @intrinsic
     def products(
         _: Any,
@@ -91,26 +126,29 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
         stride: Any,
         out: Any,
     ) -> Any:
-        """Fill `out` (n, 16·count) from the first `used` steps. Queries lie `stride` apart."""
+        """Fill `out`, (n, 16 · count), from the first `used` steps of `count` tiles.
+
+        The n queries lie `stride` steps apart.
+        """
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             tiles, count, steps, used, queries, n, stride, out = args
             tiles = builder.bitcast(tiles, tile_type.as_pointer())
             queries = builder.bitcast(queries, value_type.as_pointer())
-            sum_type, whole = ir.VectorType(value_type, LANES), n.type
+            sum_type, integer = ir.VectorType(value_type, LANES), n.type
             out = builder.bitcast(out, sum_type.as_pointer())
 
             def place(first: Any, i: int, size: Any, offset: Any) -> Any:
-                return builder.add(builder.mul(builder.add(first, whole(i)), size), offset)
+                return builder.add(builder.mul(builder.add(first, integer(i)), size), offset)
+
+            def up_to(stop: Any, step: int) -> Any:
+                return cgutils.for_range_slice(builder, integer(0), stop, integer(step))
 
             def multiply(across: int, down: int) -> None:
-                """`across` tiles and `down` queries at a time, with their sums in registers."""
+                """Take `across` tiles and `down` queries at a time, with the sums in registers."""
                 pairs = [(i, j) for i in range(across) for j in range(down)]
                 sums = {pair: cgutils.alloca_once(builder, sum_type) for pair in pairs}
-                with (
-                    cgutils.for_range_slice(builder, whole(0), count, whole(across)) as (tile, _),
-                    cgutils.for_range_slice(builder, whole(0), n, whole(down)) as (query, _),
-                ):
+                with up_to(count, across) as (tile, _), up_to(n, down) as (query, _):
                     for pair in pairs:
                         builder.store(sum_type(None), sums[pair])
                     with cgutils.for_range(builder, used) as step:
@@ -126,21 +164,15 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
                             more = add(builder, builder.load(sums[i, j]), rows[i], values[j])
                             builder.store(more, sums[i, j])
                     for i, j in pairs:
-                        at = place(query, j, count, builder.add(tile, whole(i)))
-                        total = builder.load(sums[i, j])
-                        floats = (
-                            total
-                            if value_type == FLOAT
-                            else builder.sitofp(total, like(total, FLOAT))
-                        )
-                        emitting.write(builder, out, at, floats)
+                        at = place(query, j, count, builder.add(tile, integer(i)))
+                        emitting.write(builder, out, at, finish(builder, builder.load(sums[i, j])))
 
-            roomy = has("avx512f")  # 32 registers of 16 lanes, where AVX2 has room for 8
-            with builder.if_else(builder.icmp_signed("==", n, whole(1))) as (alone, together):
+            wide = has("avx512f")  # it has 32 registers of 16 lanes, where AVX2 has room for 8
+            with builder.if_else(builder.icmp_signed("==", n, integer(1))) as (alone, together):
                 with alone:
-                    multiply(TILES_AT_ONCE if roomy else 4, 1)
+                    multiply(TILES_AT_ONCE if wide else 4, 1)
                 with together:
-                    multiply(4 if roomy else 1, QUERIES_AT_ONCE)
+                    multiply(4 if wide else 1, QUERIES_AT_ONCE)
 
         size = types.intp
         return types.none(tiles, size, size, size, queries, size, size, out), emit
@@ -148,5 +180,10 @@ def _products(tile_type: Any, value_type: Any, add: Callable[..., Any]) -> Any:
     return products
 
 
-half_products = _products(ir.VectorType(I16, LANES), FLOAT, _add_halves)
-byte_products = _products(ir.VectorType(I8, 4 * LANES), I32, _add_bytes)
+_BYTE_TILE = ir.VectorType(I8, 4 * LANES)
+half_products = _products(ir.VectorType(I16, LANES), FLOAT, _add_halves, lambda _, sums: sums)
+byte_products = _products(_BYTE_TILE, I32, _add_bytes, _to_floats)
+# Unsigned rows times queries of at most ±64. Its results are right only modulo 2¹⁶.
+wrapping_products = (
+    _products(_BYTE_TILE, I32, _add_wrapping, _join_halves) if has("avx2") else byte_products
+)

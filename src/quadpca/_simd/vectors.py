@@ -118,7 +118,7 @@ def _of_floats(name: str) -> Any:
     return function
 
 
-square_root, absolute = _of_floats("sqrt"), _of_floats("fabs")
+square_root, absolute, nearest_whole = map(_of_floats, ("sqrt", "fabs", "rint"))
 
 
 def _comparison(symbol: str) -> Any:

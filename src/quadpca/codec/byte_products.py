@@ -6,7 +6,7 @@ import numpy as np
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.compiling import kernel
 from quadpca._simd.pointers import ahead
-from quadpca._simd.products import Tiled, Tiles, multiply
+from quadpca._simd.products import Precision, Tiled, Tiles, multiply
 from quadpca._simd.tiles import QUERIES_AT_ONCE
 from quadpca._simd.vectors import LANES, load, store
 
@@ -15,7 +15,7 @@ class ByteProducts:
     """Products with the fixed `rows`. It holds addresses, so must not be copied or pickled."""
 
     def __init__(self, rows: Array) -> None:
-        self._tiled = Tiled(rows, in_bytes=True)
+        self._tiled = Tiled(rows, Precision.BYTES)
         self._count = len(rows)
 
     def of(self, V: Array) -> Array:
@@ -30,7 +30,7 @@ class ByteProducts:
         room = len(V) + QUERIES_AT_ONCE
         out = np.empty((room, self._tiled.width), FLOAT32)
         integers = np.empty((room, V.shape[1]), np.uint8)
-        _multiply(self._tiled.fields, V, integers, np.empty(2 * room, FLOAT32), out)
+        _multiply(tuple(self._tiled.tiles), V, integers, np.empty(2 * room, FLOAT32), out)
         return out[: len(V)]
 
 

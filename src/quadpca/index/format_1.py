@@ -10,7 +10,7 @@ from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.scheme import Scheme
 from quadpca.files.npy import map_npy
 from quadpca.index.manifest import DamagedIndexError, Manifest
-from quadpca.index.scan.lists import Lists
+from quadpca.index.scan.lists import InvertedLists
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 
@@ -40,7 +40,7 @@ def _convert(folder: Path, files: dict[str, str], scheme: Scheme) -> Segment:
     ordered = ids[arrays["by_id"]]
     if len(ordered) != len(ids) or np.any(ordered[1:] <= ordered[:-1]):
         raise DamagedIndexError(folder, f"{files['ids']} disagrees with {files['by_id']}")
-    codes, terms = Lists.unpack_format_1(scheme, arrays["codes"], arrays["terms"], len(ids))
+    codes, terms = InvertedLists.unpack_format_1(scheme, arrays["codes"], arrays["terms"], len(ids))
     clusters = scheme.header.clusters[scheme.header.read(codes)]
     starts = arrays["starts"]
     if not np.array_equal(np.searchsorted(starts, np.arange(len(ids)), "right") - 1, clusters):

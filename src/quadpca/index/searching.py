@@ -20,7 +20,7 @@ from quadpca.index.given_originals import open_originals
 from quadpca.index.ids import as_ids
 from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.layout import GROUP
-from quadpca.index.scan.searcher import Found, Searcher
+from quadpca.index.scan.searcher import Hits, Searcher
 from quadpca.index.snapshot import Snapshot
 
 _MOST_QUERIES = 256  # to a thread at a time: queries differ in cost, and this evens that out
@@ -200,10 +200,10 @@ class _Search:
         exactly = self.reranking or searcher.scheme.is_tight
         limits = searcher.limits(scope.n, k, self.effort, exactly)
 
-        def candidates(span: slice) -> Iterator[Found]:
+        def candidates(span: slice) -> Iterator[Hits]:
             return searcher.search(scope.prepared, queries.read(span), limits)
 
-        def finish(found: Found) -> tuple[Array, Array]:
+        def finish(found: Hits) -> tuple[Array, Array]:
             Q, ranks, rows, ends, extras = found
             if exactly:
                 return self._reranked(Q, rows, ends, *self._originals(rows), k)

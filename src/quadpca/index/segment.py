@@ -9,7 +9,7 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca.codec.scheme import Scheme
 from quadpca.index.ids import IntegerIds, PackedIds, StringIds, pack_ids
-from quadpca.index.scan.lists import Lists
+from quadpca.index.scan.lists import InvertedLists
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Segment:
 
     ids: PackedIds
     slots: Array | None  # each row's place among the originals, if the index keeps those
-    coded: Lists | None  # None while the index has no fitted codec
+    coded: InvertedLists | None  # None while the index has no fitted codec
     unsuited: Array | None = None  # a bit for each row: whether it does not suit the codec
     # a flag for each row, or no flags if no row is deleted
     dead: Array = field(default_factory=lambda: np.zeros(0, bool))
@@ -33,7 +33,7 @@ class Segment:
         slots: Array | None = None,
         unsuited: Array | None = None,
     ) -> Self:
-        lists, order = Lists.build(scheme, codes, terms)
+        lists, order = InvertedLists.build(scheme, codes, terms)
         bits = np.packbits(unsuited[order]) if unsuited is not None and unsuited.any() else None
         return cls(pack_ids(ids[order]), None if slots is None else slots[order], lists, bits)
 
@@ -56,7 +56,7 @@ class Segment:
         packing = StringIds if "id_text" in rest else IntegerIds
         ids = packing(*(rest.pop(part.name) for part in fields(packing)))
         slots, unsuited = rest.pop("slots", None), rest.pop("unsuited", None)
-        return cls(ids, slots, Lists(**rest) if rest else None, unsuited)
+        return cls(ids, slots, InvertedLists(**rest) if rest else None, unsuited)
 
     def arrays(self) -> dict[str, Array]:
         """All but `dead`, which alone can change."""
@@ -66,7 +66,7 @@ class Segment:
         return arrays | {name: array for name, array in optional.items() if array is not None}
 
     @property
-    def lists(self) -> Lists:
+    def lists(self) -> InvertedLists:
         assert self.coded is not None
         return self.coded
 

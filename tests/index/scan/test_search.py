@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from quadpca import Codec, Index
+from quadpca._simd.products import ROUNDED_PRECISIONS
 from quadpca.index.scan import layout, searcher
 from quadpca.report.trial import recall
 from tests.data import codec, embeddings
@@ -60,7 +61,7 @@ def test_search_ranks_the_codes_as_their_boosted_decoding_does(metric, in_bytes,
     truth = scheme.frame.similarities(Q, estimates)
     best = np.argsort(truth if metric == "l2" else -truth)[:, :10]
     if in_bytes:
-        monkeypatch.setattr(layout, "bytes_will_do", lambda *_: True)
+        monkeypatch.setattr(layout, "quickest_precision", lambda *_: ROUNDED_PRECISIONS[0])
     scores, ids = build(fitted, X).search(Q, effort=1)
     assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=0.03 if in_bytes else 2e-3)
     assert recall(ids, best) > (0.96 if in_bytes else 0.99)

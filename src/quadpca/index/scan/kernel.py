@@ -39,7 +39,11 @@ def find(
     """
     codec, work = CodecTables(*pointers(layout[0])), Workspace(*pointers(workspace[0]))
     axes, vectors, forms = Tiles(*layout[1]), Tiles(*layout[2]), Tiles(*layout[3])
-    table, probing, intervals = SegmentTable(*pointers(segments)), ProbeLimits(*limits[0]), Intervals(*limits[1])
+    table, probing, intervals = (
+        SegmentTable(*pointers(segments)),
+        ProbeLimits(*limits[0]),
+        Intervals(*limits[1]),
+    )
     trellis, filled = (layout[4], workspace[1], workspace[2]), 0
 
     for first in range(0, len(ends), GROUP):
@@ -73,7 +77,9 @@ def capacity(most: int) -> int:
 
 
 @inline
-def _query(codec: CodecTables, work: Workspace, intervals: Intervals, i: int, extras: Pointer) -> Query:
+def _query(
+    codec: CodecTables, work: Workspace, intervals: Intervals, i: int, extras: Pointer
+) -> Query:
     """The i-th of its group. `extras` are from `Frame.queries`."""
     v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
     with_mean, squared_length = extras[0], extras[2]

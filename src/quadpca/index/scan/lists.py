@@ -25,7 +25,7 @@ OUTSIDE_LISTS = 256
 
 
 @dataclass(frozen=True)
-class Lists:
+class InvertedLists:
     codes: Array  # (blocks, planes + 2, 32) uint8
     differences: Array  # (n,) uint8: of each full term from the rough one
     sizes: Array  # (lists, 2) uint32: the number of each list that has rows, and how many

@@ -45,14 +45,21 @@ from quadpca.index.scan.shortlist import Intervals, prune
 
 _FIRST_LISTS = 192  # are put in order at first, since most queries need no more
 _LEAD = 8  # blocks are on their way from memory while one is scanned
-_RUNNERS_UP = 16  # lists that the stopping rule judges, beside those that reach the cutoff
+# The stopping rule judges this many lists beside those that reach the cutoff. With five, recall on
+# a topic that the codec has not seen falls below 0.9.
+RUNNERS_UP = 16
+# A query uses all its probes while centroids lie within this times the squared distance of its k-th
+# best row. At equal recall, the limit that follows scans 10% fewer rows of text than a fixed number
+# of probes does, and 30% fewer of SIFT. Values from 1.2 to 1.5 save as much.
+_NEAR = 1.4
 
 
 class ProbeLimits(NamedTuple):
     """How hard a query looks."""
 
     lists: int  # the most that it probes; 0 scans every list, in the order stored
-    stop_below: float  # the threshold of `_can_stop`; 0 never stops early
+    least: float  # the fewest, however far they are: see `_share_worth_probing`
+    stop_below: float  # the threshold of `_can_stop`; 0 turns that rule off
     rescore: bool  # whether the short list is then scored in full from its codes
 
 
@@ -88,20 +95,22 @@ def probe(
     more = True
     while more:
         # The stopping rule is tried each time that the scan has grown by an eighth.
-        goal = min((scanned >> 3) + 2 * _LEAD, QUEUE) if limits.stop_below else QUEUE
+        goal = min((scanned >> 3) + 2 * _LEAD, QUEUE) if limits.lists else QUEUE
         while more and queued < goal:
             if place == n_lists:
                 n_lists = next_lists(work, codec.n_clusters, batch) if limits.lists else 0
                 lists, place, ranked, more = work.order, 0, True, n_lists > 0
                 batch *= 3
                 continue
-            probe = probes + 1 if ranked else 0
+            probe, number = probes + 1 if ranked else 0, lists[place]
             work.list_bests[probe] = LOWEST
             queued, rows = _enqueue(codec, table, ahead(lists, place), probe, work.queue, queued)
             place += 1
             probes += ranked & (rows > 0)
             rows_seen += rows
-            more = not (ranked and probes >= limits.lists and rows_seen >= intervals.k)
+            if ranked and rows_seen >= intervals.k:
+                share = _share_worth_probing(codec, table, intervals, query, number, short.cutoff)
+                more = probes < max(share * limits.lists, limits.least)
 
         ready = queued - _LEAD & -2 if more else queued  # in pairs
         short = _scan(codec, work, table, intervals, query, ready, candidates, short)
@@ -123,7 +132,7 @@ def _enqueue(
 
     Returns the queue's new length, and the number of those rows.
     """
-    number, n_rows = lists[0], 0
+    number, n_rows = lists[0] + 0, 0  # as an int64
     for i in range(table.n_segments):
         segment = segment_at(table, i)
         prefetch(segment.starts, lists[6])
@@ -138,7 +147,7 @@ def _enqueue(
             prefetch(pointer_at(address, np.uint8), 0)
             words = ahead(queue, VISIT_WORDS * queued)
             words[0], words[1], words[2], words[3], words[4] = Visit(
-                address, first_row, rows, np.int64(number), probe
+                address, first_row, rows, number, probe
             )
             queued += rows != 0
             n_rows += count_bits(rows)
@@ -235,6 +244,26 @@ def _rank_visits(
 
 
 @inline
+def _share_worth_probing(
+    codec: CodecTables,
+    table: SegmentTable,
+    intervals: Intervals,
+    query: Query,
+    number: int,
+    cutoff: np.float32,
+) -> float:
+    """Return the share of its probes that a query deserves, now that it has come to this list.
+
+    A query whose best rows are much nearer than the list's centroid is an easy one, and gets fewer.
+    """
+    centre, term = query.products[number] + query.offset, table.list_terms[number]
+    rank = centre * term if codec.multiply else centre + term
+    to_best = _NEAR * max(query.span - intervals.slope * cutoff, 0)
+    to_centroid = query.span - intervals.slope * rank
+    return (to_best / to_centroid) ** 4 if to_best < to_centroid else 1.0
+
+
+@inline
 def _can_stop(work: Workspace, probes: int, cutoff: np.float32, stop_below: float) -> bool:
     """The stopping rule: did the lists with the best rows all come early among the probes so far?
 
@@ -243,12 +272,12 @@ def _can_stop(work: Workspace, probes: int, cutoff: np.float32, stop_below: floa
     assumes nothing of the queries or of the rows, so it follows deletions, filters and drift. A
     list counts once, by its best row, so that copies of a row do not pass for further evidence.
     """
-    if 3 * stop_below * probes * probes < _RUNNERS_UP**2:  # too few, even if the first are the best
-        return False
+    if 3 * stop_below * probes * probes < RUNNERS_UP**2:
+        return False  # there are too few probes, even if the very first were the best
     bests = work.ends
     for at in range(0, probes, LANES):
         store(bests, at, load(work.list_bests, 1 + at))
-    judged = count_above(bests, probes, cutoff) + _RUNNERS_UP
+    judged = count_above(bests, probes, cutoff) + RUNNERS_UP
     least = bracket(bests, probes, judged, judged >> 3)[0]
     squares = count = 0
     for i in range(probes):

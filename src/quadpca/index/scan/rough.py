@@ -74,7 +74,7 @@ def nibble_tables(codec: CodecTables, work: Workspace, v: Pointer, tolerance: fl
     axes = ahead(codec.bit_axes, 8 * codec.first_plane)
     weights = ahead(codec.bit_weights, 8 * codec.first_plane)
 
-    # The scan adds up the four nibbles of two planes within a byte, so the widest four set the unit.
+    # The scan adds up the four nibbles of two planes within a byte. The widest four set the unit.
     widest = np.float32(1e-30)
     for first in range(0, 4 * n_nibbles, LANES):
         for i in range(first, first + LANES):

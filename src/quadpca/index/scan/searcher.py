@@ -1,4 +1,4 @@
-"""Search segments with one codec: how hard to look, and the calls to the kernel."""
+"""Search segments with one codec: decide how hard to look, and call the kernel."""
 
 import math
 import threading
@@ -8,131 +8,147 @@ from typing import NamedTuple
 import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
+from quadpca._simd.vectors import LANES
 from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.kernel import capacity, find
-from quadpca.index.scan.layout import Layout, SegmentTable
-from quadpca.index.scan.lists import OUTSIDE_LISTS, Lists
-from quadpca.index.scan.probing import ProbeLimits
+from quadpca.index.scan.layout import ScanLayout, SegmentTable
+from quadpca.index.scan.lists import OUTSIDE_LISTS, InvertedLists
+from quadpca.index.scan.probing import RUNNERS_UP, ProbeLimits
 from quadpca.index.scan.shortlist import Intervals, rough_noise
 
-_EXHAUSTIVE_ROWS = 8000  # so few are scanned sooner than their lists are ranked
-# At this lateness the lists scanned held 98% of the nearest rows on the hardest data tried (text,
-# also with copies and with new topics), and over 99.5% on images and SIFT.
-_LATENESS = 0.055
-_HURRIED_LATENESS = 0.17
-# Deviations that a row's interval reaches above its rough rank: by default, and by effort.
+_EXHAUSTIVE_ROWS = 8000  # or fewer are scanned sooner than their lists could be ranked
+# With this threshold for the stopping rule, the lists that were probed held 98% of the nearest rows
+# on the hardest data tried (text, also with copies and new topics), and 99.5% on images and SIFT.
+_STOP_BELOW = 0.055
+_LEAST_SHARE = 1 / 8  # of its probes that even the easiest query makes, since copies may be split
+# How many deviations a row's interval reaches above its rough rank. The default is what a recall of
+# 0.97 needs. With `effort`, it grows from what is quickest at recall 0.95 to what misses nothing.
 _ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.75, 4.0
-_BELOW = 0.25  # as a share of that
+_BELOW = 0.25  # as a share of that. It can be small, since k errors average out in the cutoff.
 _LONGEST_SHORT_LIST = 2**15  # or 4·k, if that is more. It bounds a query's time and memory.
-_ROOMY = 1024  # blocks: one workspace then serves nearly every filter and every later write
-_REACH = 3  # standard deviations of a query's product with a row's offset
+_ROOMY_LIST = 1024  # blocks. A workspace for this serves nearly every filter and later write.
+_REACH = 3  # deviations of a query's product with a row's offset from its centroid
 
 
-class Found(NamedTuple):
-    """Each query's rows, end to end. Ranks are of use only if they were rescored."""
+class Hits(NamedTuple):
+    """The rows found for some queries, end to end."""
 
     queries: Array
-    ranks: Array
-    rows: Array
-    ends: Array  # where each query's stop
-    extras: Array  # what `Frame.scores` needs
+    ranks: Array  # of use only if the rows were rescored
+    rows: Array  # numbered as in `Candidates`
+    ends: Array  # where each query's rows stop
+    extras: Array  # what `Frame.scores` needs to know of each query
 
 
 class PreparedSegments:
-    """Segments, each with a flag for every row that may be found, ready for the kernel."""
+    """Segments in the form that the kernel takes, each with a flag for every allowed row."""
 
-    def __init__(self, scheme: Scheme, segments: Sequence[tuple[Lists, Array]]) -> None:
+    def __init__(self, scheme: Scheme, segments: Sequence[tuple[InvertedLists, Array]]) -> None:
         n_clusters = scheme.header.n_clusters
-        self._arrays = [
+        self._arrays = [  # as in `SegmentPointers`; held so that their addresses stay valid
             (
                 lists.codes,
                 lists.differences,
                 *lists.by_number(n_clusters + OUTSIDE_LISTS),
-                _to_bits(wanted),
+                _to_bits(allowed),
             )
-            for lists, wanted in segments
+            for lists, allowed in segments
         ]
-        addresses = np.array([[array.ctypes.data for array in own] for own in self._arrays])
         sizes = np.diff(sum(starts for _, _, starts, *_ in self._arrays))
-        occupied = np.flatnonzero(sizes)
+        occupied = np.flatnonzero(sizes).astype(np.int32)
         n_outside = int(np.count_nonzero(occupied >= n_clusters))
-        occupied = np.roll(occupied, n_outside).astype(np.int32)
-        terms = _list_terms(scheme, [lists for lists, _ in segments])
-        table = SegmentTable(addresses, len(segments), np.pad(occupied, (0, 16)), len(occupied), n_outside, terms)
-        self.fields = tuple(table)
-        self.longest = int(sizes.max()) // BLOCK + 2 * len(segments)  # in blocks
+        table = SegmentTable(
+            segments=np.array([[array.ctypes.data for array in own] for own in self._arrays]),
+            n_segments=len(segments),
+            occupied=np.pad(np.roll(occupied, n_outside), (0, LANES)),
+            n_occupied=len(occupied),
+            n_outside=n_outside,
+            list_terms=_list_terms(scheme, [lists for lists, _ in segments]),
+        )
+        self.table = tuple(table)
+        self.longest_list = int(sizes.max()) // BLOCK + 2 * len(segments)  # in blocks, at most
 
 
 class Searcher:
+    """Searches any segments that were coded with one codec. Threads may share it."""
+
     def __init__(self, codec: FittedCodec) -> None:
         self.scheme = codec.scheme
-        self._layout = Layout(self.scheme)
+        self._layout = ScanLayout(self.scheme)
         self._noises = rough_noise(codec)
         self._thread = threading.local()
         self._last_limits: tuple[object, tuple[ProbeLimits, Intervals]] | None = None
 
-    def limits(self, n: int, k: int, effort: float | None, reranking: bool) -> tuple[ProbeLimits, Intervals]:
-        """For k results from n rows. The last answer is kept, for queries that come one by one."""
-        asked, last = (n, k, effort, reranking), self._last_limits
-        if last is None or last[0] != asked:
-            last = self._last_limits = asked, self._limits(*asked)
-        return last[1]
-
-    def _limits(
+    def limits(
         self, n: int, k: int, effort: float | None, reranking: bool
     ) -> tuple[ProbeLimits, Intervals]:
-        scheme, frame, noise = self.scheme, self.scheme.frame, self._noises[reranking]
-        n_clusters = scheme.header.n_clusters
+        """Return the settings for k hits among n rows. They are kept for the next single query."""
+        asked, last = (n, k, effort, reranking), self._last_limits
+        if last is None or last[0] != asked:
+            limits = self._probing(n, effort, reranking), self._intervals(k, effort, reranking)
+            last = self._last_limits = asked, limits
+        return last[1]
+
+    def _probing(self, n: int, effort: float | None, reranking: bool) -> ProbeLimits:
+        n_clusters = self.scheme.header.n_clusters
         if effort is None:
-            lists, lateness, deviations = n_clusters * (n > _EXHAUSTIVE_ROWS), _LATENESS, _ABOVE
-        else:
-            lists = math.ceil(effort * n_clusters) * (effort < 1)
-            # A hurried search may also stop early, and a thorough one hardly does.
-            lateness = _HURRIED_LATENESS * (1 - effort) ** 6
+            most = n_clusters if n > _EXHAUSTIVE_ROWS else 0
+            least = max(most * _LEAST_SHARE, 1.0 * RUNNERS_UP)
+            return ProbeLimits(most, min(least, 1.0 * most), _STOP_BELOW, not reranking)
+        most = math.ceil(effort * n_clusters) if effort < 1 else 0
+        return ProbeLimits(most, most * max(effort, _LEAST_SHARE), 0.0, not reranking)
+
+    def _intervals(self, k: int, effort: float | None, reranking: bool) -> Intervals:
+        scheme, frame, noise = self.scheme, self.scheme.frame, self._noises[reranking]
+        deviations = _ABOVE
+        if effort is not None:
             deviations = _LEAST_ABOVE + (_MOST_ABOVE - _LEAST_ABOVE) * effort
         unit = frame.unit if frame.multiplies else 1.0  # of the ranks
         above = deviations * unit * noise.on_axis
-        spread = scheme.spreads @ scheme.spreads * unit**2
-        return ProbeLimits(lists, lateness, not reranking), Intervals(
+        spread = scheme.spreads @ scheme.spreads * unit**2  # of a cluster, as a squared distance
+        rounding = 16 * np.finfo(FLOAT32).eps  # of a rank near 1, after a long sum
+        return Intervals(
             above=np.float32(above),
             below=np.float32(_BELOW * above),
             slope=np.float32(0 if frame.metric == "dot" else 2),
             floor=np.float32(noise.floor * unit**2),
-            blur=np.float32(spread + 2e-6 if scheme.is_tight else 0),
+            blur=np.float32(spread + rounding if scheme.is_tight else 0),
             variance=np.float32(noise.on_axis**2),
             usual=np.float32(2 * spread),
             k=k,
             most=max(_LONGEST_SHORT_LIST, 4 * k),
         )
 
-    def search(self, segments: PreparedSegments, Q: Array, limits: tuple[ProbeLimits, Intervals]) -> Iterator[Found]:
-        """Yield the results of as many queries at a time as the workspace holds."""
+    def search(
+        self, segments: PreparedSegments, Q: Array, limits: tuple[ProbeLimits, Intervals]
+    ) -> Iterator[Hits]:
+        """Yield the hits of as many queries at a time as this thread's workspace holds."""
         probing, intervals = limits
-        needs = capacity(intervals.most), max(segments.longest, _ROOMY)
+        needs = capacity(intervals.most), max(segments.longest_list, _ROOMY_LIST)
         if getattr(self._thread, "needs", None) != needs:
             self._thread.workspace = self._layout.workspace(*needs)
             self._thread.needs = needs
         work, *trellis = self._thread.workspace
         layout = self._layout.for_rescoring if probing.rescore else self._layout.for_reranking
-        plain = layout, (tuple(work), *trellis), segments.fields
+        settings = layout, (tuple(work), *trellis), segments.table, tuple(map(tuple, limits))
         prepared, extras = self.scheme.frame.queries(Q)
         while len(extras):
             ends = np.empty(len(extras), np.int64)
-            done = find(*plain, (tuple(probing), tuple(intervals)), prepared, extras, ends)
+            done = find(*settings, prepared, extras, ends)
             filled = slice(ends[done - 1])
             ranks, rows = work.ranks[filled].copy(), work.rows[filled].copy()
-            yield Found(Q[:done], ranks, rows, ends[:done], extras[:done])
+            yield Hits(Q[:done], ranks, rows, ends[:done], extras[:done])
             Q, prepared, extras = Q[done:], prepared[done:], extras[done:]
 
 
-def _list_terms(scheme: Scheme, segments: list[Lists]) -> Array:
-    """The metric's term for each centroid.
+def _list_terms(scheme: Scheme, segments: list[InvertedLists]) -> Array:
+    """Return the metric's term for each centroid.
 
-    The dot product has none, but favours long rows wherever they lie. So there a cluster is ranked
-    by what its more spread-out rows might reach.
+    The dot product has no such term, but it favours long rows wherever they lie. So there a cluster
+    gains what its more spread-out rows might reach, judged by the fourth moment of their scales.
     """
     if scheme.frame.metric != "dot":
         return scheme.centroid_terms
@@ -145,7 +161,8 @@ def _list_terms(scheme: Scheme, segments: list[Lists]) -> Array:
 
 
 def _to_bits(flags: Array) -> Array:
-    """In whole blocks."""
-    bits = np.zeros(-(-len(flags) // BLOCK) * BLOCK // 8, np.uint8)
-    bits[: -(-len(flags) // 8)] = np.packbits(flags, bitorder="little")
+    """Pack the flags into bits, padded to whole blocks."""
+    bits = np.zeros(math.ceil(len(flags) / BLOCK) * BLOCK // 8, np.uint8)
+    packed = np.packbits(flags, bitorder="little")
+    bits[: len(packed)] = packed
     return bits

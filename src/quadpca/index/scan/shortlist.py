@@ -76,7 +76,9 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
 
 
 @helper
-def prune(found: Candidates, n: int, intervals: Intervals, span: float, spare: int) -> tuple[Any, ...]:
+def prune(
+    found: Candidates, n: int, intervals: Intervals, span: float, spare: int
+) -> tuple[Any, ...]:
     """Drop those of n candidates that cannot reach the cutoff, which `spare` more than k may pass.
 
     Gives how many are left, the cutoff, and the slack: what a row of scale 1 may fall short by.

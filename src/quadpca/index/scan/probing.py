@@ -47,7 +47,7 @@ _FIRST_LISTS = 192  # are put in order at first, since most queries need no more
 _LEAD = 8  # blocks are on their way from memory while one is scanned
 # The stopping rule judges this many lists beside those that reach the cutoff. With five, recall on
 # a topic that the codec has not seen falls below 0.9.
-RUNNERS_UP = 16
+_RUNNERS_UP = 16
 # A query uses all its probes while centroids lie within this times the squared distance of its k-th
 # best row. At equal recall, the limit that follows scans 10% fewer rows of text than a fixed number
 # of probes does, and 30% fewer of SIFT. Values from 1.2 to 1.5 save as much.
@@ -258,7 +258,7 @@ def _share_worth_probing(
     """
     centre, term = query.products[number] + query.offset, table.list_terms[number]
     rank = centre * term if codec.multiply else centre + term
-    to_best = _NEAR * max(query.span - intervals.slope * cutoff, 0)
+    to_best = _NEAR * np.maximum(query.span - intervals.slope * cutoff, 0)
     to_centroid = query.span - intervals.slope * rank
     return (to_best / to_centroid) ** 4 if to_best < to_centroid else 1.0
 
@@ -272,12 +272,12 @@ def _can_stop(work: Workspace, probes: int, cutoff: np.float32, stop_below: floa
     assumes nothing of the queries or of the rows, so it follows deletions, filters and drift. A
     list counts once, by its best row, so that copies of a row do not pass for further evidence.
     """
-    if 3 * stop_below * probes * probes < RUNNERS_UP**2:
+    if 3 * stop_below * probes * probes < _RUNNERS_UP**2:
         return False  # there are too few probes, even if the very first were the best
     bests = work.ends
     for at in range(0, probes, LANES):
         store(bests, at, load(work.list_bests, 1 + at))
-    judged = count_above(bests, probes, cutoff) + RUNNERS_UP
+    judged = count_above(bests, probes, cutoff) + _RUNNERS_UP
     least = bracket(bests, probes, judged, judged >> 3)[0]
     squares = count = 0
     for i in range(probes):

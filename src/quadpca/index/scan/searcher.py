@@ -16,7 +16,7 @@ from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.kernel import capacity, find
 from quadpca.index.scan.layout import ScanLayout, SegmentTable
 from quadpca.index.scan.lists import OUTSIDE_LISTS, InvertedLists
-from quadpca.index.scan.probing import RUNNERS_UP, ProbeLimits
+from quadpca.index.scan.probing import ProbeLimits
 from quadpca.index.scan.shortlist import Intervals, rough_noise
 
 _EXHAUSTIVE_ROWS = 8000  # or fewer are scanned sooner than their lists could be ranked
@@ -96,8 +96,8 @@ class Searcher:
         n_clusters = self.scheme.header.n_clusters
         if effort is None:
             most = n_clusters if n > _EXHAUSTIVE_ROWS else 0
-            least = max(most * _LEAST_SHARE, 1.0 * RUNNERS_UP)
-            return ProbeLimits(most, min(least, 1.0 * most), _STOP_BELOW, not reranking)
+            # Distances would mislead it on a new topic, so it has the stopping rule alone.
+            return ProbeLimits(most, float(most), _STOP_BELOW, not reranking)
         most = math.ceil(effort * n_clusters) if effort < 1 else 0
         return ProbeLimits(most, most * max(effort, _LEAST_SHARE), 0.0, not reranking)
 

@@ -8,7 +8,7 @@ from benchmarks.measure import Table, best_time, scratch_index, timed
 from benchmarks.peers import Faiss
 from quadpca import Codec
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.trial import recall
+from quadpca.report.ground_truth import recall
 
 CODECS = (
     ("quadpca", Codec(24)),

@@ -12,7 +12,7 @@ from benchmarks.measure import Table, errors, scratch_index
 from benchmarks.peers import Faiss, Rabitq, Residual, Turbovec, opq_width
 from quadpca import Codec
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.trial import ndcg, recall
+from quadpca.report.ground_truth import ndcg, recall
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from benchmarks.search import wait, wordnet
 from quadpca import Codec, Index
 from quadpca._linalg.neighbours import best_columns
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.trial import recall
+from quadpca.report.ground_truth import recall
 
 QUERIES = 500
 

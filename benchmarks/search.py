@@ -23,7 +23,7 @@ from benchmarks.indexes import (
 )
 from benchmarks.measure import Table, best_time, instructions, timed
 from quadpca.index.scan.exact import exact_neighbours
-from quadpca.report.trial import recall
+from quadpca.report.ground_truth import recall
 
 RERANKED_RECALLS = {10: (0.9, 0.95, 0.98), 100: (0.95,)}  # by k
 CODED_RECALLS = {10: (0.6, 0.65, 0.7, 0.75, 0.8)}

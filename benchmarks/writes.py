@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.datasets import sift_million, wordnet_minilm
 from benchmarks.measure import Table, scratch_index, timed
 from quadpca import Codec, Index
-from quadpca.report.trial import recall
+from quadpca.report.ground_truth import recall
 
 REPEATS = 100
 

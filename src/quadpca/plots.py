@@ -10,14 +10,14 @@ Examples
 'score 1 (36.2% of variance)'
 """
 
+from quadpca.quadratic.validation import ErrorCurve, error_curve
 from quadpca.report.charts import contributions, control_chart, statistics_over_time
 from quadpca.report.curve_plots import (
     error_against_bytes,
     error_against_components,
     q2_against_components,
 )
-from quadpca.report.curves import ErrorCurve, error_curve
-from quadpca.report.plots import guard_comparison, loadings, scores, worst_rows
+from quadpca.report.model_plots import guard_comparison, loadings, scores, worst_rows
 
 __all__ = [
     "ErrorCurve",

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import ndcg_score
 
 from quadpca import evaluate, read_vectors
-from quadpca.report import trial
+from quadpca.report import ground_truth
 from tests.data import embeddings
 
 X = embeddings(1500)
@@ -57,7 +57,9 @@ def test_a_baseline_reranks_its_best_hundred():
     found = by_method(evaluate(X, [8], metric="l2", queries=Q))["truncation"]
     truth = cdist(Q, X).argsort(axis=1)[:, :10]
     short_lists = cdist(Q[:, :8], X[:, :8]).argsort(axis=1)[:, :100]
-    assert found.reranked_recall == pytest.approx(trial.recall(truth, short_lists), abs=0.005)
+    assert found.reranked_recall == pytest.approx(
+        ground_truth.recall(truth, short_lists), abs=0.005
+    )
 
 
 def test_error_is_a_share_of_the_variance_in_any_units(cli):
@@ -70,9 +72,9 @@ def test_a_corpus_too_large_to_index_is_as_hard_as_the_whole(monkeypatch):
     X = embeddings(12_000)
     arguments = {"queries": Q[:40], "judgements": {i: {7 * i: 1} for i in range(40)}}
     whole = evaluate(X, [8], **arguments)
-    monkeypatch.setattr(trial, "_MOST_VALUES", 0)
-    monkeypatch.setattr(trial, "_LEAST_ROWS", 4000)
-    monkeypatch.setattr(trial, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(ground_truth, "_MOST_VALUES", 0)
+    monkeypatch.setattr(ground_truth, "_LEAST_ROWS", 4000)
+    monkeypatch.setattr(ground_truth, "_SAMPLE_ROWS", 1000)
     part = evaluate(X, [8], **arguments)
     assert (whole.searched_rows, part.searched_rows < 5000) == (12_000, True)
     for method in ("exact", "quadpca"):

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def integers(text: str) -> tuple[int, ...]:
-    """An option's type, for 1,2,3."""
+    """Read an option's value such as 1,2,3."""
     return tuple(map(int, text.split(",")))
 
 
 metric_option = click.option(
     "--metric", type=click.Choice(["cosine", "dot", "l2"]), default="cosine", show_default=True
 )
-_SPECTRA = [
+_CHEMOMETRIC_OPTIONS = [
     click.option("--scale", is_flag=True, help="Give each column unit variance."),
     click.option("--snv", is_flag=True, help="Give each row mean 0 and deviation 1."),
     click.option("--savgol", type=integers, help="Savitzky–Golay: window,order,derivative."),
@@ -36,7 +36,7 @@ def chosen_metric(metric: str, vectors: "Vectors") -> Any:
 
 
 def chemometric_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_SPECTRA):
+    for option in reversed(_CHEMOMETRIC_OPTIONS):
         function = option(function)
     return function
 
@@ -44,9 +44,9 @@ def chemometric_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def read_grouped(
     read: Reader, data: str, groups: str | None, time_blocks: int | None, label: str | None = None
 ) -> tuple["Vectors", "Array | None"]:
-    """The data, and the labels that keep related rows on one side of every split.
+    """Read the data, and the group labels of the rows that must be held out together.
 
-    Neither the column of `groups` nor that of `label` is data.
+    The columns named by `groups` and `label` are left out of the data.
     """
     from quadpca._linalg import folds
 

@@ -23,7 +23,10 @@ output_option = click.option("-o", "--output", type=PATH, required=True, help="W
 
 @dataclass(frozen=True)
 class Answer:
-    """A result for programs, and the same for people; by default, a line to a fact."""
+    """What a command prints: `facts` with --json, and otherwise `text`.
+
+    Without `text`, the facts are listed one to a line. A function is called only if it is needed.
+    """
 
     facts: dict[str, Any]
     text: str | Callable[[], str] | None = None
@@ -31,6 +34,8 @@ class Answer:
 
 
 def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
+    """Make a subcommand of a function that returns an `Answer`."""
+
     def decorate(function: Callable[..., Answer]) -> click.Command:
         @wraps(function)
         def run(as_json: bool, **options: Any) -> None:
@@ -53,22 +58,22 @@ def command(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
 
 
 def with_options(message: str) -> str:
-    """The library names arguments, as in `header=False`. A command's user needs --no-header."""
+    """Rewrite a library's message for the command: `header=False` becomes --no-header."""
     parameters = click.get_current_context().command.params
     options = {each.name: each for each in parameters if isinstance(each, click.Option)}
 
-    def spelled(found: re.Match[str]) -> str:
-        name, value = found["name"], found["value"]
+    def as_option(match: re.Match[str]) -> str:
+        name, value = match["name"], match["value"]
         if (name, value) == ("id_column", "False"):
             name, value = "no_id", "True"
         if name not in options:
-            return found[0]
+            return match[0]
         option = options[name]
         if value == "False" and option.secondary_opts:
             return option.secondary_opts[-1]
         return option.opts[-1] if value in (None, "True") else f"{option.opts[-1]} {value}"
 
-    return re.sub(r"`(?P<name>\w+)(=(?P<value>[^`]+))?`", spelled, message)
+    return re.sub(r"`(?P<name>\w+)(=(?P<value>[^`]+))?`", as_option, message)
 
 
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
@@ -80,7 +85,7 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
         raise ValueError(f"Cannot write {output}: its folder does not exist. Create it first.")
     if not output.exists():
         return
-    # A folder's files are inputs, also those in partitions such as lang=de/.
+    # If a folder is an input, so are its files, also those in partitions such as lang=de/.
     folder = next(parent for parent in target.parents if "=" not in parent.name)
     for source in map(as_path, map(str, filter(None, inputs))):
         for path in filter(Path.exists, map(Path, [source, *glob.glob(source, recursive=True)])):
@@ -91,19 +96,19 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
 
 
 def was_given(name: str) -> bool:
-    """Whether the option stands on the command line, and has not just its default."""
+    """Whether the user gave the option, even with its default value."""
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 def refuse_options(names: Iterable[str], when: str) -> None:
-    """Rather than ignore an option that does not apply."""
+    """Stop if any of these options was given, since it would be ignored. `when` says why."""
     for option in click.get_current_context().command.params:
         if option.name in names and was_given(option.name):
             raise click.UsageError(f"{option.opts[-1]} does not apply {when}.")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns: the first to the left, the others to the right."""
+    """The rows as text in aligned columns. The first is flush left, and the others flush right."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -112,6 +117,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def listing(facts: dict[str, Any]) -> str:
+    """The facts as text, one to a line."""
     width = max(map(len, facts))
     lines = (f"{key.replace('_', ' '):{width}}  {_cell(value)}" for key, value in facts.items())
     return "\n".join(lines)
@@ -123,11 +129,11 @@ def _cell(value: object) -> str:
     if type(value) is int:
         return f"{value:,}"
     text = "-" if value is None else str(value)
-    return text if text.isprintable() else repr(text)  # an id must not steer the terminal
+    return text if text.isprintable() else repr(text)  # an id may hold a terminal's escape codes
 
 
 def for_json(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
+    """The value with None in place of each NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
         return {key: for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -143,7 +149,7 @@ def _progress_bar(items: Iterable[Any], label: str, total: int) -> Iterable[Any]
 
 @contextmanager
 def _clean_exit_on_sigterm() -> Iterator[None]:
-    """Unwind as on Ctrl-C, so that a half-written file is removed."""
+    """Treat SIGTERM like Ctrl-C, so that a half-written file is removed."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -20,7 +20,7 @@ from quadpca.monitor.stream import Stream
 
 
 def write_verdicts(path: Path, monitor: Monitor, vectors: Vectors, top: int) -> None:
-    """Rows without ids go by their position, from 0."""
+    """Write each row's verdict to a table. Rows without ids are numbered from 0."""
     stream = monitor.stream()
     ids = np.arange(len(vectors)) if vectors.ids is None else vectors.ids
     names = _names(monitor, vectors.columns)
@@ -34,9 +34,10 @@ def write_verdicts(path: Path, monitor: Monitor, vectors: Vectors, top: int) -> 
 def print_verdicts(
     monitor: Monitor, rows: Iterable[StreamedRow], top: int, as_json: bool
 ) -> Iterator[dict[str, Any]]:
-    """Print each row's line, as CSV or JSON, before the next is read; and yield it.
+    """Print and yield each row's verdict, as CSV or JSON, before the next row is read.
 
-    A line that could not be read has no readings, so it raises an alarm, and says why.
+    A line that could not be read counts as a row without readings. It raises an alarm, and its
+    `problem` says why.
     """
     stream = monitor.stream()
     names = _names(monitor, None)
@@ -44,7 +45,7 @@ def print_verdicts(
     for position, row in enumerate(rows):
         line: dict[str, Any] = {"id": position if row.id is None else row.id}
         readings, problem = row.values, row.problem and with_options(row.problem)
-        if position and not problem and len(readings) != len(names):  # a list that was cut
+        if position and not problem and len(readings) != len(names):  # a vector was cut short
             problem = f"line {row.line} has {len(readings)} values, and not {len(names)}."
         if problem:
             readings = np.full(len(names), np.nan)
@@ -62,10 +63,9 @@ def print_verdicts(
 
 
 def _columns(stream: Stream, X: Array, names: Array, top: int) -> dict[str, Array]:
-    """T², SPE and the rest, then the `top` columns to blame, with their shares of the blame."""
+    """The table's columns for the next rows: their `Status`, then the `top` columns to blame."""
     status = stream.update(X)
-    names_of_statistics = "t2", "spe", "excess", "mode", "alarm"
-    columns = {name: getattr(status, name) for name in names_of_statistics}
+    columns = {name: vars(status)[name] for name in ("t2", "spe", "excess", "mode", "alarm")}
     if not top:
         return columns
     parts = status.contributions()
@@ -79,6 +79,7 @@ def _columns(stream: Stream, X: Array, names: Array, top: int) -> dict[str, Arra
 
 
 def _names(monitor: Monitor, of_file: list[str] | None) -> Array:
+    """The columns' names in the fit, or else in the file, or else their positions."""
     names = monitor._describe().feature_names or of_file
     return np.array(
         list(map(str, range(monitor.n_features_in_))) if names is None else names, object
@@ -86,7 +87,7 @@ def _names(monitor: Monitor, of_file: list[str] | None) -> Array:
 
 
 def _as_cell(value: Any) -> Any:
-    """As `write_table` would write it."""
+    """The value as `write_table` would write it to CSV."""
     if isinstance(value, bool):
         return str(value).lower()
     return escape_formula(value) if isinstance(value, str) else value

@@ -1,6 +1,8 @@
+"""`quadpca check`: judge a file or a live feed by a model."""
+
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,10 +17,11 @@ from quadpca.cli._shared import (
 )
 
 if TYPE_CHECKING:
+    from quadpca.monitor.monitor import Monitor
     from quadpca.report.drift import Drift
 
-DRIFTED = 3
-_LISTED = 20  # columns
+DRIFTED = 3  # the exit code for data that is not familiar
+_LISTED = 20  # the most columns that are named in the text
 
 
 @command("check")
@@ -67,8 +70,8 @@ def run(
     return Answer(facts, _in_words(drift, empty_lines), 0 if drift.familiar else DRIFTED)
 
 
-def _watch_input(monitor: Any, read: Reader, top: int) -> int:
-    """The exit code once the input ends, which goes by the share of alarms alone."""
+def _watch_input(monitor: "Monitor", read: Reader, top: int) -> int:
+    """Answer each line of standard input. Returns the exit code, by the share of alarms alone."""
     from quadpca.cli._verdicts import print_verdicts
     from quadpca.report.drift import too_many_alarms
 
@@ -84,6 +87,7 @@ def _watch_input(monitor: Any, read: Reader, top: int) -> int:
 
 
 def _in_words(drift: "Drift", empty_lines: int) -> str:
+    # A refit would not help rows that are unreadable or too coarsely rounded.
     advice = "Not familiar" if drift.unread_rows or drift.rounded else "Refit"
     lines = [
         f"{advice}: {'; '.join(drift.reasons)}."

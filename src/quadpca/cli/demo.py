@@ -1,7 +1,9 @@
+"""`quadpca demo`: the quadratic's gain and its guards, on data that comes with scikit-learn."""
+
 from quadpca.cli._shared import Answer, command, table
 
 _COMPONENTS = 12
-_LANDMARKS = 256
+_LANDMARKS = 256  # few enough for the demo to stay quick
 
 
 @command("demo")
@@ -37,11 +39,11 @@ def run() -> Answer:
                 "worst_guarded_row": float((errors.guarded / pca).max()),
             }
         )
-    richer = QuadraticPCA(_COMPONENTS, n_landmarks=_LANDMARKS).fit(train)
-    monitored = MonitoredModel.of(richer)
+    with_landmarks = QuadraticPCA(_COMPONENTS, n_landmarks=_LANDMARKS).fit(train)
+    monitored = MonitoredModel.of(with_landmarks)
     errors = monitored.manifold.errors(monitored.windows(test))
     ratio = float(errors.scores_only.sum() / errors.pca.sum())
-    landmarks = {"count": richer.n_landmarks_, "scores_only": ratio}
+    landmarks = {"count": with_landmarks.n_landmarks_, "scores_only": ratio}
     header = ["rows", "PCA's error", "unguarded", "scores only", "guarded", "worst guarded row"]
     text = (
         f"Fitted {_COMPONENTS} components to {len(train):,} handwritten digits of 64 pixels.\n"

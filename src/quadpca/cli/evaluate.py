@@ -1,3 +1,5 @@
+"""`quadpca evaluate`: the search quality and size that each code size would give."""
+
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
@@ -43,24 +45,30 @@ def run(
     if qrels is not None and queries is None:
         raise click.UsageError("--qrels needs the queries that it judges. Give --queries too.")
     X = read(data)
-    found = evaluate(
+    evaluation = evaluate(
         X,
         sizes,
         metric=chosen_metric(metric, X),
         queries=None if queries is None else read(queries, X.columns, usual_key="test"),
         judgements=None if qrels is None else read_judgements(qrels),
     )
-    size, reranked_size = found.smallest_size(recall), found.smallest_size(recall, reranked=True)
+    size, reranked_size = (
+        evaluation.smallest_size(recall),
+        evaluation.smallest_size(recall, reranked=True),
+    )
     advised = {"smallest_size": size, "smallest_reranked_size": reranked_size}
-    text = "\n\n".join([_method(found), _results(found), _advice(found, recall)])
-    return Answer(asdict(found) | {"wanted_recall": recall} | advised, text)
+    text = "\n\n".join([_method(evaluation), _results(evaluation), _advice(evaluation, recall)])
+    return Answer(asdict(evaluation) | {"wanted_recall": recall} | advised, text)
 
 
-def _advice(found: "Evaluation", recall: float) -> str:
-    size, reranked_size = found.smallest_size(recall), found.smallest_size(recall, reranked=True)
+def _advice(evaluation: "Evaluation", recall: float) -> str:
+    size, reranked_size = (
+        evaluation.smallest_size(recall),
+        evaluation.smallest_size(recall, reranked=True),
+    )
     alone = "no size reached it. Try larger --bytes" if size is None else f"{size} bytes"
     reranked = "no size reached it. Try `search --effort 1`"
-    for result in found.results:
+    for result in evaluation.results:
         if (result.method, result.n_bytes) == ("quadpca", reranked_size):
             reranked = (
                 f"{reranked_size} bytes, with `compress --keep-originals` or `search --originals`."
@@ -72,19 +80,20 @@ def _advice(found: "Evaluation", recall: float) -> str:
     )
 
 
-def _method(found: "Evaluation") -> str:
-    rows = f"{found.training_rows:,} rows"
-    if found.searched_rows < found.training_rows:
-        rows += f", estimated from {found.searched_rows:,} that include each query's nearest"
-    relevance = "the judgements" if found.judged else "the exact ranking"
+def _method(evaluation: "Evaluation") -> str:
+    rows = f"{evaluation.training_rows:,} rows"
+    if evaluation.searched_rows < evaluation.training_rows:
+        rows += f", estimated from {evaluation.searched_rows:,} that include each query's nearest"
+    relevance = "the judgements" if evaluation.judged else "the exact ranking"
     return (
-        f"{found.queries:,} queries by {found.metric} into {rows}. NDCG is by {relevance}.\n"
+        f"{evaluation.queries:,} queries by {evaluation.metric} into {rows}. "
+        f"NDCG is by {relevance}.\n"
         "quadpca is searched at its default effort, and the others exhaustively.\n"
         "Error is a share of the variance. Reranked is recall@10 with the originals at hand."
     )
 
 
-def _results(found: "Evaluation") -> str:
+def _results(evaluation: "Evaluation") -> str:
     columns = {
         "method": "method",
         "bytes": "n_bytes",
@@ -96,5 +105,5 @@ def _results(found: "Evaluation") -> str:
         "reranked": "reranked_recall",
         "short list": "short_list",
     }
-    results = sorted(found.results, key=lambda result: result.n_bytes)
+    results = sorted(evaluation.results, key=lambda result: result.n_bytes)
     return table(list(columns), map(attrgetter(*columns.values()), results))

@@ -1,3 +1,5 @@
+"""`quadpca fit`: fit a QuadraticPCA, a codec or a monitor to a file, and save it."""
+
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from quadpca.cli._shared import (
 )
 from quadpca.cli.info import describe
 
+# The options that each kind of model takes. The others are refused for it.
 _PREPROCESSING = ("scale", "snv", "savgol")
 _OF_CODECS = ("metric", "max_model_bytes", "max_codebooks", "quadratic")
 _OF_SCORES = ("alpha", "n_landmarks", "hold_out", "decoder", "basis", "device")
@@ -22,7 +25,7 @@ _OF_MONITORS = (
     *("false_alarm_rate", "limits", "noise_floor", "drift", "residual", "lags", "smoothing"),
     *("consecutive", "detect_stuck", "n_modes", "robust"),
 )
-_LISTED = 10  # reasons for setting rows aside, and rows for each
+_LISTED = 10  # the most reasons for setting rows aside that are listed, and the most rows for each
 
 
 @command("fit")
@@ -100,7 +103,7 @@ def run(
 
 
 def _given(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    """The others keep the library's defaults."""
+    """Those of these options that the user gave. The others keep the library's defaults."""
     return {name: options[name] for name in names if was_given(name)}
 
 
@@ -113,6 +116,7 @@ def _fit_codec(vectors: Any, n_bytes: int, options: dict[str, Any]) -> Any:
 
 
 def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any]) -> Any:
+    """A fitted `Monitor`, or `QuadraticPCA`."""
     from quadpca import Monitor, QuadraticPCA, cross_validate
 
     settings = _given(options, *_PREPROCESSING, *_OF_SCORES, *_OF_MONITORS, "random_state")
@@ -121,10 +125,10 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
     count = options["n_components"]
     if count == "cv":
         refuse_options(["monitor"], "with --components cv")
-        found = cross_validate(
+        validation = cross_validate(
             vectors, groups=groups, **_given(options, *_PREPROCESSING, "random_state")
         )
-        count = found.best_quadratic
+        count = validation.best_quadratic
     elif count is None and not monitor:
         count = "auto"
     elif count is not None and not (monitor and count == "all"):
@@ -134,10 +138,11 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
 
 
 def _say_what_stands_out(model: Any, vectors: Any) -> None:
+    """Warn of a column that dominates the fit, and list the rows that were set aside."""
     from quadpca.report.monitored import MonitoredModel
 
     monitored = MonitoredModel.of(model)
-    # Limits for each sensor do not depend on its unit.
+    # Per-sensor limits do not depend on units, so one large column does them no harm.
     if not monitored.detector.per_sensor and (sentence := monitored.dominant_column()):
         click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)
     by_reason: dict[str, list[int]] = {}

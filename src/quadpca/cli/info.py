@@ -1,3 +1,5 @@
+"""`quadpca info`: describe a model, an index, a codes file or a data file."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from quadpca.cli._shared import Answer, command, listing
 if TYPE_CHECKING:
     from quadpca.files.vectors import Vectors
 
-_LISTED_LINES = 8
+_LISTED_LINES = 8  # if more lines have one role, they are only counted
 
 
 @command("info")
@@ -25,6 +27,7 @@ def run(path: str, verify: bool, read: Reader) -> Answer:
 
 
 def describe(path: str, read: Reader | None = None, verify: bool = False) -> dict[str, Any]:
+    """The facts of whatever is at `path`. Only a data file needs `read`."""
     from quadpca._format.model_file import is_model
     from quadpca.files.codes import open_codes
 
@@ -60,7 +63,8 @@ def _data_facts(vectors: "Vectors") -> dict[str, Any]:
 
 
 def _for_people(facts: dict[str, Any]) -> str:
-    """The roles of columns are clear from the other facts, and lines are given by role."""
+    """The facts as text. Special lines are listed by role, and the columns' roles are left out,
+    since the other facts imply them."""
     brief = {name: fact for name, fact in facts.items() if name not in ("roles", "lines")}
     files = list(facts.get("lines", {}).values())
     for role in dict.fromkeys(role for lines in files for role in lines):

@@ -1,3 +1,5 @@
+"""`quadpca report`: write the HTML page on a data file."""
+
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +58,14 @@ def run(
         refuse_options(["scale"], "with --no-scale")
     if scale or no_scale:
         settings["scale"] = scale
-    X, together = read_grouped(read, data, groups, time_blocks, label_column)
+    X, group_labels = read_grouped(read, data, groups, time_blocks, label_column)
     metric = chosen_metric(metric, X)
     report = build_report(
         X,
         f"quadpca on {Path(data).name}",
         other=None if against is None else read(against, X.columns),
         components=n_components,
-        groups=together,
+        groups=group_labels,
         labels=None if label_column is None else X.labels(label_column),
         label_name=label_column or "",
         evaluation=quadpca.evaluate(X, sizes, metric=metric) if sizes else None,

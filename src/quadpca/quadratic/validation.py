@@ -1,4 +1,8 @@
-"""Choose the number of components by cross-validation."""
+"""Fit a model at each number of components, and measure PCA and the quadratic with each.
+
+`error_curve` does that on one split of the rows, and `cross_validate` on several folds. Here an
+array of *errors* has three rows or entries: those of the mean alone, of PCA and of the quadratic.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quadpca._data.checks import MOST_CHOSEN, check_count, check_seed
+from quadpca._data.checks import check_count, check_seed
 from quadpca._data.inputs import as_rows
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows
@@ -17,20 +21,45 @@ from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.columns import Columns
 from quadpca._linalg.hiding import hidden_cells
 from quadpca._linalg.spectrum import Standardisation
+from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.incomplete import CELL_FOLDS
 from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
 from quadpca.quadratic.settings import Settings
 
-_MOST_ROWS = 20_000
-_TESTED_VALUES = 2**16  # in each fold
-_LEAST_TESTED_ROWS = 50
-_EVERY_COUNT = 12  # up to here; past it, counts rise by `_GROWTH` while they help
-_GROWTH = 1.4
-_NEAR_THE_END = 0.8
-_LEAST_INNER_ROWS = 100
-_NEGLIGIBLE = 0.02  # of the least error: not worth another component, however sure
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # each about √2 times the last
+_EVERY_COUNT = 12  # cross-validation also tries all the counts up to this one
+_NEAR_THE_END = 0.8  # if the best count is above this share of the largest, a larger one is tried
+_NEGLIGIBLE = 0.02  # a gain below this share of the error is not worth more components
+# These bound the time, and are enough to rank the counts.
+_MOST_ROWS = 20_000  # that are cross-validated
+_MEASURED_ROWS = 5000  # on which the error of whole rows is measured
+_TESTED_VALUES = 2**16  # in which cells are hidden, for each fold
+_LEAST_TESTED_ROWS = 50  # however wide they are
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    """The result of `error_curve`. Each error is squared, and a share of the variance.
+
+    Attributes
+    ----------
+    models : list of QuadraticPCA
+    components : (counts,)
+        The number of components of each model, in rising order.
+    pca_training, quadratic_training : (counts,)
+        The errors on the training rows.
+    pca_held_out, quadratic_held_out : (counts,)
+        The errors on the test rows.
+    """
+
+    models: list[QuadraticPCA]
+    components: Array
+    pca_training: Array
+    quadratic_training: Array
+    pca_held_out: Array
+    quadratic_held_out: Array
 
 
 @dataclass(frozen=True)
@@ -42,7 +71,7 @@ class CrossValidation:
     components : (counts,)
         The numbers of components that were tried, in rising order.
     r2_linear, r2_quadratic : (counts,)
-        For the training rows, from PCA and from the quadratic decoder.
+        For the training rows, as PCA and as `inverse_transform` rebuild them.
     q2_linear, q2_quadratic : (counts,)
         For hidden cells of held-out rows, predicted from the rest of their row. Unlike R², this
         stops rising when components stop helping.
@@ -60,17 +89,72 @@ class CrossValidation:
     best_quadratic: int
 
     def table(self) -> dict[str, Array]:
-        """The curves as columns, for `pandas.DataFrame` or the like."""
+        """The arrays by name, for `pandas.DataFrame` or the like."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
 @dataclass(frozen=True)
-class _Measured:
-    """One number of components. Each array has the plane's figures, then the curve's."""
+class _Measurement:
+    """How well one number of components does."""
 
-    r2: Array
-    q2: Array
-    misses: Array  # (2, held-out rows)
+    training: Array  # (2,) the errors of PCA and the quadratic, as shares of the variance
+    hidden: Array  # (3, held-out rows) the errors in each row's hidden cells
+
+
+def error_curve(
+    train: Any,
+    test: Any,
+    components: Sequence[int] | Array | None = None,
+    groups: Array | None = None,
+    **settings: Any,
+) -> ErrorCurve:
+    """Fit a `QuadraticPCA` at each count, and measure it on training and on held-out rows.
+
+    The quadratic decodes from the scores alone, so that it stores exactly as much as PCA does.
+
+    Parameters
+    ----------
+    train, test : arrays or data frames with the same columns
+    components : sequence of int, optional
+        The counts to try. The default is twelve counts from 1 to 64, as far as `train` allows.
+    groups : array of shape (len(train),), optional
+        As in `QuadraticPCA.fit`.
+    **settings
+        For `QuadraticPCA`, such as `scale=True`.
+
+    Returns
+    -------
+    curve : ErrorCurve
+        For `error_against_components`.
+    """
+    most = max(min(len(train) // 2, train.shape[1] - 1), 1)
+    if components is None:
+        components = [q for q in _COUNTS if q <= most]
+    counts = np.unique(components).tolist()
+    if not counts:
+        raise ValueError("`components` is empty. Give at least one count, or leave it out.")
+    models = [
+        QuadraticPCA(q, **settings).fit(train, groups=groups)
+        for q in track(counts, "components", len(counts))
+    ]
+    training, held_out = (
+        np.column_stack(
+            [_row_errors(model._as_manifold(), model._used_rows(X)) for model in models]
+        )
+        for X in (train, test)
+    )
+    return ErrorCurve(models, np.array(counts), *training, *held_out)
+
+
+def validate_curve(curve: ErrorCurve, test: Any) -> CrossValidation:
+    """R² and Q² of the models that `error_curve` has fitted, with `test` as the only fold."""
+    measurements = {}
+    training = np.column_stack([curve.pca_training, curve.quadratic_training])
+    for model, errors in zip(curve.models, training, strict=True):
+        manifold = model._as_manifold()
+        X = manifold.preprocessing(model._used_rows(test).read())
+        measurements[model.n_components_] = _Measurement(errors, _hidden_cell_errors(manifold, X))
+    return _summary(measurements)
 
 
 def cross_validate(
@@ -116,37 +200,33 @@ def cross_validate(
     rows = replace(as_rows(X), allow_nan=True)
     rows = Columns.of(rows).rows(rows)
     labels = _group_labels(groups, time_blocks, rows.n)
-    chosen = rows.sample_numbers(_MOST_ROWS, seed)
-    data = Preprocessing.checked(snv, savgol, rows.d)(rows.take(chosen))
-    labels = None if labels is None else labels[chosen]
+    numbers = rows.sample_numbers(_MOST_ROWS, seed)
+    data = Preprocessing.checked(snv, savgol, rows.d)(rows.take(numbers))
+    labels = None if labels is None else labels[numbers]
     sample = Rows(data, allow_nan=True)
     held_out = folds.choose_held_out(sample, None, labels, seed=seed)
-    # These fits need no limits, so one fold of their own is enough to choose their ridge.
-    inner_rows = int(np.clip(sample.n // 8, _LEAST_INNER_ROWS, folds.LEAST_HELD_OUT))
-    settings = Settings(least_held_out=inner_rows, seed=seed)
+    # These fits set no limits, so an eighth of their rows is enough to choose their ridge.
+    least_held_out = int(np.clip(sample.n // 8, 100, folds.LEAST_HELD_OUT))
+    settings = Settings(least_held_out=least_held_out, seed=seed)
 
     def fit(q: int, without: Array) -> Manifold:
         train = Rows(np.delete(data, without, axis=0), allow_nan=True)
-        among = None if labels is None else np.delete(labels, without)
-        return fit_manifold(train, Standardisation(scale), q, among, settings, NO_PREPROCESSING)
+        its_labels = None if labels is None else np.delete(labels, without)
+        return fit_manifold(
+            train, Standardisation(scale), q, its_labels, settings, NO_PREPROCESSING
+        )
 
-    def measure(q: int) -> _Measured:
-        fitted = fit(q, chosen[:0]).errors(sample)
-        misses = np.hstack([_cell_misses(fit(q, fold), data[fold]) for fold in held_out])
-        r2 = _explained(np.array([fitted.mean, fitted.pca, fitted.unguarded]))
-        return _Measured(r2, _explained(misses), misses[1:])
+    def measure(q: int) -> _Measurement:
+        hidden = [_hidden_cell_errors(fit(q, without=fold), data[fold]) for fold in held_out]
+        return _Measurement(_row_errors(fit(q, without=numbers[:0]), sample), np.hstack(hidden))
 
     largest_fold = max(map(len, held_out), default=sample.n)
     most = min(sample.n - largest_fold - 1, sample.d - 1)
-    counts = _counts(_EVERY_COUNT if components is None else components, most)
-    found = {q: measure(q) for q in track(counts, "components", len(counts))}
+    counts = _checked_counts(_EVERY_COUNT if components is None else components, most)
+    measurements = {q: measure(q) for q in track(counts, "components", len(counts))}
     if components is None:
-        _search_further(found, measure, min(most, MOST_CHOSEN))
-
-    counts = sorted(found)
-    r2 = np.column_stack([found[q].r2 for q in counts])
-    q2 = np.column_stack([found[q].q2 for q in counts])
-    return CrossValidation(np.array(counts), r2[0], r2[1], q2[0], q2[1], *_best_counts(found))
+        _search_further(measurements, measure, most)
+    return _summary(measurements)
 
 
 def _group_labels(groups: ArrayLike | None, time_blocks: int | None, n: int) -> Array | None:
@@ -158,7 +238,7 @@ def _group_labels(groups: ArrayLike | None, time_blocks: int | None, n: int) -> 
     return folds.check_groups(groups, n)
 
 
-def _counts(components: Any, most: int) -> list[int]:
+def _checked_counts(components: Any, most: int) -> list[int]:
     given = np.atleast_1d(components).tolist()
     for q in given:
         check_count("components", q)
@@ -172,45 +252,68 @@ def _counts(components: Any, most: int) -> list[int]:
 
 
 def _search_further(
-    found: dict[int, _Measured], measure: Callable[[int], _Measured], most: int
+    measurements: dict[int, _Measurement], measure: Callable[[int], _Measurement], most: int
 ) -> None:
-    """Add larger counts while a best one is near the end, then halve the gap below each best."""
-    while max(found) < most and max(_best_counts(found)) > _NEAR_THE_END * max(found):
-        q = min(int(_GROWTH * max(found)), most)
-        found[q] = measure(q)
+    """Add larger counts while they help. Then bisect the gap below each decoder's best count."""
+    for q in np.minimum(_COUNTS, most).tolist():
+        largest = max(measurements)
+        if q > largest and max(_best_counts(measurements)) > _NEAR_THE_END * largest:
+            measurements[q] = measure(q)
     for decoder in range(2):
-        while (best := _best_counts(found)[decoder]) > 1:
-            below = max(q for q in found if q < best)
-            if best - below <= max(best // 12, 1):  # known to about 8%
+        while (best := _best_counts(measurements)[decoder]) > 1:
+            below = max(q for q in measurements if q < best)
+            if best - below <= max(best // _EVERY_COUNT, 1):  # as fine as the step from 11 to 12
                 break
-            found[(below + best) // 2] = measure((below + best) // 2)
+            middle = (below + best) // 2
+            measurements[middle] = measure(middle)
 
 
-def _best_counts(found: dict[int, _Measured]) -> list[int]:
-    counts = sorted(found)
+def _summary(measurements: dict[int, _Measurement]) -> CrossValidation:
+    counts = sorted(measurements)
+    r2 = 1 - np.column_stack([measurements[q].training for q in counts])
+    q2 = 1 - np.column_stack([_as_shares(measurements[q].hidden) for q in counts])
+    best_linear, best_quadratic = _best_counts(measurements)
+    return CrossValidation(
+        np.array(counts), r2[0], r2[1], q2[0], q2[1], best_linear, best_quadratic
+    )
+
+
+def _best_counts(measurements: dict[int, _Measurement]) -> list[int]:
+    """For PCA and for the quadratic, the smallest count that no other clearly beats."""
+    counts = sorted(measurements)
     return [
-        counts[first_near_best(misses, slack=_NEGLIGIBLE * misses.mean(axis=1).min())]
-        for misses in np.stack([found[q].misses for q in counts], axis=1)
+        counts[first_near_best(errors, slack=_NEGLIGIBLE * errors.mean(axis=1).min())]
+        for errors in np.stack([measurements[q].hidden[1:] for q in counts], axis=1)
     ]
 
 
-def _explained(errors: Array) -> Array:
-    """From each row's errors by the mean, the plane and the curve."""
+def _as_shares(errors: Array) -> Array:
+    """From (3, n) errors, the totals of PCA and of the quadratic as shares of the variance."""
     totals = errors.sum(axis=1)
-    return 1 - totals[1:] / max(totals[0], 1e-300)
+    return totals[1:] / (totals[0] or 1)
 
 
-def _cell_misses(manifold: Manifold, X: Array) -> Array:
-    """Each row's squared error over its hidden cells: by the mean, the plane and the curve."""
-    if len(X) > _LEAST_TESTED_ROWS:
-        X = X[:: X.size // _TESTED_VALUES + 1]
+def _row_errors(manifold: Manifold, rows: Rows) -> Array:
+    """The errors of PCA and of `inverse_transform` on whole rows, as shares of the variance."""
+    errors = manifold.errors(rows.drawn(_MEASURED_ROWS))
+    return _as_shares(np.array([errors.mean, errors.pca, errors.scores_only]))
+
+
+def _hidden_cell_errors(manifold: Manifold, X: Array) -> Array:
+    """(3, n): the squared errors in predicting hidden cells from the rest of their row.
+
+    X is preprocessed already. If it is small, each of its cells is hidden in turn. If it is large,
+    only some of its rows are tested, once.
+    """
+    X = X[:: max(min(X.size // _TESTED_VALUES + 1, len(X) // _LEAST_TESTED_ROWS), 1)]
     standardise = manifold.subspace.standardise
-    misses = np.zeros((3, len(X)))
+    errors = np.zeros((3, len(X)))
     for fold in range(CELL_FOLDS if X.size < _TESTED_VALUES / 4 else 1):
         hidden = hidden_cells(X.shape, CELL_FOLDS, fold)
-        gappy = np.where(hidden, np.nan, X)
-        plane = standardise(manifold.fill(gappy, curved=False))
-        curve = plane if manifold.decoder is None else standardise(manifold.fill(gappy, True))
-        for miss, guess in zip(misses, (0, plane, curve), strict=True):
-            miss += np.nansum(hidden * (standardise(X) - guess) ** 2, axis=1)
-    return misses
+        incomplete = np.where(hidden, np.nan, X)
+        linear = quadratic = standardise(manifold.fill(incomplete, curved=False))
+        if manifold.decoder is not None:
+            quadratic = standardise(manifold.fill(incomplete, curved=True))
+        for total, predicted in zip(errors, (0, linear, quadratic), strict=True):
+            total += np.nansum(hidden * (standardise(X) - predicted) ** 2, axis=1)
+    return errors

@@ -1,1 +1,1 @@
-"""Answers for people: evaluation, drift, plots and the report page."""
+"""What people read: `evaluate`, `check`, the plots, and the report page."""

@@ -13,14 +13,16 @@ from quadpca._linalg.sums import Scatter
 
 @dataclass(frozen=True)
 class Baseline:
+    """One method at one size, applied to the rows."""
+
     method: str
     n_bytes: int
-    model_bytes: int  # of float32 parameters
+    model_bytes: int  # if its parameters are float32
     rebuilt: Array  # the rows, as the method gives them back
 
 
 def baselines(X: Array, sizes: Iterable[int]) -> Iterator[Baseline]:
-    """PCA and truncation at each size, then the methods that keep every column."""
+    """Yield PCA and truncation at each size, and then the methods that keep every column."""
     d = X.shape[1]
     scatter = Scatter.over(Rows(X), FLOAT64)
     mean = scatter.mean.astype(X.dtype)
@@ -36,7 +38,7 @@ def baselines(X: Array, sizes: Iterable[int]) -> Iterator[Baseline]:
         rebuilt[:, :size] = _eight_bits(X[:, :size])
         yield Baseline("truncation", size, 4 * (d + 2 * size), rebuilt)
 
-    step = np.abs(centred).mean(axis=0)
+    step = np.abs(centred).mean(axis=0)  # the least-squares size for a value of known sign
     yield Baseline("binary", -(-d // 8), 8 * d, mean + np.copysign(step, centred))
     yield Baseline("8-bit scalar", d, 8 * d, _eight_bits(X))
     largest = np.finfo(np.float16).max

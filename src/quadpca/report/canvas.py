@@ -1,4 +1,4 @@
-"""What the plots share: colours, panels, and names along an axis."""
+"""What the plots and the page share: colours, panels, axes and the wording of counts."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,15 +16,16 @@ else:
 PCA = "#6b7280"
 OURS = "#0b6bcb"
 WARNING = "#c2410c"
-MOST_POINTS = 4000  # more would only hide each other
-# Wider than a line of ours, so that it shows where they coincide.
-BENEATH: dict[str, Any] = {"c": PCA, "linewidth": 2.5, "markersize": 9}
+MOST_POINTS = 4000  # more points in one plot would only hide each other
+EXACT = 1e-12  # a squared error below this share of the variance is only rounding
+# PCA's line is wider than the quadratic's, so that both show where they coincide.
+PCA_LINE: dict[str, Any] = {"c": PCA, "linewidth": 2.5, "markersize": 9}
 LIMIT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 DOTS: dict[str, Any] = {"s": 14, "alpha": 0.6, "linewidths": 0}
 
 
 def panels(x_label: str, y_label: str, across: int = 1, down: int = 1) -> tuple[Figure, list[Any]]:
-    """A figure and its axes, line by line. Those in a column share their x axis."""
+    """A new figure and its panels, in reading order. Panels above one another share an x axis."""
     size = 8, max(3.8, 0.6 + 1.9 * down)
     figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
     grid = figure.subplots(down, across, squeeze=False, sharex="col")
@@ -38,7 +39,7 @@ def panels(x_label: str, y_label: str, across: int = 1, down: int = 1) -> tuple[
 
 
 def legend(axes: Any, beside: bool = False, heading: str = "") -> None:
-    """The legend of these axes, outside them so that it hides no point. Its texts stay text."""
+    """Draw the legend outside the axes, where it hides no point. A $ in a name is not maths."""
     handles, names = axes.get_legend_handles_labels()
     place = {"loc": "outside right upper"} if beside else {"loc": "outside upper right", "ncols": 4}
     box = axes.figure.legend(handles, names, title=heading, frameon=False, **place)
@@ -51,7 +52,7 @@ def title(axes: Any, text: str) -> None:
 
 
 def loggable(values: Array) -> Array:
-    """Values that a logarithmic axis can show: 0 and infinity go just past the others."""
+    """The values for a logarithmic axis, with 0 and infinity moved to just beyond the others."""
     usual = values[(values > 0) & (values < 1e300)]
     if not len(usual):
         usual = np.array([np.finfo(float).eps ** 2])  # a squared rounding error
@@ -64,7 +65,7 @@ def ticks_at(axes: Any, values: Array | Sequence[int]) -> None:
 
 
 def name_columns(axes: Any, names: Sequence[str] | None, most: int = 16) -> None:
-    """Label the x axis with about `most` so many of the names, evenly spaced."""
+    """Label the x axis with about `most` of the names, evenly spaced."""
     if names is None:
         axes.xaxis.get_major_locator().set_params(integer=True)
         return
@@ -75,6 +76,11 @@ def name_columns(axes: Any, names: Sequence[str] | None, most: int = 16) -> None
 
 
 def shortened(name: object) -> str:
-    """At most 20 characters, from both ends, since names often differ only in a last number."""
+    """The name in 20 characters. It keeps its end, where names often differ by a number."""
     text = str(name)
     return text if len(text) <= 20 else f"{text[:13]}…{text[-6:]}"
+
+
+def plural(count: int, noun: str) -> str:
+    """The count with its noun: "1 row", or "1,200 rows"."""
+    return f"{count:,} {noun}" + "s" * int(count != 1)

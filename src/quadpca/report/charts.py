@@ -12,21 +12,21 @@ from quadpca._data.extras import require
 from quadpca._data.inputs import row_labels
 from quadpca._data.rows import spans
 from quadpca._data.types import Array
+from quadpca._interface import FittedModel
 from quadpca.monitor.verdicts import STATISTICS
 from quadpca.report import canvas
-from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure
+from quadpca.report.canvas import DOTS, LIMIT, MOST_POINTS, OURS, PCA, WARNING, Figure, plural
 from quadpca.report.monitored import MonitoredModel
-from quadpca.report.verdict import plural
 
-_MOST_BARS = 200  # any more are thinner than a pixel or two, and become a filled curve
-_NAMED_BARS = 3
+_MOST_BARS = 200  # more bars would be a pixel or two wide, so they are drawn as a filled area
+_MARKERS = "v^s"  # the largest contributions are each marked with one of these, and named
 
 
-def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> Figure:
+def statistics_over_time(model: FittedModel, X: Any, times: ArrayLike | None = None) -> Figure:
     """T² and SPE of each row in turn, with the alarms marked and counted.
 
-    Where they do not decide alone, a last panel has the statistic that does: `Monitor.excess`. A
-    long series is thinned to the highest row of each short run, so that no peak is lost.
+    If the alarms do not come from these two alone, a last panel shows `Monitor.excess`, which
+    raises them. A long series is thinned to the highest row of each short run, so no peak is lost.
 
     Parameters
     ----------
@@ -48,7 +48,8 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
         raise ValueError(f"times has shape {places.shape}, but X has {n} rows. Give one to each.")
     detector = monitored.detector
     charts = list(zip(_axis_names(monitored), (t2, spe), detector.limits, strict=True))
-    charts = charts[: 1 + np.isfinite(detector.limits[1])]
+    if np.isinf(detector.limits[1]):  # there is no SPE
+        del charts[1]
     if detector.per_sensor or detector.consecutive > 1:
         charts = [(name, series, None) for name, series, _ in charts]
         charts.append(("times the limit", np.where(np.isnan(t2), np.nan, excess), 1))
@@ -76,11 +77,11 @@ def statistics_over_time(model: Any, X: Any, times: ArrayLike | None = None) -> 
     return figure
 
 
-def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
+def control_chart(model: FittedModel, X: Any, other: Any = None) -> Figure:
     """T² against SPE, with the alarms marked and counted.
 
-    To the right, scores are unusual; above, a row misfits. The limits of T² and SPE are drawn if
-    they are what raises an alarm.
+    A row far to the right has unusual scores, and a row far up does not fit the model. The limits
+    of T² and SPE are drawn if they are what raises an alarm.
 
     Parameters
     ----------
@@ -103,7 +104,7 @@ def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
         other_t2, other_spe, _ = _statistics(monitored, other)
         clouds.insert(0, ("other data", PCA, other_t2, other_spe))
     for label, colour, x, y in clouds:
-        # An even sample shows the cloud, and the highest rows what is outside it.
+        # An even sample shows the cloud. The highest rows are added, so that none is missed.
         even = np.arange(0, len(x), len(x) // MOST_POINTS + 1)
         highest = [np.argsort(-each)[: MOST_POINTS // 20] for each in (x, y)]
         shown = np.unique(np.concatenate([even, *highest]))
@@ -120,7 +121,7 @@ def control_chart(model: Any, X: Any, other: Any = None) -> Figure:
 
 
 def contributions(
-    model: Any,
+    model: FittedModel,
     X: Any,
     row: int | None = None,
     statistic: Literal["alarm", "t2", "spe"] = "alarm",
@@ -167,12 +168,12 @@ def contributions(
         axes.bar(range(len(parts)), shares, color=OURS)
     else:
         axes.fill_between(range(len(parts)), shares, color=OURS, step="mid")
-    for rank, column in enumerate(np.argsort(-shares)[:_NAMED_BARS]):
+    for marker, column in zip(_MARKERS, np.argsort(-shares), strict=False):
         name = f"column {column}" if names is None else canvas.shortened(names[column])
         axes.plot(
             column,
             shares[column],
-            "v^s"[rank],
+            marker,
             c=WARNING,
             clip_on=False,
             label=f"{name}: {shares[column]:.0f}%",
@@ -184,6 +185,7 @@ def contributions(
 
 
 def row_name(X: Any, row: int) -> str:
+    """The row's id if X has ids, or else its position."""
     ids = row_labels(X)
     if ids is None:
         return f"row {row}"
@@ -191,21 +193,21 @@ def row_name(X: Any, row: int) -> str:
 
 
 def row_times(X: Any) -> Array | None:
-    """The rows' ids, if they are times in order. Those with a zone become UTC."""
+    """The rows' ids as times, or None unless they are times in order. Zones are turned to UTC."""
     ids = row_labels(X)
     if ids is None or ids.dtype.kind not in "MOUT":
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # that NumPy keeps no zones
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns that it drops the zones
             times = np.array(ids.astype(object) if ids.dtype.kind == "T" else ids, "datetime64")
     except (ValueError, TypeError):
         return None
-    # Any four digits pass for a year.
+    # NumPy reads any four digits as a year, and such ids are more likely to be plain numbers.
     return times if times.dtype != "datetime64[Y]" and np.all(times[1:] >= times[:-1]) else None
 
 
 def _statistics(monitored: MonitoredModel, X: Any) -> Array:
-    """T², SPE and the excess of each row, (3, n)."""
+    """(3, n): each row's T², SPE and excess."""
     blocks = monitored.verdicts(X)
     return np.hstack([np.vstack([block.averages[:, :2].T, block.excess]) for block in blocks])
 
@@ -217,7 +219,7 @@ def _thinned(mask: Array, series: Array) -> Array:
 
 
 def _peaks(series: Array) -> Array:
-    """The position of the highest value in each run, or of a NaN if the run has nothing else."""
+    """Cut the series into at most MOST_POINTS runs. Returns the position of each run's peak."""
     heights = np.where(np.isnan(series), -1, series)
     runs = spans(len(series), -(-len(series) // MOST_POINTS))
     return np.array([run.start + heights[run].argmax() for run in runs])

@@ -4,15 +4,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quadpca.quadratic.validation import CrossValidation
-from quadpca.report.canvas import BENEATH, OURS, PCA, Figure, legend, loggable, panels, ticks_at
-from quadpca.report.curves import EXACT, ErrorCurve
+from quadpca.quadratic.validation import CrossValidation, ErrorCurve
+from quadpca.report.canvas import (
+    EXACT,
+    OURS,
+    PCA,
+    PCA_LINE,
+    Figure,
+    legend,
+    loggable,
+    panels,
+    ticks_at,
+)
 
 if TYPE_CHECKING:
     from quadpca.report.evaluation import Evaluation
 
 _OTHER_COLOURS = ("#7db7e8", "#c2410c", "#15803d", "#7e22ce", "#a16207")
-_LONG_WAY = 0.99  # past this Q², differences show only in what is left unexplained
+_HIGH_Q2 = 0.99  # above this, only an axis that stretches towards 1 can show the differences
 
 
 def error_against_components(curve: ErrorCurve) -> Figure:
@@ -29,7 +38,7 @@ def error_against_components(curve: ErrorCurve) -> Figure:
     """
     figure, (axes,) = panels("components", "squared error ÷ variance")
     for name, look, training, held_out in (
-        ("PCA", BENEATH, curve.pca_training, curve.pca_held_out),
+        ("PCA", PCA_LINE, curve.pca_training, curve.pca_held_out),
         ("quadratic", {"c": OURS}, curve.quadratic_training, curve.quadratic_held_out),
     ):
         for part, values, style in (("held-out", held_out, "o-"), ("training", training, ":")):
@@ -59,20 +68,26 @@ def q2_against_components(validation: CrossValidation) -> Figure:
     figure : matplotlib.figure.Figure
     """
     figure, (axes,) = panels("components", "share of the variance explained")
-    v = validation
+    counts, linear = validation.components, validation.q2_linear
     for name, look, r2, q2, best in (
-        ("PCA", BENEATH, v.r2_linear, v.q2_linear, v.best_linear),
-        ("quadratic", {"c": OURS}, v.r2_quadratic, v.q2_quadratic, v.best_quadratic),
+        ("PCA", PCA_LINE, validation.r2_linear, linear, validation.best_linear),
+        (
+            "quadratic",
+            {"c": OURS},
+            validation.r2_quadratic,
+            validation.q2_quadratic,
+            validation.best_quadratic,
+        ),
     ):
-        axes.plot(v.components, q2, "o-", **look, label=f"{name}, Q²")
-        axes.plot(v.components, r2, ":", **look, label=f"{name}, R²")
-        axes.plot(best, q2[v.components == best], "o", ms=16, mfc="none", c=look["c"])
-    if v.q2_linear.max() > _LONG_WAY and v.q2_linear.min() > 0:
+        axes.plot(counts, q2, "o-", **look, label=f"{name}, Q²")
+        axes.plot(counts, r2, ":", **look, label=f"{name}, R²")
+        axes.plot(best, q2[counts == best], "o", ms=16, mfc="none", c=look["c"])
+    if linear.max() > _HIGH_Q2 and linear.min() > 0:
         axes.set_yscale("logit")
         axes.yaxis.set_major_formatter(lambda share, _: f"{share:.12g}")
         axes.tick_params(axis="y", which="minor", left=False, labelleft=False)
-    axes.set_xscale("log" if np.any(np.diff(v.components) > 1) else "linear")
-    ticks_at(axes, v.components)
+    axes.set_xscale("log" if np.any(np.diff(counts) > 1) else "linear")
+    ticks_at(axes, counts)
     legend(axes)
     return figure
 

@@ -1,4 +1,4 @@
-"""Is a batch still what the model was fitted on?"""
+"""`check`, which says whether a batch of rows is still like those that a model was fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtrc
+from scipy.special import bdtrc, ndtri
 
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca._interface import FittedModel
 from quadpca.monitor.series import picked
 from quadpca.monitor.verdicts import Verdicts
 from quadpca.report.monitored import MonitoredModel
 
-_SAMPLE_ROWS = 10_000  # on which the quadratic's gain is measured
-_ROUNDED_ROWS = 200  # that are searched for rounding
-_LEAST_CHANGES = 8  # in a column, for its round values to be no accident
-_TOLERATED_ALARMS = 3  # times the stated rate: the limits are estimates themselves
+_SAMPLE_ROWS = 10_000  # the quadratic's gain is measured on this many rows
+_ROUNDED_ROWS = 200  # rounding is looked for in this many
+_LEAST_CHANGES = 8  # a column that changes less often may have round values by accident
+# A batch is still familiar with this many times the expected alarms or the usual error, and this
+# share of the quadratic's gain. The limits and the usual values are only estimates themselves.
+_TOLERATED_ALARMS = 3
 _TOLERATED_ERROR = 1.25
 _LEAST_GAIN_KEPT = 0.5
-# "Beyond chance" is one batch in a thousand, or three standard errors.
-_CHANCE = 0.001
-_STANDARD_ERRORS = 3
+_CHANCE = 0.001  # a familiar batch fails a test with this probability at most
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,16 @@ class Drift:
     Attributes
     ----------
     rows : int
+        The number of rows in the batch.
     alarm_rate, expected_alarm_rate : float
+        The share of them that raise an alarm, and the share of familiar rows that would.
     error_ratio : float or None
         The batch's mean error over the usual. The error is the squared Mahalanobis distance for
         a monitor with per-sensor limits, and otherwise SPE.
     gain_kept : float or None
         The share of the quadratic's held-out gain that it has on the batch.
     strangest : list of StrangeRow
+        The rows with the highest excess, highest first.
     reasons : list of str
         Why the batch is not familiar; empty if it is.
     unread_rows : int
@@ -69,8 +73,8 @@ class Drift:
     missing_share : float
         The share of the cells that are gaps.
     smallest_faults : dict
-        For each column that the model uses, by name or position, the smallest jump that would
-        raise an alarm, as in `Monitor.smallest_faults_` but in the batch's commonest mode.
+        The smallest jump that would raise an alarm in each column that the model uses, by name or
+        position. It is as in `Monitor.smallest_faults_`, but for the batch's commonest mode.
     rounded : dict
         The columns that are rounded more coarsely than in training, and so coarsely that rounding
         may raise alarms. Each has its step, such as 0.01.
@@ -95,12 +99,13 @@ class Drift:
 
 
 def check(
-    model: Any, X: ArrayLike, false_alarm_rate: float | None = None, n_strangest: int = 5
+    model: FittedModel, X: ArrayLike, false_alarm_rate: float | None = None, n_strangest: int = 5
 ) -> Drift:
     """Judge a batch as a whole.
 
-    It is not familiar when, beyond chance, rows alarm at over three times the expected rate, their
-    error is over 1.25 times the usual, or the quadratic keeps under half of its gain.
+    The batch is not familiar if its rows raise over three times the expected alarms, if their error
+    is over 1.25 times the usual, or if the quadratic keeps under half of its gain. Each must hold
+    by more than chance could explain.
 
     Parameters
     ----------
@@ -129,8 +134,8 @@ def check(
     """
     monitored = MonitoredModel.of(model, false_alarm_rate)
     rate = monitored.detector.false_alarm_rate
-    found = [(block.modes, block.excess, _errors(block)) for block in monitored.verdicts(X)]
-    modes, excess, errors = map(np.concatenate, zip(*found, strict=True))
+    blocks = [(block.modes, block.excess, _errors(block)) for block in monitored.verdicts(X)]
+    modes, excess, errors = map(np.concatenate, zip(*blocks, strict=True))
     unread = modes < 0
 
     # Errors are comparable only within a mode, so the batch's commonest stands for it.
@@ -175,7 +180,7 @@ def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
 
 
 def _errors(block: Verdicts) -> Array:
-    """Each row's distance if the sensors have limits, else its SPE, over that one's limit."""
+    """Each row's error over its limit: its distance under per-sensor limits, or else its SPE."""
     if block.detector.per_sensor:
         return block.statistics[:, 2].copy()
     with np.errstate(over="ignore"):
@@ -185,7 +190,7 @@ def _errors(block: Verdicts) -> Array:
 def _error_growth(
     monitored: MonitoredModel, number: int, errors: Array
 ) -> tuple[float | None, str | None]:
-    """The mean of `errors` over the usual in that mode, and a reason if it has grown."""
+    """The mean of `errors` over the usual in mode `number`, and a reason if it has grown."""
     mode = monitored.detector.modes[number]
     if mode.sensors is None:
         usual = mode.manifold.calibration.decoded_spe / mode.limits.spe
@@ -195,20 +200,23 @@ def _error_growth(
         usual = mode.sensors.distances
         room = max(mode.manifold.subspace.d - usual.mean(), 0)
         usual = (usual + room) / mode.sensors.limits[0]
-    # Far below its limit, the usual error is only rounding.
+    # If the usual error is this far below its limit, it is only rounding, and a ratio says nothing.
     if not (len(errors) and len(usual) and usual.mean() > 1e-3):
         return None, None
     ratio = float(min(errors.mean() / usual.mean(), 1e300))
-    # Capped, so that one wild row is an alarm and not a drift.
+    # Each error is capped at the limit, so that one wild row is an alarm and not a drift.
     now, before = np.minimum(errors, 1), np.minimum(usual, 1)
-    grown = now.mean() - _doubt(now, before) > _TOLERATED_ERROR * before.mean()
+    grown = now.mean() - _margin(now, before) > _TOLERATED_ERROR * before.mean()
     return ratio, f"their error is {ratio:.3g} times that of familiar rows" if grown else None
 
 
 def _harmful_rounding(monitored: MonitoredModel, X: Any, faults: Array) -> Array:
-    """The power of ten that each column is rounded to, if that is new and matters; else 0."""
+    """The power of ten that each column is rounded to, or 0 unless that is new and may matter.
+
+    `faults` has each column's smallest fault.
+    """
     steps = np.zeros(len(faults))
-    if monitored.detector.preprocessing:  # which changes the units
+    if monitored.detector.preprocessing:  # the faults are then not in the units of the readings
         return steps
     sample = monitored.readings(X).sample(_ROUNDED_ROWS).astype(float)
     # A step of half the smallest fault adds half as much noise again as the monitor expects.
@@ -216,12 +224,13 @@ def _harmful_rounding(monitored: MonitoredModel, X: Any, faults: Array) -> Array
     if monitored.detector.resolutions is not None:
         finest = np.maximum(finest, 2 * monitored.detector.resolutions)
     step = 10 ** np.ceil(np.log10(finest))
-    possible = np.sum(np.abs(np.diff(sample, axis=0)) > 0, axis=0) >= _LEAST_CHANGES
+    # Try ever larger steps on the columns whose values are all multiples of the step so far.
+    is_rounded = np.sum(np.abs(np.diff(sample, axis=0)) > 0, axis=0) >= _LEAST_CHANGES
     with np.errstate(over="ignore", invalid="ignore"):
-        while possible.any():
-            possible &= ~np.any(np.abs(sample / step - np.rint(sample / step)) > 0.01, axis=0)
-            possible &= np.any(np.abs(sample) > step / 2, axis=0)
-            steps[possible] = step[possible]
+        while is_rounded.any():
+            is_rounded &= ~np.any(np.abs(sample / step - np.rint(sample / step)) > 0.01, axis=0)
+            is_rounded &= np.any(np.abs(sample) > step / 2, axis=0)
+            steps[is_rounded] = step[is_rounded]
             step *= 10
     return steps
 
@@ -259,19 +268,19 @@ def _gain_kept(now: Array, before: Array) -> tuple[float | None, str | None]:
     if not len(now) or before.mean() <= 0:
         return None, None
     kept = float(now.mean() / before.mean())
-    shrunk = now.mean() + _doubt(now, before) < _LEAST_GAIN_KEPT * before.mean()
+    shrunk = now.mean() + _margin(now, before) < _LEAST_GAIN_KEPT * before.mean()
     return kept, f"the quadratic keeps {kept:.0%} of its gain" if shrunk else None
 
 
-def _doubt(now: Array, before: Array) -> float:
-    """How far the two means may differ by chance."""
-    return float(_STANDARD_ERRORS * before.std() * np.sqrt(1 / len(now) + 1 / len(before)))
+def _margin(now: Array, before: Array) -> float:
+    """How far the means of the two samples may differ by chance: about three standard errors."""
+    return float(-ndtri(_CHANCE) * before.std() * np.sqrt(1 / len(now) + 1 / len(before)))
 
 
 def _strangest(
     monitored: MonitoredModel, X: Any, names: Sequence[str | int], excess: Array, count: int
 ) -> list[StrangeRow]:
-    """Rows whose `excess` is NaN are left out."""
+    """The `count` rows with the highest excess. A row whose `excess` is NaN is left out."""
     worst = np.argsort(-excess, kind="stable")[: min(count, np.sum(~np.isnan(excess)))]
     labels = row_labels(X)
 

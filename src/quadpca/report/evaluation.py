@@ -18,11 +18,11 @@ from quadpca.codec.settings import LEAST_BYTES, LEAST_ROWS
 from quadpca.files.vectors import Vectors
 from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
-from quadpca.report.questions import Judgements, choose_questions
-from quadpca.report.trial import K, Trial
+from quadpca.report.ground_truth import GroundTruth, K
+from quadpca.report.queries import Judgements, choose_queries
 
-_BASELINE_SHORT_LIST = 100
-_COUNTED_QUERIES = 100  # whose short lists are measured
+_BASELINE_SHORT_LIST = 100  # the rows that a baseline reranks for each query
+_COUNTED_QUERIES = 100  # the length of an index's short list is averaged over this many queries
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,16 @@ class Result:
     n_bytes : int
         The size of one vector's code.
     model_bytes : int
-        What is stored once, for all rows.
+        The size of what is stored once, for all rows.
     error : float
         The squared error of the stored rows, as a share of their variance.
     recall : float
         The share of a query's ten nearest rows that are among its ten hits.
     ndcg : float
-        NDCG@10: by the judgements if there are any, or else by the exact ranking.
+        NDCG@10. Relevance comes from the judgements, or without any from the exact ranking.
     total_bytes : int
-        For quadpca, the index's folder, ids included. For the others, the codes and the model.
+        For quadpca, the size of the index's folder, ids included. For the others, that of the
+        codes and the model.
     reranked_recall : float
         The recall once a short list has been scored from the originals.
     short_list : int
@@ -69,14 +70,17 @@ class Evaluation:
     Attributes
     ----------
     results : list of Result
+        One for each method and size.
     training_rows : int
-        The rows that the codecs were given to fit on: all of X.
+        The number of rows in X, which the codecs were fitted on.
     searched_rows : int
-        The rows that were indexed: all of X, or of a large X those near the queries.
+        The number of rows that were indexed. Of a large X, only those near the queries are.
     queries : int
+        How many queries were asked.
     judged : bool
         Whether NDCG is by judgements, and not by the exact ranking.
     metric : str
+        "cosine", "dot" or "l2".
     """
 
     results: list[Result]
@@ -89,7 +93,7 @@ class Evaluation:
     def smallest_size(self, recall: float, reranked: bool = False) -> int | None:
         """The fewest bytes at which quadpca reached this recall@10, or None.
 
-        That is from the codes alone, unless `reranked`.
+        The recall is that from the codes alone, or with `reranked` that from the originals.
         """
         reaching = (
             result.n_bytes
@@ -119,11 +123,12 @@ def evaluate(
     X : array, frame or Vectors
         The corpus, of at least 100 rows.
     sizes : sequence of int, optional
-        Bytes to a code. For d columns, the default is d/16, d/8, d/4 and d/2.
+        The sizes of code to try, in bytes. For d columns, the default is d/16, d/8, d/4 and d/2.
     metric : "cosine", "dot" or "l2", optional
         The default is the one that X's file names, or else cosine.
     queries : array, frame or Vectors, optional
-        Up to 2,000 are asked. Without them, rows of X are, and each is left out of its own hits.
+        Up to 2,000 of them are asked. By default rows of X are asked, and each is left out of its
+        own hits.
     judgements : mapping, optional
         For each query's id, the grades of documents' ids. Ids are those of a file or a frame's
         index, or else row numbers. A document with the query's own id is left out of its hits,
@@ -136,73 +141,95 @@ def evaluate(
     Examples
     --------
     >>> from sklearn.datasets import load_digits
-    >>> found = evaluate(load_digits().data, sizes=[8, 32], metric="l2")
-    >>> found.smallest_size(recall=0.95), found.smallest_size(recall=0.95, reranked=True)
+    >>> evaluation = evaluate(load_digits().data, sizes=[8, 32], metric="l2")
+    >>> evaluation.smallest_size(0.95), evaluation.smallest_size(0.95, reranked=True)
     (32, 8)
     """
     rows = as_rows(X)
     ids, named_metric = (X.ids, X.metric) if isinstance(X, Vectors) else (None, None)
-    chosen: Any = metric or named_metric or "cosine"
-    check_choice("metric", chosen, METRICS)
+    metric_name: Any = metric or named_metric or "cosine"
+    check_choice("metric", metric_name, METRICS)
     if rows.n < LEAST_ROWS:
         raise ValueError(f"X has {rows.n} rows, and an evaluation needs {LEAST_ROWS}. Give more.")
     if sizes is None or not len(sizes):
         sizes = [max(rows.d // part, LEAST_BYTES) for part in (16, 8, 4, 2)]
     sizes = sorted(set(sizes))
 
-    questions = choose_questions(X, rows, queries, judgements)
+    query_set = choose_queries(X, rows, queries, judgements)
     codecs = [
-        Codec(size, metric=chosen).fit(X, corpus_size=rows.n)
+        Codec(size, metric=metric_name).fit(X, corpus_size=rows.n)
         for size in track(sizes, "fitting", len(sizes))
     ]
-    trial = Trial(rows, questions, chosen)
-    results = list(_results(trial, codecs, rows.n, ids))
-    n_queries = len(questions.vectors)
-    return Evaluation(results, rows.n, len(trial.base), n_queries, bool(questions.grades), chosen)
+    truth = GroundTruth(rows, query_set, metric_name)
+    results = list(_results(truth, codecs, rows.n, ids))
+    n_queries = len(query_set.vectors)
+    return Evaluation(
+        results, rows.n, len(truth.base), n_queries, bool(query_set.grades), metric_name
+    )
 
 
-def _results(trial: Trial, codecs: list[Codec], n: int, ids: Array | None) -> Iterator[Result]:
-    yield _try_baseline(Baseline("exact", trial.base[0].nbytes, 0, trial.base), trial, n)
+def _results(
+    truth: GroundTruth, codecs: list[Codec], n: int, ids: Array | None
+) -> Iterator[Result]:
+    yield _try_baseline(Baseline("exact", truth.base[0].nbytes, 0, truth.base), truth, n)
     for codec in track(codecs, "searching", len(codecs)):
-        yield _try_index(codec, trial, n, None if ids is None else ids[trial.numbers])
-    for baseline in baselines(trial.base, [codec.n_bytes_ for codec in codecs]):
-        yield _try_baseline(baseline, trial, n)
+        yield _try_index(codec, truth, n, None if ids is None else ids[truth.numbers])
+    for baseline in baselines(truth.base, [codec.n_bytes_ for codec in codecs]):
+        yield _try_baseline(baseline, truth, n)
 
 
-def _try_baseline(baseline: Baseline, trial: Trial, n: int) -> Result:
-    error = trial.error(baseline.rebuilt[trial.sample])
-    hits = trial.rank(baseline.rebuilt, _BASELINE_SHORT_LIST)
-    quality = trial.quality(hits[:, : K + 1])
-    total = baseline.model_bytes + n * baseline.n_bytes
-    reranking = trial.quality(trial.reranked(hits))[0], hits.shape[1]
-    sizes = baseline.n_bytes, baseline.model_bytes
-    return Result(baseline.method, *sizes, error, *quality, total, *reranking)
+def _try_baseline(baseline: Baseline, truth: GroundTruth, n: int) -> Result:
+    """Search a baseline's rows exhaustively. The whole corpus has n rows."""
+    short_lists = truth.rank(baseline.rebuilt, _BASELINE_SHORT_LIST)
+    recall, ndcg = truth.quality(short_lists[:, : K + 1])
+    return Result(
+        method=baseline.method,
+        n_bytes=baseline.n_bytes,
+        model_bytes=baseline.model_bytes,
+        error=truth.error(baseline.rebuilt[truth.sample]),
+        recall=recall,
+        ndcg=ndcg,
+        total_bytes=baseline.model_bytes + n * baseline.n_bytes,
+        reranked_recall=truth.quality(truth.reranked(short_lists))[0],
+        short_list=short_lists.shape[1],
+    )
 
 
-def _try_index(codec: Codec, trial: Trial, n: int, ids: Array | None) -> Result:
+def _try_index(codec: Codec, truth: GroundTruth, n: int, ids: Array | None) -> Result:
+    """Build an index on disk, and search it with the defaults. The whole corpus has n rows."""
     with tempfile.TemporaryDirectory() as folder, Index.create(folder, codec) as index:
-        empty = _folder_bytes(folder)
-        ids = index.add(trial.vectors, ids)
+        empty_bytes = _folder_bytes(folder)
+        ids = index.add(truth.vectors, ids)
         index.compact()
-        row_bytes = (_folder_bytes(folder) - empty) / len(ids)
-        error = trial.error(index.get(ids[trial.sample]))
-        by_id, Q, read = ids.argsort(), trial.questions.vectors, []
+        bytes_per_row = (_folder_bytes(folder) - empty_bytes) / len(ids)
+        error = truth.error(index.get(ids[truth.sample]))
+        by_id, Q, rows_read = ids.argsort(), truth.query_set.vectors, []
 
-        def rows_of(some: Array) -> Array:
-            return by_id[ids.searchsorted(some, sorter=by_id)]
+        def positions(hit_ids: Array) -> Array:
+            return by_id[ids.searchsorted(hit_ids, sorter=by_id)]
 
-        def originals(some: Array) -> Array:
-            read.append(len(some))
-            return trial.vectors[rows_of(some)]
+        def originals(wanted_ids: Array) -> Array:
+            rows_read.append(len(wanted_ids))
+            return truth.vectors[positions(wanted_ids)]
 
-        quality = trial.quality(rows_of(index.search(Q, K + 1)[1]))
-        reranked = trial.quality(rows_of(index.search(Q, K + 1, originals=originals)[1]))[0]
-        read.clear()
-        for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:  # a batch would share its reads
+        recall, ndcg = truth.quality(positions(index.search(Q, K + 1)[1]))
+        reranked_hits = positions(index.search(Q, K + 1, originals=originals)[1])
+        rows_read.clear()
+        # The queries of a batch share their reads, so these are asked one at a time.
+        for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:
             index.search(query, K, originals=originals)
 
-    sizes, total = (codec.n_bytes_, codec.model_bytes_), empty + round(n * row_bytes)
-    return Result("quadpca", *sizes, error, *quality, total, reranked, round(np.mean(read)))
+    return Result(
+        method="quadpca",
+        n_bytes=codec.n_bytes_,
+        model_bytes=codec.model_bytes_,
+        error=error,
+        recall=recall,
+        ndcg=ndcg,
+        total_bytes=empty_bytes + round(n * bytes_per_row),
+        reranked_recall=truth.quality(reranked_hits)[0],
+        short_list=round(np.mean(rows_read)),
+    )
 
 
 def _folder_bytes(folder: str) -> int:

@@ -27,6 +27,7 @@ summary { margin: .6rem 0; cursor: pointer }
 
 
 def opening(title: str, verdict: str) -> str:
+    """The start of the page, down to the verdict."""
     title = escape(title)
     return f'{_HEAD}<title>{title}</title><h1>{title}</h1>\n<p id="verdict">{escape(verdict)}</p>'
 
@@ -41,6 +42,7 @@ def notice(text: str) -> str:
 
 
 def folded(summary: str, html: str) -> str:
+    """Hide `html`, which is escaped already, until the reader clicks on the summary."""
     return f"<details><summary>{escape(summary)}</summary>{html}</details>"
 
 
@@ -54,7 +56,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _picture(figure: Figure, description: str) -> str:
     image = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a label in another script
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the font lacks some alphabets
         figure.savefig(image, format="png", dpi=150)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     return f'<img alt="{escape(description)}" src="{source}">'

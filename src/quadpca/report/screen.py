@@ -1,4 +1,4 @@
-"""The report's screen of every row for outliers, by a monitor that they cannot sway."""
+"""The report's search for outliers, by a robust monitor that they cannot sway."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,29 +8,32 @@ import numpy as np
 from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.files.vectors import Vectors
 from quadpca.monitor.column_statistics import centred, mean_squares
 from quadpca.monitor.monitor import Monitor
 from quadpca.report import charts, markup
+from quadpca.report.canvas import plural
 from quadpca.report.monitored import MonitoredModel
-from quadpca.report.verdict import plural
 
-_SHOWN = 10
-_MOST_LISTED = 2000  # in a page that a browser still opens at once
+_SHOWN = 10  # lines of a table, before the rest is folded away
+_MOST_LISTED = 2000  # with longer tables, a browser would be slow to open the page
 
 
 @dataclass(frozen=True)
-class Screen:
+class OutlierScreen:
+    """A monitor's verdict on every row of the data, and the sections of the page that show it."""
+
     X: Any  # as the user gave it, with its names
     rows: Rows
     monitor: Monitor
-    set_aside: dict[int, str]  # the rows that its fit left out, and why
-    excess: Array  # of each row; infinite with too few readings
+    set_aside: dict[int, str]  # the rows that the monitor's fit left out, and why
+    excess: Array  # for each row. It is infinite for a row with too few readings.
 
     @classmethod
     def of(
         cls, X: Any, rows: Rows, numbers: Array, groups: Array | None, settings: dict[str, Any]
     ) -> Self:
-        """Fit on the rows at `numbers`, which `groups` labels, and judge them all."""
+        """Fit a monitor on the rows at `numbers`, which `groups` labels, and judge every row."""
         steps = {name: settings[name] for name in ("scale", "snv", "savgol") if name in settings}
         # The rows of a sample are not neighbours, so their holds say nothing of the whole file's.
         monitor = Monitor(detect_stuck=len(numbers) == rows.n, **steps)
@@ -42,8 +45,10 @@ class Screen:
 
     @property
     def outliers(self) -> Array:
-        """The numbers of the rows that raise an alarm or were set aside, the furthest first, and
-        the unreadable last."""
+        """The numbers of the rows that raise an alarm or were set aside.
+
+        The highest excess comes first, and rows with too few readings come last.
+        """
         flagged = np.union1d(np.flatnonzero(self.excess > 1), np.array(list(self.set_aside), int))
         excess = self.excess[flagged]
         return flagged[np.argsort(np.where(np.isfinite(excess), -excess, 0), kind="stable")]
@@ -87,6 +92,7 @@ class Screen:
         return markup.section("Contributions", text, figure)
 
     def _smallest_faults(self) -> list[str]:
+        """The table of smallest faults, also as multiples of familiar rows' deviations."""
         faults = self.monitor.smallest_faults_
         familiar = np.flatnonzero(self.excess <= 1)
         sample = self.rows.take(familiar[:: len(familiar) // _MOST_LISTED + 1])
@@ -135,15 +141,15 @@ class Screen:
         ids, names = row_labels(self.X), column_names(self.X)
 
         def line(row: int) -> list[object]:
-            found = ["", "", "too few readings"]
+            cells = ["", "", "too few readings"]
             if np.isfinite(self.excess[row]):
                 column = f"column {blamed[row]}" if names is None else names[blamed[row]]
-                found = [_three_digits(self.excess[row]), column, self.set_aside.get(row, "")]
-            return [row, *found] if ids is None else [ids[row], row, *found]
+                cells = [_three_digits(self.excess[row]), column, self.set_aside.get(row, "")]
+            return [row, *cells] if ids is None else [ids[row], row, *cells]
 
         header = ["row", "times its limit", "most to blame", "set aside because"]
         if ids is not None:
-            header.insert(0, getattr(self.X, "id_name", None) or "id")
+            header.insert(0, (isinstance(self.X, Vectors) and self.X.id_name) or "id")
         return markup.table(header, map(line, numbers))
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from quadpca import Codec, Index
 from quadpca._simd.products import ROUNDED_PRECISIONS
 from quadpca.index.scan import layout, searcher
-from quadpca.report.trial import recall
+from quadpca.report.ground_truth import recall
 from tests.data import codec, embeddings
 
 X, Q = embeddings(8000, seed=1), embeddings(200, seed=2)

@@ -9,6 +9,7 @@ from scipy.stats import chi2
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca._interface import FittedModel
 from quadpca._linalg.subspace import Subspace
 from quadpca.monitor.series import picked
 from quadpca.quadratic.manifold import Manifold
@@ -18,10 +19,10 @@ from quadpca.report.charts import row_name
 from quadpca.report.monitored import MonitoredModel
 
 _MOST_CLASSES = 10  # the colours in Matplotlib's cycle
-_INSIDE = 0.95
+_INSIDE = 0.95  # the share of Gaussian scores that the ellipse holds
 
 
-def scores(model: Any, X: Any, labels: ArrayLike | None = None, legend: str = "") -> Figure:
+def scores(model: FittedModel, X: Any, labels: ArrayLike | None = None, legend: str = "") -> Figure:
     """The first score against the second and the third, with the ellipse of Hotelling's T².
 
     The ellipse would hold 95% of Gaussian scores. A bend in the cloud is what the quadratic can
@@ -72,7 +73,7 @@ def scores(model: Any, X: Any, labels: ArrayLike | None = None, legend: str = ""
     return figure
 
 
-def loadings(model: Any, count: int = 3, columns: Sequence[str] | None = None) -> Figure:
+def loadings(model: FittedModel, count: int = 3, columns: Sequence[str] | None = None) -> Figure:
     """The first few components, column by column.
 
     Parameters
@@ -98,7 +99,11 @@ def loadings(model: Any, count: int = 3, columns: Sequence[str] | None = None) -
 
 
 def worst_rows(
-    model: Any, X: Any, count: int = 3, labels: Any = None, columns: Sequence[str] | None = None
+    model: FittedModel,
+    X: Any,
+    count: int = 3,
+    labels: Any = None,
+    columns: Sequence[str] | None = None,
 ) -> Figure:
     """The rows that the model rebuilds worst, each beside its reconstruction and PCA's.
 
@@ -122,17 +127,17 @@ def worst_rows(
     """
     monitored = MonitoredModel.of(model)
     rows = monitored.windows(X)
-    errors, surfaces = np.empty(rows.n), np.empty(rows.n, object)
+    errors, manifolds = np.empty(rows.n), np.empty(rows.n, object)
     for manifold, numbers in _by_mode(monitored, rows):
         errors[numbers] = manifold.errors(picked(rows, numbers)).guarded
-        surfaces[numbers] = manifold
+        manifolds[numbers] = manifold
     worst = np.argsort(-errors)[:count]
 
     unit = "value" if monitored.manifold.subspace.scale is None else "standardised value"
     figure, panels = canvas.panels("column", unit, across=2, down=len(worst))
     for left, right, row in zip(panels[::2], panels[1::2], worst, strict=True):
-        three = _beside_reconstructions(surfaces[row], rows.take(np.array([row])))
-        seen, pca, ours = monitored.detector.widen(three, np.nan)
+        versions = _beside_reconstructions(manifolds[row], rows.take(np.array([row])))
+        seen, pca, ours = monitored.detector.widen(versions, np.nan)
         left.plot(seen, c="black", lw=1.6, label="row")
         decoders = [("PCA", PCA, pca)]
         if monitored.manifold.decoder is not None:
@@ -148,7 +153,7 @@ def worst_rows(
     return figure
 
 
-def guard_comparison(model: Any, X: Any) -> Figure:
+def guard_comparison(model: FittedModel, X: Any) -> Figure:
     """Each row's error over PCA's, with and without the guard, against the row's T².
 
     Parameters
@@ -164,10 +169,10 @@ def guard_comparison(model: Any, X: Any) -> Figure:
     rows = monitored.windows(X).drawn(MOST_POINTS)
     t2, errors = np.empty(rows.n), np.empty((3, rows.n))
     for manifold, numbers in _by_mode(monitored, rows):
-        own = picked(rows, numbers)
-        found = manifold.errors(own)
-        t2[numbers] = manifold.subspace.t2(manifold.scores(own))
-        errors[:, numbers] = found.pca, found.unguarded, found.guarded
+        in_mode = picked(rows, numbers)
+        by_decoder = manifold.errors(in_mode)
+        t2[numbers] = manifold.subspace.t2(manifold.scores(in_mode))
+        errors[:, numbers] = by_decoder.pca, by_decoder.unguarded, by_decoder.guarded
     pca, unguarded, guarded = errors
 
     figure, (axes,) = canvas.panels("Hotelling's T²", "squared error ÷ PCA's")
@@ -181,19 +186,19 @@ def guard_comparison(model: Any, X: Any) -> Figure:
 
 
 def _by_mode(monitored: MonitoredModel, rows: Rows) -> Iterator[tuple[Manifold, Array]]:
-    """Each surface, and the numbers of the rows that are judged on it."""
+    """Yield each mode's manifold, with the numbers of the rows that are judged in that mode."""
     detector = monitored.detector
-    found = rows.map(lambda X: detector.judge(X)[0], detector.block_rows)
-    modes = np.maximum(np.concatenate(list(found)), 0)
+    blocks = rows.map(lambda X: detector.judge(X, alarms_only=True)[0], detector.block_rows)
+    modes = np.maximum(np.concatenate(list(blocks)), 0)  # an unreadable row goes with mode 0
     for mode in np.unique(modes):
-        yield monitored.detector.modes[mode].manifold, np.flatnonzero(modes == mode)
+        yield detector.modes[mode].manifold, np.flatnonzero(modes == mode)
 
 
 def _beside_reconstructions(manifold: Manifold, X: Array) -> Array:
-    """One row, PCA's reconstruction of it, and the guarded quadratic's."""
+    """(3, d): the one row of X, PCA's reconstruction of it, and the guarded quadratic's."""
     T, gains = manifold.encode(Rows(X, allow_nan=True))
-    three = np.vstack([X, manifold.decode(Rows(T), 0 * gains), manifold.decode(Rows(T), gains)])
-    return three if manifold.subspace.scale is None else manifold.subspace.standardise(three)
+    versions = np.vstack([X, manifold.decode(Rows(T), 0 * gains), manifold.decode(Rows(T), gains)])
+    return versions if manifold.subspace.scale is None else manifold.subspace.standardise(versions)
 
 
 def _axis_name(subspace: Subspace, j: int) -> str:
@@ -206,7 +211,10 @@ def _share(subspace: Subspace, j: int) -> str:
 
 
 def _colours(labels: Array | None) -> Iterator[tuple[Array | slice, dict[str, Any]]]:
-    """Sets of rows, and how to draw each: a scale for many numbers, else a colour to a class."""
+    """Yield sets of rows, each with its style.
+
+    Many different numbers get a colour scale. Otherwise each of the commonest labels has a colour.
+    """
     if labels is None:
         yield slice(None), {"c": OURS}
         return
@@ -220,12 +228,12 @@ def _colours(labels: Array | None) -> Iterator[tuple[Array | slice, dict[str, An
     if len(names) > _MOST_CLASSES:
         yield ~np.isin(classes, commonest), {"c": "lightgrey", "label": " others"}
     for place, k in enumerate(commonest):
-        # Matplotlib leaves out of a legend any label that begins with an underscore.
+        # Without the space, Matplotlib would leave a label such as "_x" out of the legend.
         yield classes == k, {"c": f"C{place}", "label": f" {canvas.shortened(names[k])}"}
 
 
 def _as_numbers(texts: Array) -> Array | None:
-    """A file's labels come as text, even if they are measurements."""
+    """The labels as numbers, or None. A file's labels come as text even if they are numbers."""
     try:
         return np.array([float(text.replace(",", ".") or "nan") for text in texts])
     except ValueError:

@@ -125,6 +125,7 @@ def test_a_bad_line_is_flagged_and_the_check_goes_on(cli, plant):
     flagged = table["problem"].notna()
     assert flagged.tolist() == [False, True] * 6 + [False] * 6
     assert table["alarm"][flagged].all()
+    assert table["problem"][3] == "line 5 repeats the header. Send the header only once."
     assert table["id"][5] == plant.index[603]
     assert_allclose(table["excess"][~flagged], load("m").excess(plant[600:612]))
 

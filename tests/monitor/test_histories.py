@@ -161,12 +161,31 @@ def test_a_small_mode_is_kept_and_hides_no_gross_rows(distance):
 
 
 @pytest.mark.parametrize(("n_modes", "count"), [("auto", 145), (2, 80)])
-@pytest.mark.parametrize("distance", [3, 30])
+@pytest.mark.parametrize("distance", [3, 30, 1000])
 def test_a_rare_mode_is_not_taken_for_gross_rows(n_modes, count, distance):
     X = low_rank(2000)
     X[:count] += distance * SHIFT
     monitor = Monitor(n_modes=n_modes, residual="linear").fit(X)
     assert_allclose(monitor.mode_shares_[1], count / 2000, atol=0.002)
+
+
+@pytest.mark.parametrize("noise", [0, 1000], ids=["an error code", "noise"])
+def test_gross_rows_do_not_take_one_of_a_given_number_of_modes(noise):
+    X = np.vstack(campaigns(1000))
+    X[:60] = noise * np.random.default_rng(0).standard_normal((60, 12)) if noise else -9999
+    monitor = Monitor(n_modes=2, residual="linear").fit(X)
+    assert_array_equal(monitor.set_aside_, np.arange(60))
+    assert_allclose(monitor.mode_shares_, [940 / 1440, 500 / 1440])
+
+
+@pytest.mark.parametrize("limits", ["per-sensor", "held-out"])
+@pytest.mark.parametrize(
+    "values", [[1, 2], [1, 1], [0] * 99 + [1]], ids=["two", "equal", "one odd"]
+)
+def test_a_float32_history_that_hardly_varies_fits(values, limits):
+    X = np.array(values, np.float32)[:, None]
+    monitor = Monitor(limits=limits, robust=False).fit(X)
+    assert monitor.predict(np.array([X[0], [1e6]], np.float32)).tolist() == [1, -1]
 
 
 def test_a_saturated_valve_and_a_sensor_that_one_mode_lacks_are_familiar():

@@ -84,4 +84,4 @@ def test_groups_and_time_blocks_keep_replicates_from_leaking():
 
 def test_the_default_search_goes_on_while_components_help():
     found = cross_validate(low_rank(150, d=40, q=14))
-    assert (found.best_linear, found.best_quadratic, found.components[-1]) == (14, 14, 22)
+    assert (found.best_linear, found.best_quadratic, found.components[-1]) == (14, 14, 24)

@@ -202,7 +202,10 @@ class TallSpectrum(Spectrum):
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
                 scatter = None  # those rows held nearly all the variance, so digits have cancelled
         scatter = scatter or Scatter.over(rest, self.precision.dtype)
-        return TallSpectrum(rest, self.standard, self.precision, scatter, leading)
+        try:
+            return TallSpectrum(rest, self.standard, self.precision, scatter, leading)
+        except OverflowError:  # the other rows vary too little for this precision
+            return None
 
 
 class WideSpectrum(Spectrum):

@@ -46,12 +46,17 @@ def _rows(chunks: Iterator[Chunk], options: Options) -> Iterator[StreamedRow]:
     table = RawTable(head.names, head.kinds, iter(()), decimal=head.decimal)
     candidates = find_candidates(table, dialect.block(first_chunks[-1], width), options)
     candidates = replace(candidates, labels=[])  # a label stays one, whatever it holds later
+    header = {chunk.text for chunk in first_chunks[: head.first_row - 1]}
 
     for chunk in chain(first_chunks[head.first_row - 1 :], chunks):
         if not chunk.text.strip(b" \n"):
             continue
         row_id = None
         try:
+            if chunk.text in header:
+                raise ValueError(
+                    f"line {chunk.first_line} repeats the header. Send the header only once."
+                )
             block = dialect.block(chunk, width)
             ids = (as_labels([block.columns[i]], typed=False)[0] for i in candidates.ids)
             row_id = next((str(each.as_py()) for each in ids), "") or None

@@ -14,7 +14,6 @@ from quadpca.quadratic.manifold import Manifold
 
 _TAIL_SHARE = 0.02  # where a sample is too small, an exponential is fitted to this share of it
 _LEAST_TAIL = 10  # with this many values beyond a quantile, its share is known to about a third
-_LEAST_LIMIT = 1e-300  # statistics are divided by their limits
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,17 @@ class ControlLimits:
             else:  # an SPE that is only rounding raises no alarm, and leaves the whole rate to T²
                 t2, spe = upper_quantile(t2_values, rate), rounding
         spe = max(spe, rounding) if subspace.q < subspace.d else np.inf
-        return cls(max(t2, _LEAST_LIMIT), spe, usual, formula)
+        # With only one or two distinct rows, no fold has an axis, and every held-out T² is 0. The
+        # limit is then q, which is the mean T² of the training rows.
+        return cls(t2 or float(subspace.q), spe, usual, formula)
 
 
 def _rounding_spe(subspace: Subspace) -> float:
     """An SPE safely above what rounding gives to a row that lies exactly on the plane."""
     origin = subspace.standardise(np.zeros((1, subspace.d)))
     squared_size = subspace.total_variance + squared_norms(origin)[0]
-    return float(squared_size * (30 * np.finfo(subspace.components.dtype).eps) ** 2) + _LEAST_LIMIT
+    rounding = squared_size * (30 * np.finfo(subspace.components.dtype).eps) ** 2
+    return float(rounding) or 1e-300  # SPE is divided by its limit
 
 
 def _joint_limits(statistics: list[Array], rate: float) -> list[float]:

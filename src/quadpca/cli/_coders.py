@@ -1,4 +1,4 @@
-"""A saved model as `encode` and `decode` need it, without scikit-learn's second of start-up."""
+"""Open a model for `encode` and `decode`, without the second that scikit-learn takes to import."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,22 +12,24 @@ from quadpca._data.rows import Rows, spans
 from quadpca._data.types import Array
 from quadpca._format.model_file import ModelFile, read_model
 from quadpca._format.schema import from_record
+from quadpca.files.vectors import batch_rows
 
-_PART_VALUES = 2**23
+_Convert = Callable[[Rows], Array]
 
 
 @dataclass(frozen=True)
 class Coder:
-    """Codes are a codec's bytes, or scores with the gain as a last column."""
+    """A model of either kind. Codes are a codec's bytes, or scores and then a column of gains."""
 
     fingerprint: str
     d: int
     names: list[str] | None
-    encode: Callable[[Rows], Array]
-    decode: Callable[[Rows], Array]
+    encode: _Convert
+    decode: _Convert
 
-    def stream(self, function: Callable[[Rows], Array], rows: Rows, label: str) -> Iterator[Array]:
-        parts = spans(rows.n, _PART_VALUES // self.d * (32 if is_dask(rows.source) else 1) + 1)
+    def stream(self, function: _Convert, rows: Rows, label: str) -> Iterator[Array]:
+        """Apply `function` batch by batch. A Dask batch spans many chunks, to keep workers busy."""
+        parts = spans(rows.n, batch_rows(self.d) * (32 if is_dask(rows.source) else 1))
         return (function(rows.window(span)) for span in track(parts, label, len(parts)))
 
 
@@ -35,13 +37,13 @@ def open_coder(path: Path) -> Coder:
     file = read_model(path)
     if file.kind not in ("QuadraticPCA", "Codec"):
         raise ValueError(f"{path} is a {file.kind}, which has no codes. Use `quadpca fit`'s model.")
-    functions = _bytes(file) if file.kind == "Codec" else _scores(file)
+    functions = _codec_functions(file) if file.kind == "Codec" else _quadratic_functions(file)
     return Coder(
         file.fingerprint, file.state["n_features"], file.state["feature_names"], *functions
     )
 
 
-def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
+def _codec_functions(file: ModelFile) -> tuple[_Convert, _Convert]:
     from quadpca.codec.fitted import FittedCodec
 
     codec = FittedCodec.from_file(file)
@@ -55,7 +57,7 @@ def _bytes(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], A
     return codec.encode, decode
 
 
-def _scores(file: ModelFile) -> tuple[Callable[[Rows], Array], Callable[[Rows], Array]]:
+def _quadratic_functions(file: ModelFile) -> tuple[_Convert, _Convert]:
     from quadpca.quadratic.autoencoder import Autoencoder
 
     model = from_record(Autoencoder, file.state)

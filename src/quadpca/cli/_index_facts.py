@@ -1,4 +1,4 @@
-"""What `info` says of an index."""
+"""The facts that `quadpca info` prints about an index."""
 
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ def index_facts(path: Path, verify: bool = False) -> dict[str, Any]:
 
     folder = FolderStore(path)
     checked = {"damaged": folder.verify()} if verify else {}
-    if checked.get("damaged"):  # it may not open
+    if checked.get("damaged"):  # then it may be impossible to open
         return {"kind": "Index", **checked}
     snapshot = folder.committed()
     n, stats = len(snapshot), IndexStats.of(snapshot)
     if snapshot.scheme is None:
-        n_bytes = snapshot.codec_settings.n_bytes
+        settings = snapshot.codec_settings
+        n_bytes = settings.bytes_for(snapshot.width) if snapshot.width else settings.n_bytes
         coding = {"columns": snapshot.width, "bytes_per_row": n_bytes, "metric": snapshot.metric}
         coding["coded_from_rows"] = snapshot.fit_at
     else:

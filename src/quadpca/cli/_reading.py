@@ -21,17 +21,21 @@ _OPTIONS = [
     click.option("--no-id", is_flag=True, help="No column names the rows: they go by number."),
     click.option("--na", multiple=True, help="A word or number that marks a gap. Can be repeated."),
     click.option("--header/--no-header", default=None, help="Whether a line names the columns."),
-    click.option("--transpose", is_flag=True, help="The file has a sample to a column."),
+    click.option("--transpose", is_flag=True, help="Each column of the file is a sample."),
     click.option("--key", help="The array or sheet, in a file that holds several."),
-    click.option("--delimiter", help="Of a text table.  [default: worked out]"),
+    click.option("--delimiter", help="A text table's delimiter.  [default: worked out]"),
     click.option("--decimal", type=click.Choice(".,"), help="The decimal mark."),
-    click.option("--encoding", default="utf-8-sig", help="Of a text table.  [default: UTF-8]"),
+    click.option(
+        "--encoding", default="utf-8-sig", help="A text file's encoding.  [default: UTF-8]"
+    ),
     click.option("--scheduler", help="The address of a Dask scheduler, whose workers read DATA."),
 ]
 
 
 @dataclass(frozen=True)
 class Reader:
+    """The values of those options. Calling it opens a data file."""
+
     columns: str | None
     leave_out: str | None
     id_column: str | None
@@ -48,7 +52,7 @@ class Reader:
     def __call__(
         self, source: str, expected: Any = None, usual_key: str | None = None, **changes: Any
     ) -> "Vectors":
-        """With a model's `expected` column names, those columns in that order.
+        """Open a file. If a model's column names are `expected`, read those, in that order.
 
         `usual_key` is the HDF5 data set to prefer, as ann-benchmarks keeps queries in "test".
         """
@@ -56,8 +60,8 @@ class Reader:
         from quadpca.files.reading import open_vectors
 
         options = self._options(expected=expected, usual_key=usual_key, **changes)
-        on_cluster = self.scheduler and not usual_key
-        vectors = (open_on_workers if on_cluster else open_vectors)(source, options)
+        on_workers = self.scheduler and not usual_key  # queries are always read by the client
+        vectors = (open_on_workers if on_workers else open_vectors)(source, options)
         if vectors.note:
             click.echo(vectors.note, err=True)
         if expected is not None and vectors.shape[1] == len(expected):
@@ -65,7 +69,7 @@ class Reader:
         return vectors
 
     def stream(self, lines: Iterable[str], expected: Any = None) -> Iterator["StreamedRow"]:
-        """The rows of a text table, each as soon as its line comes."""
+        """Yield the rows of a text table, each as soon as its line comes."""
         from quadpca.files.streaming import stream_rows
 
         if self.transpose:

@@ -18,12 +18,12 @@ from quadpca.cli.info import describe
 @click.option(
     "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
 )
-@click.option("--row-numbers", is_flag=True, help="Use these as ids, even if DATA has its own.")
-@click.option("--keep-originals", is_flag=True, help="Also store the rows whole, to rerank from.")
+@click.option("--row-numbers", is_flag=True, help="Number the rows, even if DATA has ids.")
+@click.option("--keep-originals", is_flag=True, help="Also store the exact rows, for reranking.")
 @click.option(
     "--keep-originals-as",
     type=click.Choice(["float16", "int8"]),
-    help="The same, but rounded to this type.",
+    help="Like --keep-originals, but rounded to this type.",
 )
 @reads_data
 def run(
@@ -49,6 +49,7 @@ def run(
     vectors = read(data)
     settings["metric"] = chosen_metric(settings["metric"], vectors)
     keep = keep_originals_as or keep_originals
+    # Only a command with the same files and options may resume this build.
     job = repr((signature(data), read, settings, row_numbers, keep))
     build_index(output, vectors, CodecSettings(**settings), job, row_numbers, keep)
     return Answer(describe(str(output)))

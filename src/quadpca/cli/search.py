@@ -13,13 +13,13 @@ from quadpca.cli._shared import PATH, Answer, command, protect_inputs, refuse_op
 @click.option(
     "-k", default=10, type=click.IntRange(1), show_default=True, help="Hits for each query."
 )
-@click.option("--threshold", type=float, help="Give every hit with this score or a nearer one.")
+@click.option("--threshold", type=float, help="Give every hit with this score or a better one.")
 @click.option(
     "--effort",
     type=click.FloatRange(0, 1, min_open=True),
-    help="The most of the index to search, up to 1 for all.",
+    help="The largest share of the clusters to search. 1 searches every row.",
 )
-@click.option("--allowed", type=PATH, help="Search only the ids in this file: a line to each.")
+@click.option("--allowed", type=PATH, help="Search only the ids in this file, one on each line.")
 @click.option("--originals", help="The vectors that were compressed, to rerank by exact scores.")
 @click.option("-o", "--output", type=PATH, help="Write the hits as .csv, .tsv or .parquet.")
 @reads_data
@@ -51,10 +51,10 @@ def run(
         refuse_options(["k"], "with --threshold")
         scores, ids = map(list, opened.search_within(Q, threshold, **options))
 
-    asked = np.arange(len(Q)) if Q.ids is None else Q.ids
+    query_ids = np.arange(len(Q)) if Q.ids is None else Q.ids
     counts = list(map(len, ids))
     hits = {
-        "query": np.repeat(asked, counts),
+        "query": np.repeat(query_ids, counts),
         "rank": np.concatenate([np.arange(1, count + 1) for count in counts]),
         "id": np.concatenate(ids),
         "score": np.concatenate(scores),
@@ -65,7 +65,7 @@ def run(
     cells = [map(str, hits[name]) for name in ("query", "rank", "id")]
     lines = zip(*cells, map("{:.6g}".format, hits["score"]), strict=True)
     facts = {
-        "queries": asked.tolist(),
+        "queries": query_ids.tolist(),
         "ids": [row.tolist() for row in ids],
         "scores": [row.tolist() for row in scores],
     }
@@ -73,7 +73,7 @@ def run(
 
 
 def _allowed_ids(index: Any, path: Path, encoding: str) -> Any:
-    """A filter of the file's ids. Says how many of them the index lacks."""
+    """Return a filter of the ids in a file, and print how many of them the index lacks."""
     import numpy as np
 
     from quadpca.files.id_lists import read_ids

@@ -1,9 +1,11 @@
-"""A run of writes that becomes one commit, and that neither Ctrl-C nor a fork can leave half open.
+"""A batch: several writes that share one commit. Neither Ctrl-C nor a fork can leave one open.
 
-KeyboardInterrupt can strike before the first line of a Python `__exit__`, so no `finally` in there
-is sure to run. A batch that stayed open would take in later writes and never commit them. But the
-`with` statement lets go of its `__exit__` however the block ends. So each block gets an `__exit__`
-of its own, which nothing else refers to, and a batch counts as open only while that object lives.
+KeyboardInterrupt can arrive before the first line of a Python `__exit__`, so not even a `finally`
+in there is sure to run. A batch that stayed open would absorb later writes and never commit them.
+
+However a block ends, the `with` statement does drop its reference to `__exit__`. So each block gets
+an `__exit__` object of its own, which nothing else refers to. The batch counts as open only while
+that object lives, and a weak reference's callback cleans up when it dies.
 """
 
 import os
@@ -32,7 +34,11 @@ class _WatchedExit:
 
 
 class Batch(Generic[Target]):
-    """The outermost batch takes the lock and commits. An inner one can only undo its own writes."""
+    """The context manager behind `Index.batch`. Entering it returns `target`.
+
+    Batches nest. The outermost takes the lock and commits. An inner one only undoes its own writes
+    if its block fails.
+    """
 
     def __init__(self, store: Store, timeout: float | None, target: Target) -> None:
         self._store, self._timeout, self._target = store, timeout, target
@@ -40,7 +46,7 @@ class Batch(Generic[Target]):
         self._process: int | None = None  # set while the batch is open
         self._is_outermost = False
         self._draft: Draft | None = None
-        self._undo_to: Snapshot | None = None
+        self._undo_to: Snapshot | None = None  # the snapshot at entry, until the block succeeds
 
     def __enter__(self) -> Target:
         store = self._store
@@ -76,12 +82,12 @@ class Batch(Generic[Target]):
         finally:
             try:
                 if is_open and self._is_outermost:
-                    store.sweep()
+                    store.remove_unused_files()
             finally:
                 self._end()
 
     def _end(self, *_: object) -> None:
-        """Drop what was not committed. If this is interrupted, the death of `_exit` repeats it."""
+        """Drop what was not committed, and unlock. If interrupted, `_exit`'s callback retries."""
         store, draft = self._store, self._draft
         if self._process == os.getpid():  # a forked child leaves its parent's lock alone
             if self._is_outermost:

@@ -1,4 +1,7 @@
-"""The files of an index's folder. Each has an entry in the manifest: its name, size and CRC."""
+"""Read, write and check the data files of an index (see docs/formats/index-folder.md).
+
+Each has an *entry* in the manifest, with its name, its size, its CRC and the layout of its arrays.
+"""
 
 import mmap
 import re
@@ -19,15 +22,16 @@ from quadpca.index.segment import Segment
 
 Entry: TypeAlias = dict[str, Any]
 
-PART_NAME = re.compile(
-    r"[0-9a-f]{12}\.(codec|segment|deleted|originals|codec\.safetensors|\w+\.npy)"  # or format 1
+# The last two endings are those of format 1.
+DATA_FILE_NAME = re.compile(
+    r"[0-9a-f]{12}\.(codec|segment|deleted|originals|codec\.safetensors|\w+\.npy)"
 )
 _ALIGNMENT = 64  # a cache line, and the widest vector load
-_READ_BYTES = 2**22
+_READ_BYTES = 2**22  # at a time, so that checking a large file takes little memory
 
 
-def new_path(folder: Path, role: str) -> Path:
-    return folder / f"{secrets.token_hex(6)}.{role}"
+def new_path(folder: Path, ending: str) -> Path:
+    return folder / f"{secrets.token_hex(6)}.{ending}"
 
 
 def write_segment(folder: Path, segment: Segment) -> Entry:
@@ -48,43 +52,49 @@ def read_segment(folder: Path, entry: Entry) -> Segment:
     return Segment.from_arrays(arrays)
 
 
-def write_deleted(folder: Path, dead: Array) -> Entry:
-    """A bit for each row, so that a delete costs the same however many came before."""
-    return _write(new_path(folder, "deleted"), [np.packbits(dead).data]) | {"rows": len(dead)}
+def write_tombstones(folder: Path, tombstones: Array) -> Entry:
+    """Write a bit for each row, so that a delete costs the same however many came before it."""
+    entry = _write(new_path(folder, "deleted"), [np.packbits(tombstones).data])
+    return entry | {"rows": len(tombstones)}
 
 
-def read_deleted(folder: Path, entry: Entry) -> Array:
+def read_tombstones(folder: Path, entry: Entry) -> Array:
     bits = np.frombuffer((folder / entry["file"]).read_bytes(), np.uint8)
     return np.unpackbits(bits, count=entry["rows"]).view(bool)
 
 
-def kept_entry(kept: OriginalsFile) -> Entry:
-    assert isinstance(kept.file, Path)
-    matrix = kept.matrix
-    entry = {"file": kept.file.name, "bytes": matrix.nbytes, "crc32": kept.crc32}
-    return entry | {"dtype": matrix.dtype.str, "shape": kept.shape, "scaled": kept.row_type.scaled}
+def originals_entry(originals: OriginalsFile) -> Entry:
+    assert isinstance(originals.file, Path)
+    return {
+        "file": originals.file.name,
+        "bytes": originals.matrix.nbytes,
+        "crc32": originals.crc32,
+        "dtype": originals.matrix.dtype.str,
+        "shape": originals.shape,
+        "scaled": originals.row_type.scaled,
+    }
 
 
-def read_kept(folder: Path, entry: Entry) -> OriginalsFile:
+def read_originals(folder: Path, entry: Entry) -> OriginalsFile:
     row_type = RowType(np.dtype(entry["dtype"]), entry.get("scaled", False))  # not in format 2
     return OriginalsFile.map(
         folder / entry["file"], row_type, tuple(entry["shape"]), entry["crc32"]
     )
 
 
-def entry_of(path: Path) -> Entry:
+def file_entry(path: Path) -> Entry:
     size = path.stat().st_size
     return {"file": path.name, "bytes": size, "crc32": _file_crc32(path, size)}
 
 
 def is_intact(part: Segment | OriginalsFile, entry: Entry) -> bool:
-    """Judged from the mapped bytes, which outlast a file that another writer has removed."""
+    """Check the mapped bytes, which stay readable even if another writer has removed the file."""
     chunks = [part.matrix.data] if isinstance(part, OriginalsFile) else _chunks(part)
     return _crc32(chunks) == entry["crc32"]
 
 
-def damage(folder: Path, entry: Entry, read: bool = True) -> str | None:
-    """What is wrong with a file, if anything. Without `read`, only its size is looked at."""
+def find_damage(folder: Path, entry: Entry, read: bool = True) -> str | None:
+    """Say what is wrong with a file, or return None. Without `read`, check only its size."""
     path = folder / entry["file"]
     try:
         if path.stat().st_size < entry["bytes"]:
@@ -97,6 +107,7 @@ def damage(folder: Path, entry: Entry, read: bool = True) -> str | None:
 
 
 def _chunks(segment: Segment) -> list[Any]:
+    """Return the buffers that make up a segment's file: each array, and then its padding."""
     arrays = segment.arrays().values()
     return [part for one in arrays for part in (np.ascontiguousarray(one).data, _padding(one))]
 
@@ -106,7 +117,7 @@ def _padding(array: Array) -> bytes:
 
 
 def _write(path: Path, chunks: list[Any]) -> Entry:
-    """No rename is needed: the file means nothing until a manifest names it."""
+    """Write a new file to disk. It need not appear atomically, as no manifest names it yet."""
     with open(path, "xb") as file:
         file.writelines(chunks)
         file.flush()

@@ -37,7 +37,9 @@ class AllowedRows:
             if ids is not None:
                 rows = segment.ids.rows_of(ids).astype(np.intp, copy=False)  # the quickest index
                 flags[rows] = True  # an absent id sets the spare flag
-            wanted.append(flags[:-1] & ~segment.dead if len(segment.dead) else flags[:-1])
+            wanted.append(
+                flags[:-1] if segment.tombstones is None else flags[:-1] & ~segment.tombstones
+            )
         return cls(snapshot.scheme, snapshot.segments, wanted)
 
     @cached_property

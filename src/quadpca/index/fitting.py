@@ -50,7 +50,7 @@ def with_suitability(snapshot: Snapshot, n_rows: int, n_unsuited: int) -> Snapsh
     Warn if most of the latest do not, unless the index will mend that by fitting again.
     """
     share, remembered = n_unsuited / n_rows, math.exp(-n_rows / _REMEMBERED_ROWS)
-    unsuited = remembered * snapshot.unsuited + (1 - remembered) * share
+    unsuited = remembered * snapshot.unsuited_share + (1 - remembered) * share
     if min(share, unsuited) > 0.5 and snapshot.unsuited_at_fit is None:
         originals = "" if snapshot.keep_originals else "originals, Codec(...)"
         warnings.warn(
@@ -59,7 +59,7 @@ def with_suitability(snapshot: Snapshot, n_rows: int, n_unsuited: int) -> Snapsh
             f"but are found less surely or more slowly. Refit with index.rebuild({originals}).",
             stacklevel=5,
         )
-    return replace(snapshot, unsuited=round(unsuited, 6))
+    return replace(snapshot, unsuited_share=round(unsuited, 6))
 
 
 def are_originals(snapshot: Snapshot, ids: Array, X: Array) -> bool:

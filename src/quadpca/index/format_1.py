@@ -1,4 +1,4 @@
-"""Open an index of format 1, converting it in memory. Its first write stores the conversion."""
+"""Open an index of format 1 by converting it in memory. The first write stores the result."""
 
 import warnings
 from pathlib import Path
@@ -34,7 +34,7 @@ def verify_format_1(folder: Path, manifest: Manifest) -> None:
 
 
 def _convert(folder: Path, files: dict[str, str], scheme: Scheme) -> Segment:
-    """There are no checksums, but the order of the ids and that of the codes are both known."""
+    """Convert one segment. It has no checksums, so check that its ids and codes are in order."""
     arrays = {role: np.asarray(map_npy(folder / name)) for role, name in files.items()}
     ids = arrays["ids"]
     ordered = ids[arrays["by_id"]]

@@ -1,4 +1,4 @@
-"""The uncompressed vectors of an index's rows, found by id."""
+"""Originals that the user gives to `search` or `rebuild`: match them to ids, and check them."""
 
 import os
 import weakref
@@ -16,41 +16,44 @@ from quadpca.files.listing import signature
 from quadpca.files.vectors import Vectors
 from quadpca.index.fitting import SAMPLE_ROWS, are_originals
 from quadpca.index.ids import PackedIds, StringIds, as_ids, check_distinct, pack_ids
-from quadpca.index.inputs import is_path, opened, own_ids
+from quadpca.index.inputs import file_ids, is_path, open_input
 from quadpca.index.snapshot import Snapshot
 
-# Originals are checked again after each write, which should not cost a pass over their ids.
+# Originals are checked again after each write. This spares that check a pass over all their ids.
 _PACKED_IDS: weakref.WeakKeyDictionary[Vectors, PackedIds] = weakref.WeakKeyDictionary()
 
 
 class Originals(Protocol):
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        """A C-contiguous matrix, and the row of it that holds each id, in the shape of `ids`."""
+        """Return a C-contiguous matrix, and its row for each id, in the shape of `ids`."""
 
 
 def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
-    """From an array, a function of ids, a file's vectors or a path. False stands for none."""
+    """Open an array, `Vectors`, a path or a function of ids. Return None if `given` is False.
+
+    All but a function are checked against the codes, once for each snapshot.
+    """
     if given is False or not snapshot.segments:
         return None
     if callable(given):
-        return _Fetched(given, snapshot.width)
-    known: _Known | None = snapshot.memo.get("originals")
-    if known is not None and known.given is not given and known.key != _key(given):
-        known = None
-    if known is None or known.snapshot() is not snapshot:
-        known = snapshot.memo["originals"] = _checked(snapshot, given, known)
-    return known.table
+        return _RowsFromFunction(given, snapshot.width)
+    cached: _CachedOriginals | None = snapshot.cache.get("originals")
+    if cached is not None and cached.given is not given and cached.key != _cache_key(given):
+        cached = None
+    if cached is None or cached.snapshot() is not snapshot:
+        cached = snapshot.cache["originals"] = _open_and_check(snapshot, given, cached)
+    return cached.rows
 
 
 @dataclass(frozen=True)
 class RowsById:
-    """Rows with ids, or else with their numbers as ids."""
+    """Rows that are looked up by id. If `ids` is None, a row's id is its number."""
 
     rows: Rows
     ids: PackedIds | None = None
 
     def find(self, ids: Array) -> Array:
-        """The row of each id, or −1."""
+        """Return the row of each id, or −1."""
         if (ids.dtype == object) != isinstance(self.ids, StringIds):
             return np.full(len(ids), -1)
         if self.ids is None:
@@ -58,30 +61,31 @@ class RowsById:
         return self.ids.rows_of(ids).astype(np.intp)
 
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        rows = ids if self._numbers_cover(ids) else self._all_of(ids)
+        numbers = ids if self._are_row_numbers(ids) else self._find_all(ids)
         if self._matrix is not None:
-            return self._matrix, rows
-        return _gathered(self.rows.take, rows)
+            return self._matrix, numbers
+        return _fetch_distinct(self.rows.take, numbers)
 
-    def every_id(self) -> Array:
+    def all_ids(self) -> Array:
         numbers = np.arange(self.rows.n)
         return numbers if self.ids is None else self.ids.at(numbers)
 
-    def _numbers_cover(self, ids: Array) -> bool:
-        """One pass: a negative id is huge when unsigned."""
+    def _are_row_numbers(self, ids: Array) -> bool:
+        """A shortcut for searches. One pass checks both bounds, as unsigned negatives are huge."""
         by_number = self.ids is None and ids.dtype == np.int64
         return by_number and ids.view(np.uint64).max(initial=0) < self.rows.n
 
-    def _all_of(self, ids: Array) -> Array:
-        rows = self.find(ids.ravel()).reshape(ids.shape)
-        if missing := ids[rows < 0][:1].tolist():
+    def _find_all(self, ids: Array) -> Array:
+        numbers = self.find(ids.ravel()).reshape(ids.shape)
+        if missing := ids[numbers < 0][:1].tolist():
             raise ValueError(
                 f"{self.rows.name} lacks the id {missing[0]!r}. Give every row of the index."
             )
-        return rows
+        return numbers
 
     @cached_property
     def _matrix(self) -> Array | None:
+        """All the rows, if the reranker can read them where they lie."""
         source = getattr(self.rows.source, "mapped", self.rows.source)
         if not isinstance(source, np.ndarray):
             return None
@@ -89,37 +93,40 @@ class RowsById:
         return np.asarray(source) if is_plain else None
 
 
-def matched(snapshot: Snapshot, X: Any, rows: Rows) -> RowsById:
-    """X under its own ids or its row numbers: whichever agrees with a sample of the codes."""
-    tables = [RowsById(rows)]
+def match_originals(snapshot: Snapshot, X: Any, rows: Rows) -> RowsById:
+    """Return X's `rows` under its file's ids or its row numbers, whichever agree with the codes.
+
+    Only a sample is compared. Raises ValueError if neither agree.
+    """
+    candidates = [RowsById(rows)]
     if isinstance(X, Vectors) and X.ids is not None:
-        place = 1 if own_ids(snapshot, X) is None else 0
-        tables.insert(place, RowsById(rows, _packed_ids(X)))
+        rank = 1 if file_ids(snapshot, X) is None else 0
+        candidates.insert(rank, RowsById(rows, _packed_ids(X)))
     if snapshot.width != rows.d or not snapshot.segments:
-        return tables[0]  # there is nothing to compare
+        return candidates[0]  # there is nothing to compare
     sample = snapshot.sample_ids(SAMPLE_ROWS)
-    overlap = False
-    for table in tables:
-        found = table.find(sample)
-        order = np.argsort(found)[np.count_nonzero(found < 0) :]
-        overlap |= bool(len(order))
-        if len(order) and are_originals(snapshot, sample[order], rows.take(found[order])):
-            return table
-    cause = "its rows do not match the codes" if overlap else "it lacks the ids"
-    taken = "its row numbers" if len(tables) == 1 else "its own ids, or its row numbers,"
+    shares_ids = False
+    for candidate in candidates:
+        numbers = candidate.find(sample)
+        present = np.argsort(numbers)[np.count_nonzero(numbers < 0) :]  # in the order of X's rows
+        shares_ids |= bool(len(present))
+        if len(present) and are_originals(snapshot, sample[present], rows.take(numbers[present])):
+            return candidate
+    cause = "its rows do not match the codes" if shares_ids else "it lacks the ids"
+    tried = "its row numbers" if len(candidates) == 1 else "its own ids, or its row numbers,"
     raise ValueError(
-        f"{rows.name} is not what this index stores: with {taken} as ids, {cause} of the index. "
+        f"{rows.name} is not what this index stores: with {tried} as ids, {cause} of the index. "
         "Give the rows and columns that were added, under the ids that they were given."
     )
 
 
 @dataclass(frozen=True)
-class _Fetched:
+class _RowsFromFunction:
     function: Callable[[Array], Any]
     width: int | None
 
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        return _gathered(self._fetch, ids)
+        return _fetch_distinct(self._fetch, ids)
 
     def _fetch(self, ids: Array) -> Array:
         X = as_rows(self.function(ids), self.width, "originals").read()
@@ -129,27 +136,32 @@ class _Fetched:
 
 
 @dataclass(frozen=True)
-class _Known:
-    """The originals of the last search, opened and checked."""
+class _CachedOriginals:
+    """The originals of the last search, opened and checked against `snapshot`."""
 
-    given: Any  # held, so that its address is not used again
+    given: Any  # kept alive, so that no other object can take its address
     key: object
-    stamp: object
-    X: Any
-    table: RowsById
+    version: object  # of its files, if it is a path
+    X: Any  # `given`, once opened
+    rows: RowsById
     snapshot: "weakref.ref[Snapshot]"
 
 
-def _checked(snapshot: Snapshot, given: Any, earlier: _Known | None) -> _Known:
-    """A file that has not changed since the `earlier` search is not read again."""
-    stamp = signature(os.fspath(given)) if is_path(given) else None
-    X = earlier.X if earlier and stamp and stamp == earlier.stamp else opened(snapshot, given)
-    table = matched(snapshot, X, snapshot.rows(X, "originals"))
-    return _Known(given, _key(given), stamp, X, table, weakref.ref(snapshot))
+def _open_and_check(
+    snapshot: Snapshot, given: Any, earlier: _CachedOriginals | None
+) -> _CachedOriginals:
+    """A file that has not changed since the `earlier` search is checked, but not parsed again."""
+    version = signature(os.fspath(given)) if is_path(given) else None
+    if earlier and version and version == earlier.version:
+        X = earlier.X
+    else:
+        X = open_input(snapshot, given)
+    rows = match_originals(snapshot, X, snapshot.rows(X, "originals"))
+    return _CachedOriginals(given, _cache_key(given), version, X, rows, weakref.ref(snapshot))
 
 
-def _key(given: Any) -> object:
-    """Equal for one path, or for views of the same memory."""
+def _cache_key(given: Any) -> object:
+    """Return a value that is equal for the same path, or for views of the same memory."""
     if isinstance(given, np.ndarray):
         return given.__array_interface__
     return os.fspath(given) if is_path(given) else id(given)
@@ -163,6 +175,7 @@ def _packed_ids(vectors: Vectors) -> PackedIds:
     return _PACKED_IDS[vectors]
 
 
-def _gathered(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
-    distinct, places = np.unique(keys, return_inverse=True)
-    return np.ascontiguousarray(fetch(distinct)), places
+def _fetch_distinct(fetch: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:
+    """Fetch each distinct key's row once. Return that matrix, and its row for each key."""
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    return np.ascontiguousarray(fetch(distinct)), inverse

@@ -1,4 +1,4 @@
-"""Users' ids: int64 or Python strings in arrays, and packed small in a segment."""
+"""Check users' ids, which are int64 or strings, and pack them compactly for a segment."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,15 +12,16 @@ from quadpca._data.rows import spans
 from quadpca._data.types import Array
 
 MOST_ID_BYTES = 1024
-_TABLE_ENTRIES = 4  # of 4 bytes, for each id: a direct table is then no larger than sorted ids
-_DECODED_AT_ONCE = 2**16
+# Sorted integer ids take 16 bytes each with their order, and an entry of a direct table takes 4.
+_MOST_TABLE_ENTRIES_PER_ID = 16 // 4
+_DECODED_AT_ONCE = 2**16  # a Python string takes some 60 bytes, so not all ids are decoded together
 
 
 def as_ids(ids: Any, kind: str | None = None, name: str = "ids") -> Array:
-    """A flat array of int64 or of `str` objects, from one id or any iterable of them.
+    """Return one id, or any iterable of ids, as a flat array of int64 or of `str` objects.
 
-    `kind` is that of the ids already stored: "integer", "string" or None. Errors call the argument
-    `name`. An array of int64 is not copied.
+    `kind` is the kind that they must be: "integer", "string", or None for either. `name` is what
+    errors call the argument. An array of int64 is not copied.
     """
     is_array = hasattr(ids, "dtype")
     if not is_array and isinstance(ids, Iterable) and not isinstance(ids, str | bytes):
@@ -46,7 +47,7 @@ def as_ids(ids: Any, kind: str | None = None, name: str = "ids") -> Array:
 
 
 def _as_int64(values: Array) -> Array:
-    with suppress(OverflowError):  # which objects raise, where uint64 would wrap around
+    with suppress(OverflowError):  # Python integers raise this, but uint64 would wrap around
         if values.dtype.kind != "u" or values.max() < 2**63:
             return values.astype(np.int64, copy=False)
     raise ValueError("An id does not fit in a signed 64-bit integer. Use strings.")
@@ -57,6 +58,7 @@ def kind_of_ids(ids: Array) -> str:
 
 
 def check_distinct(ids: Array, n: int) -> None:
+    """Raise ValueError unless there are n ids, all different."""
     if len(ids) != n:
         raise ValueError(f"There are {len(ids):,} ids for {n:,} rows. Give one id to each row.")
     if ids.dtype == object and len(set(ids)) == n:  # far quicker than sorting them
@@ -68,10 +70,10 @@ def check_distinct(ids: Array, n: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class IntegerIds:
-    """Four bytes each, unless they lie more than 2³² apart."""
+    """Integer ids as offsets from the least: four bytes each, unless they lie over 2³² apart."""
 
     id_range: Array  # the least and the greatest
-    id_offsets: Array  # from the least: uint32, or int64 that may wrap around
+    id_offsets: Array  # uint32, or int64 that may have wrapped around
 
     def __len__(self) -> int:
         return len(self.id_offsets)
@@ -80,13 +82,13 @@ class IntegerIds:
         return self.id_offsets[rows] + self.id_range[0]
 
     def rows_of(self, ids: Array) -> Array:
-        """The row of each id, or −1."""
+        """Return the row of each id, or −1. Dense ids use a direct table, and others bisection."""
         offsets = ids - self.id_range[0]
-        unsigned = offsets.view(np.uint64)  # those below the range wrap above it
+        unsigned = offsets.view(np.uint64)  # so that ids below the range count as above it
         if not (unsigned <= self._span).any():
             return np.full(len(ids), -1)
-        if self._span < _TABLE_ENTRIES * len(self):
-            offsets += 1
+        if self._span < _MOST_TABLE_ENTRIES_PER_ID * len(self):
+            offsets += 1  # for the table's first entry
             return self._table.take(offsets, mode="clip")
         ordered, order = self._sorted
         places = np.minimum(np.searchsorted(ordered, unsigned), len(order) - 1)
@@ -98,19 +100,19 @@ class IntegerIds:
 
     @cached_property
     def _table(self) -> Array:
-        """The row at each offset, between two entries of −1 for the ids beyond either end."""
+        """The row at each offset, or −1. One more −1 at each end catches the ids out of range."""
         table = np.full(self._span + 3, -1, np.min_scalar_type(-len(self)))
         table[1:][self.id_offsets] = np.arange(len(self))
         return table
 
     @cached_property
     def _sorted(self) -> tuple[Array, Array]:
-        return _with_order(self.id_offsets.astype(np.uint64))
+        return _sorted_with_order(self.id_offsets.astype(np.uint64))
 
 
 @dataclass(frozen=True, eq=False)
 class StringIds:
-    """UTF-8, end to end."""
+    """String ids as one buffer of UTF-8."""
 
     id_text: Array
     id_bounds: Array  # where each id begins, and then where the last ends
@@ -125,13 +127,13 @@ class StringIds:
         return np.array(ids, object).reshape(rows.shape)
 
     def rows_of(self, ids: Array) -> Array:
-        """The row of each id, or −1. A dict would do, in ten times the memory."""
+        """Return the row of each id, or −1, by sorted hashes. A dict takes ten times the memory."""
         ordered, order = self._by_hash
         hashes = _hashes(ids)
         places = np.searchsorted(ordered, hashes)
         rows = np.full(len(ids), -1)
         sought = np.arange(len(ids))
-        while len(sought):  # a second round is for ids that share a hash
+        while len(sought):  # further rounds are needed only if ids share a hash
             sought = sought[places[sought] < len(order)]
             sought = sought[ordered[places[sought]] == hashes[sought]]
             candidates = order[places[sought]]
@@ -144,14 +146,14 @@ class StringIds:
     @cached_property
     def _by_hash(self) -> tuple[Array, Array]:
         runs = (np.arange(span.start, span.stop) for span in spans(len(self), _DECODED_AT_ONCE))
-        return _with_order(np.concatenate([_hashes(self.at(rows)) for rows in runs]))
+        return _sorted_with_order(np.concatenate([_hashes(self.at(rows)) for rows in runs]))
 
 
 PackedIds: TypeAlias = IntegerIds | StringIds
 
 
 def pack_ids(ids: Array) -> PackedIds:
-    """From at least one id."""
+    """Pack one or more ids from `as_ids`. Raises ValueError if a string is too long."""
     if ids.dtype != object:
         least, greatest = int(ids.min()), int(ids.max())
         offsets = (ids - least).astype(np.uint32 if greatest - least < 2**32 else np.int64)
@@ -171,6 +173,6 @@ def _hashes(ids: Array) -> Array:
     return np.fromiter(map(hash, ids), np.int64, len(ids))
 
 
-def _with_order(keys: Array) -> tuple[Array, Array]:
+def _sorted_with_order(keys: Array) -> tuple[Array, Array]:
     order = np.argsort(keys)
     return keys[order], order

@@ -1,4 +1,4 @@
-"""Codes with ids, which can be searched and changed."""
+"""`Index`: compressed vectors with ids, which can be searched and changed."""
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -15,9 +15,9 @@ from quadpca.codec.fitted import FittedCodec
 from quadpca.index import writes
 from quadpca.index.batch import Batch
 from quadpca.index.folder import FolderStore, local_folder
-from quadpca.index.given_originals import matched
+from quadpca.index.given_originals import match_originals
 from quadpca.index.ids import as_ids, check_distinct
-from quadpca.index.inputs import new_ids, on_first_rows, opened, own_ids, reading_of
+from quadpca.index.inputs import file_ids, new_ids, open_input, reading_of, with_first_input
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.searching import Searchable
 from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
@@ -40,6 +40,7 @@ class Index(Searchable):
     path : Path or None
         The folder, or None for an index in memory.
     timeout : float or None
+        How many seconds a write may wait for another.
 
     Examples
     --------
@@ -72,8 +73,8 @@ class Index(Searchable):
         path : path or None
             A new or empty folder, or None for an index in memory.
         codec : Codec
-            The index takes its own copy. If it is not fitted, the first rows are searched exactly,
-            and the write that brings them to `fit_at` fits it and codes them.
+            The index takes its own copy. If it is not fitted, rows are searched exactly until there
+            are `fit_at` of them. The index then fits the codec and codes them.
         timeout : float or None
             How many seconds a write may wait for another. None sets no limit.
         keep_originals : bool, "float16", "int8" or None
@@ -81,9 +82,9 @@ class Index(Searchable):
             them exactly, in the type in which they came. "float16" rounds them, and "int8" rounds
             each row to 255 levels of its own. By default they are kept if `codec` is not fitted.
         fit_at : int
-            At least 100. An index that keeps its originals fits again each time that it has grown
-            tenfold, until a fit has had 200,000 rows; and whenever a further 5% of its rows do not
-            suit the codec.
+            The number of rows at which an unfitted codec is fitted: at least 100. If the index
+            keeps its originals, it refits each time that it has grown tenfold, until a fit has had
+            200,000 rows. It also refits whenever a further 5% of its rows do not suit the codec.
 
         Returns
         -------
@@ -92,11 +93,11 @@ class Index(Searchable):
         check_timeout(timeout)
         check_fit_at(fit_at)
         check_keep_originals(keep_originals)
-        held = own_codec(codec)
-        fitted = isinstance(held, FittedCodec)
+        new_codec = own_codec(codec)
+        fitted = isinstance(new_codec, FittedCodec)
         keep = not fitted if keep_originals is None else keep_originals
         snapshot = Snapshot(
-            held,
+            new_codec,
             keep_originals=keep if isinstance(keep, str) else bool(keep),
             fit_at=None if fitted else int(fit_at),
         )
@@ -151,10 +152,10 @@ class Index(Searchable):
         Parameters
         ----------
         X : array-like, Vectors or path
-            A path is read as the index's first file was.
+            A path is read with the options of the index's first file.
         ids : iterable of integers or of strings, optional
-            By default those of X's file. Failing that, rows are numbered from the largest id so
-            far.
+            By default, the ids in X's file. If there are none, the rows are numbered, starting
+            above the largest id so far.
 
         Returns
         -------
@@ -185,7 +186,7 @@ class Index(Searchable):
         Parameters
         ----------
         ids : an id, or an iterable of them
-            Those that are not in the index are passed over.
+            Ids that are not in the index are ignored.
 
         Returns
         -------
@@ -199,7 +200,7 @@ class Index(Searchable):
         return len(before) - len(after)
 
     def batch(self) -> AbstractContextManager[Self]:
-        """Make the writes inside a `with` block share one commit: all of them count, or none.
+        """Make the writes inside a `with` block share one commit: all take effect, or none.
 
         Until the block ends, only this thread sees them, and other writers wait. A process that
         is forked inside the block is another writer.
@@ -224,45 +225,45 @@ class Index(Searchable):
     def rebuild(
         self, X: Input | PathLike | None = None, codec: "Codec | None" = None, ids: Any = None
     ) -> None:
-        """Code the same ids afresh from their original vectors, with another codec.
+        """Code every row again from its original vector, with a new codec.
 
         Parameters
         ----------
         X : array-like, Vectors or path, optional
             The originals; by default, those that the index keeps. Rows whose ids are not in the
-            index are passed over, so deleted rows stay deleted.
+            index are ignored, so deleted rows stay deleted.
         codec : Codec, optional
-            If it is not fitted, it is fitted to the rows, or once 100 of them are distinct. By
-            default, one with today's settings.
+            By default, an unfitted codec with the present one's settings. An unfitted codec is
+            fitted to the rows, as soon as 100 of them are distinct.
         ids : iterable of integers or of strings, optional
-            The id of each row of X. By default those of X's file, or the rows' numbers, and then X
-            is refused unless a sample of it matches the present codes.
+            The id of each row of X. By default, the ids in X's file or else the row numbers. In
+            that case X is refused unless a sample of its rows matches the present codes.
         """
         with self.batch():
             store, before = self._store, self._snapshot()
-            held = before.codec_settings if codec is None else own_codec(codec)
+            new_codec = before.codec_settings if codec is None else own_codec(codec)
             if X is not None:
-                X = opened(before, X)
-                rows = held.rows(X) if isinstance(held, FittedCodec) else as_rows(X)
-                ids = matched(before, X, rows).every_id() if ids is None else ids
+                X = open_input(before, X)
+                rows = new_codec.rows(X) if isinstance(new_codec, FittedCodec) else as_rows(X)
+                ids = match_originals(before, X, rows).all_ids() if ids is None else ids
                 ids = as_ids(ids, before.id_kind)
                 check_distinct(ids, rows.n)
                 before = replace(before, reading=reading_of(X, ids) or before.reading)
-                store.stage(writes.rebuilt(store, before, held, rows, ids, column_names(X)))
+                store.stage(writes.rebuilt(store, before, new_codec, rows, ids, column_names(X)))
             elif ids is not None:
                 raise ValueError("ids names the rows of X, and X is None. Give both or neither.")
             elif before.originals is None:
                 raise ValueError("This index keeps no originals. Give them as X.")
             else:
-                store.stage(writes.rebuilt_from_kept(store, before, held))
+                store.stage(writes.rebuilt_from_originals(store, before, new_codec))
 
     def get(self, ids: Any) -> Array:
-        """The vectors of these ids: their originals if the index keeps those, or else decoded.
+        """Return the vectors of these ids: the originals if they are kept, or else decoded.
 
         Parameters
         ----------
         ids : an id, or an iterable of them
-            One that is not in the index raises KeyError.
+            An id that is not in the index raises KeyError.
 
         Returns
         -------
@@ -271,14 +272,14 @@ class Index(Searchable):
         """
         snapshot = self._snapshot()
         wanted = as_ids(ids, snapshot.id_kind)
-        if missing := wanted[~snapshot.holds(wanted)][:1].tolist():
+        if missing := wanted[~snapshot.contains(wanted)][:1].tolist():
             raise KeyError(f"The id {missing[0]!r} is not in the index.")
         if snapshot.needs_originals:
             return snapshot.originals_of(wanted)
         return snapshot.fitted_codec.decode(snapshot.codes_of(wanted))
 
     def contains(self, ids: Any) -> Array:
-        """Which of these ids are in the index.
+        """Return whether each of these ids is in the index.
 
         Parameters
         ----------
@@ -297,7 +298,7 @@ class Index(Searchable):
         array([ True, False])
         """
         snapshot = self._snapshot()
-        return snapshot.holds(as_ids(ids, snapshot.id_kind))
+        return snapshot.contains(as_ids(ids, snapshot.id_kind))
 
     def stats(self) -> IndexStats:
         """Count the live rows, the dead ones, and those that do not suit the codec.
@@ -321,15 +322,17 @@ class Index(Searchable):
     def verify(self) -> list[str]:
         """Read every file, and compare it with its checksum.
 
+        Searches do not check the kept originals, so call this to find damage in them.
+
         Returns
         -------
         list of str
-            A line for each damaged file, with its name. It is empty if all is well.
+            A message for each damaged file, with its name. The list is empty if all is well.
         """
         return self._store.verify()
 
     def save(self, path: PathLike) -> None:
-        """Copy the index, as it is at this moment, to a new folder that appears whole.
+        """Copy the index, as it is at this moment, to a new folder, which appears atomically.
 
         Parameters
         ----------
@@ -342,7 +345,7 @@ class Index(Searchable):
             FolderStore(draft).start(snapshot, self.timeout)
 
     def close(self) -> None:
-        """Let go of the files and the memory. Nothing is written: every write has been."""
+        """Release the files and the memory. Every write is already stored, so none is needed."""
         self._open_store = self._searcher = None
 
     def __enter__(self) -> Self:
@@ -360,7 +363,7 @@ class Index(Searchable):
             wanted = as_ids([id], snapshot.id_kind)
         except ValueError:  # it could not be an id of this index
             return False
-        return bool(snapshot.holds(wanted)[0])
+        return bool(snapshot.contains(wanted)[0])
 
     def __repr__(self) -> str:
         return "Index(in memory)" if self.path is None else f"Index({str(self.path)!r})"
@@ -382,13 +385,13 @@ class Index(Searchable):
     def _insert(self, X: Input | PathLike, ids: Any, replacing: bool) -> Array:
         with self.batch():
             before = self._snapshot()
-            X = opened(before, X)
+            X = open_input(before, X)
             rows = before.rows(X)
-            new = new_ids(before, rows, own_ids(before, X) if ids is None else ids, replacing)
+            new = new_ids(before, rows, file_ids(before, X) if ids is None else ids, replacing)
             if not rows.n:
                 return new
             if before.id_kind is None:
-                before = on_first_rows(before, X, rows, new)
+                before = with_first_input(before, X, rows, new)
             if replacing:
                 before = writes.without(before, new)
             self._store.stage(writes.inserted(self._store, before, rows, new))

@@ -1,7 +1,7 @@
-"""A lock on a file, which the system releases if its process dies.
+"""A lock on a file, which the operating system releases if the holder dies.
 
-The filelock package keeps locks of its own in Python, and Ctrl-C can leave one of those held for
-good. Here the only state is an open file, so `release` puts everything right whenever it is called.
+The filelock package also holds locks inside Python, and Ctrl-C can leave one of those held forever.
+Here the only state is an open file, so `release` is safe to call after an interruption anywhere.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import get_ident
 from weakref import WeakSet
 
-_POLL = 0.01  # seconds
+_POLL_SECONDS = 0.01  # the system's own call cannot wait with a timeout
 _open_files: WeakSet[FileIO] = WeakSet()
 
 
@@ -25,7 +25,7 @@ class FileLock:
         self._files: dict[int, FileIO] = {}  # by thread
 
     def acquire(self, timeout: float) -> bool:
-        """Whether the lock was got in so many seconds. A negative `timeout` sets no limit."""
+        """Return whether the lock was taken within `timeout` seconds. Negative means no limit."""
         self.release()
         file = self._files[get_ident()] = FileIO(self._path, "a")
         _open_files.add(file)
@@ -34,11 +34,11 @@ class FileLock:
             if 0 <= timeout <= time.monotonic() - start:
                 self.release()
                 return False
-            time.sleep(_POLL)
+            time.sleep(_POLL_SECONDS)
         return True
 
     def release(self) -> None:
-        """It does nothing if this thread does not hold the lock."""
+        """Release the lock if this thread holds it, and otherwise do nothing."""
         file = self._files.get(get_ident())
         if file is not None and not file.closed:
             _set_lock(file, locked=False)
@@ -47,7 +47,7 @@ class FileLock:
 
 
 def _set_lock(file: FileIO, locked: bool) -> bool:
-    """False if another holds the lock."""
+    """Lock or unlock the file without waiting. Return False if someone else holds the lock."""
     with suppress(BlockingIOError, PermissionError):
         if sys.platform == "win32":
             import msvcrt

@@ -1,4 +1,4 @@
-"""What an index does for itself after a write: fit its codec again, and reclaim space."""
+"""What an index does by itself at a commit: refit its codec, and compact its segments."""
 
 import warnings
 from contextlib import suppress
@@ -10,19 +10,20 @@ from quadpca.index.manifest import DamagedIndexError
 from quadpca.index.snapshot import Snapshot
 from quadpca.index.store import Store
 
-# Of the stored rows. Reclaiming them then copies at most four live rows for each one deleted.
-_MOST_DEAD = 0.2
-# Of the live rows, beyond the share at the last fit. Rows like those of the fit add up to 0.035,
-# because a codec flatters the rows that it has seen.
-_MOST_NEWLY_UNSUITED = 0.05
+# Compact once this share of the stored rows is dead. That copies at most four live rows for each
+# one that was deleted.
+_MOST_DEAD_SHARE = 0.2
+# Refit once the share of unsuited rows has risen by this much since the last fit. New rows of the
+# same kind raise it by up to 0.035, because a codec does best on the rows that it was fitted to.
+_MOST_UNSUITED_RISE = 0.05
 
 
 def commit(store: Store, before: Snapshot, after: Snapshot) -> None:
-    """Commit a write, with a new codec if one is due. Then reclaim space, if that is due."""
+    """Commit `after`, with a new codec if one is due. Then compact the index, if that is due."""
     if after is not before:
-        store.commit(_fitted(store, after) if _needs_a_fit(after) else after)
-    if after.n_dead > _MOST_DEAD * (after.n_dead + len(after)):
-        # The write is safe already, and must not fail for want of room: it may be a delete.
+        store.commit(_refitted(store, after) if _needs_a_fit(after) else after)
+    if after.n_dead > _MOST_DEAD_SHARE * (after.n_dead + len(after)):
+        # The write is already committed. A full disk must not make it fail, least of all a delete.
         with suppress(OSError, DamagedIndexError):
             store.commit(writes.compacted(store, store.committed()))
 
@@ -34,13 +35,16 @@ def _needs_a_fit(snapshot: Snapshot) -> bool:
     if snapshot.unsuited_at_fit is None:
         return False
     newly_unsuited = snapshot.n_unsuited - snapshot.unsuited_at_fit * n
-    return newly_unsuited >= max(_MOST_NEWLY_UNSUITED * n, LEAST_ROWS)
+    return newly_unsuited >= max(_MOST_UNSUITED_RISE * n, LEAST_ROWS)
 
 
-def _fitted(store: Store, before: Snapshot) -> Snapshot:
-    """A fit that fails is put off. It must not fail the write, or it would fail every later one."""
+def _refitted(store: Store, before: Snapshot) -> Snapshot:
+    """Return the index under a new codec, or postpone the fit with a warning if it fails.
+
+    If a failed fit also failed the write, every later write would try it again and fail too.
+    """
     try:
-        return writes.rebuilt_from_kept(store, before, before.codec_settings)
+        return writes.rebuilt_from_originals(store, before, before.codec_settings)
     except DamagedIndexError:
         raise
     except ValueError as error:
@@ -50,4 +54,5 @@ def _fitted(store: Store, before: Snapshot) -> Snapshot:
             f"{error} Once that is mended, call index.rebuild().",
             stacklevel=6,
         )
-        return replace(writes.with_usual_share(before), fit_at=writes.next_attempt(len(before)))
+        after = writes.with_unsuited_baseline(before)
+        return replace(after, fit_at=writes.next_fit_attempt(len(before)))

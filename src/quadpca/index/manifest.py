@@ -1,4 +1,4 @@
-"""The one file of an index that is replaced: it says which of the others count."""
+"""The manifest lists the data files that make up an index. Replacing it commits a write."""
 
 import json
 import os
@@ -9,23 +9,23 @@ from typing import Any, TypeAlias
 
 from quadpca._format.atomic import atomic_write, patiently
 from quadpca._format.migrations import codec_settings_from_format_2
-from quadpca.index.data_files import PART_NAME, Entry
+from quadpca.index.data_files import DATA_FILE_NAME, Entry
 
 Manifest: TypeAlias = dict[str, Any]
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
-# A stored key, and the field of `Snapshot` that it holds as it is.
-PLAIN_KEYS = {
-    "id_kind": "id_kind",
-    "next_id": "next_id",
-    "keep_originals": "keep_originals",
-    "fit_at": "fit_at",
-    "feature_names": "columns",
-    "reading": "reading",
-    "unsuited_share": "unsuited",
-    "unsuited_at_fit": "unsuited_at_fit",
-}
+# The fields of `Snapshot` that the manifest stores as they are. Renaming one changes the format.
+PLAIN_KEYS = (
+    "id_kind",
+    "next_id",
+    "keep_originals",
+    "fit_at",
+    "feature_names",
+    "reading",
+    "unsuited_share",
+    "unsuited_at_fit",
+)
 
 
 class DamagedIndexError(ValueError):
@@ -37,7 +37,7 @@ class DamagedIndexError(ValueError):
         return f"The index {self.folder} is damaged: {self.cause}. Restore it, or build it again."
 
 
-def read_text(folder: Path) -> bytes:
+def read_manifest(folder: Path) -> bytes:
     try:
         return patiently((folder / MANIFEST).read_bytes)
     except (FileNotFoundError, NotADirectoryError):
@@ -47,10 +47,11 @@ def read_text(folder: Path) -> bytes:
         ) from None
 
 
-def still_reads(path: str, text: bytes) -> bool:
-    """Whether the file holds `text`, in three system calls: every search asks.
+def is_unchanged(path: str, text: bytes) -> bool:
+    """Whether the file still holds `text`. Every search asks, so this makes only 3 system calls.
 
-    Its inode, size and time would be quicker, but two commits in one clock tick can share all.
+    Comparing the inode, size and time would be quicker, but two commits in one tick of the clock
+    can agree in all three.
     """
     try:
         descriptor = os.open(path, os.O_RDONLY)
@@ -69,6 +70,7 @@ def write_manifest(folder: Path, contents: Manifest) -> None:
 
 
 def parse_manifest(folder: Path, text: bytes) -> Manifest:
+    """Parse a manifest of any format, and check its checksum and the names of its files."""
     try:
         manifest = json.loads(text)
         version = manifest["format_version"]
@@ -81,7 +83,7 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
                 f"{FORMAT_VERSION}. Upgrade quadpca."
             )
         for entry in entries(manifest):
-            if not PART_NAME.fullmatch(entry["file"]):
+            if not DATA_FILE_NAME.fullmatch(entry["file"]):
                 raise DamagedIndexError(folder, f"{MANIFEST} names the file {entry['file']!r}")
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
         raise DamagedIndexError(folder, f"{MANIFEST} cannot be read") from None
@@ -89,7 +91,8 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
 
 
 def from_format_2(manifest: Manifest) -> Manifest:
-    """It marked no row as unsuited. Only a `fit_at` shows that an index fitted its own codec."""
+    """Migrate a manifest. Format 2 marked no rows as unsuited, so their share at the fit was 0."""
+    # It had both a codec and a `fit_at` only if the index had fitted that codec itself.
     refits = manifest["codec"] is not None and manifest["fit_at"] is not None
     manifest = manifest | {"unsuited_at_fit": 0.0 if refits else None}
     if manifest["codec"] is None:
@@ -98,10 +101,10 @@ def from_format_2(manifest: Manifest) -> Manifest:
 
 
 def entries(manifest: Manifest) -> Iterator[Entry]:
-    """One for each file. Format 1 had only names, so its entries vouch for no bytes."""
-    segments = [part for segment in manifest["segments"] for part in segment.values()]
-    for part in filter(None, [manifest["codec"], manifest.get("originals"), *segments]):
-        yield {"file": part, "bytes": 0, "crc32": 0} if manifest["format_version"] == 1 else part
+    """Yield each data file's entry. Format 1 had only names, so its entries cover no bytes."""
+    segments = [entry for segment in manifest["segments"] for entry in segment.values()]
+    for entry in filter(None, [manifest["codec"], manifest.get("originals"), *segments]):
+        yield {"file": entry, "bytes": 0, "crc32": 0} if manifest["format_version"] == 1 else entry
 
 
 def _checksum(manifest: Manifest) -> int:

@@ -1,4 +1,4 @@
-"""The originals that an index keeps: a file of bare rows, which only ever grows at its end."""
+"""The originals that an index keeps: a file of bare rows, which is only ever appended to."""
 
 import mmap
 import os
@@ -31,9 +31,10 @@ class ScratchFile:
 
 @dataclass(frozen=True, eq=False)
 class OriginalsFile:
-    """The first rows of a file. Any beyond them are those of a later or an abandoned write.
+    """The rows that a file had at one moment. Later ones belong to a newer or an abandoned write.
 
-    Indexing gives their values. `matrix` holds them as they are stored.
+    A row's number in the file is its *slot*. Indexing by slots returns decoded values, and `matrix`
+    maps the rows as they are stored.
     """
 
     file: Path | ScratchFile
@@ -45,6 +46,7 @@ class OriginalsFile:
     def map(
         cls, file: Path | ScratchFile, row_type: RowType, shape: tuple[int, int], crc: int = 0
     ) -> Self:
+        """Map the file's first rows. `shape` does not count the columns of a scale."""
         dtype, stored_shape = row_type.dtype, (shape[0], shape[1] + row_type.extra_columns)
         n_bytes = stored_shape[0] * stored_shape[1] * dtype.itemsize
         if not n_bytes:
@@ -59,25 +61,25 @@ class OriginalsFile:
 
     @property
     def dtype(self) -> DType:
-        """A type that holds every value."""
+        """A type that holds every decoded value exactly."""
         return FLOAT32 if self.row_type.scaled else self.row_type.dtype
 
     def __getitem__(self, slots: Any) -> Array:
         return self.row_type.decode(self.matrix[slots])
 
     def extended(self, rows: Rows) -> Self:
-        """With more rows. Readers of this one are not disturbed."""
-        return self._with_blocks(rows.map(self.row_type.encode), rows.n)
+        """Append rows, and return the longer file. Readers of this object see no change."""
+        return self._appended(rows.map(self.row_type.encode), rows.n)
 
     def with_copies(self, other: Self, slots: Array | None = None) -> Self:
-        """With all or some of the rows of another. Those of the same type keep their very bytes."""
+        """Append all or some of another file's rows. If the types agree, bytes are copied."""
         slots = np.arange(len(other.matrix)) if slots is None else slots
         runs = (slots[span] for span in spans(len(slots), block_rows(self.shape[1])))
         if other.row_type == self.row_type:
-            return self._with_blocks((other.matrix[run] for run in runs), len(slots))
-        return self._with_blocks((self.row_type.encode(other[run]) for run in runs), len(slots))
+            return self._appended((other.matrix[run] for run in runs), len(slots))
+        return self._appended((self.row_type.encode(other[run]) for run in runs), len(slots))
 
-    def _with_blocks(self, blocks: Iterable[Array], n_rows: int) -> Self:
+    def _appended(self, blocks: Iterable[Array], n_rows: int) -> Self:
         crc, (n, d) = self.crc32, self.shape
         with self.file.open("r+b") as opened:
             opened.seek(self.matrix.nbytes)

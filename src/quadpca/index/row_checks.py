@@ -1,4 +1,4 @@
-"""Which rows a codec can take, so that no row which an index accepts can stop it working."""
+"""Check rows against what a codec can take, so that no accepted row can break the index later."""
 
 import numpy as np
 
@@ -12,20 +12,20 @@ from quadpca.index.fitting import SAMPLE_ROWS
 from quadpca.index.snapshot import Snapshot
 
 _LARGEST = 1e120  # as in a codec's fit: squares then stay within float64
-_FEWEST_TO_COMPARE = 10  # among fewer rows, the odd one out cannot be told
-_DISTINCT_STEPS = 2**24  # in a row's length: rows that differ by less are copies, but for rounding
+_FEWEST_TO_COMPARE = 10  # among fewer rows, the median size is no guide to which row is odd
 
 
-def refuse_before_a_fit(snapshot: Snapshot, rows: Rows, ids: Array) -> None:
-    """Refuse a new row that a codec, once fitted to the rows in the index, could not code."""
-    sizes = np.concatenate(list(rows.map(_sizes)))
+def refuse_extreme_rows(snapshot: Snapshot, rows: Rows, ids: Array) -> None:
+    """While the index has no codec, refuse a row that its future codec would be unable to code."""
+    sizes = np.concatenate(list(rows.map(_largest_magnitudes)))
     least, most = 0.0, _LARGEST
     if snapshot.metric == "cosine":  # lengths do not matter, so long as they can be computed
         least = 1 / _LARGEST
     else:
-        others = np.append(sizes, _sizes(snapshot.originals_of(snapshot.sample_ids(SAMPLE_ROWS))))
-        if np.count_nonzero(others) >= _FEWEST_TO_COMPARE:
-            most = min(most, FARTHEST * float(np.median(others[others > 0])))
+        stored = snapshot.originals_of(snapshot.sample_ids(SAMPLE_ROWS))
+        all_sizes = np.append(sizes, _largest_magnitudes(stored))
+        if np.count_nonzero(all_sizes) >= _FEWEST_TO_COMPARE:
+            most = min(most, FARTHEST * float(np.median(all_sizes[all_sizes > 0])))
     for row in np.flatnonzero((sizes > most) | ((sizes > 0) & (sizes < least)))[:1]:
         bound = f"at most {most:.1e}" if sizes[row] > most else f"at least {least:.0e}"
         raise ValueError(
@@ -35,10 +35,10 @@ def refuse_before_a_fit(snapshot: Snapshot, rows: Rows, ids: Array) -> None:
         )
 
 
-def refuse_out_of_reach(scheme: Scheme, rows: Rows, ids: Array) -> None:
-    """Name the first row that this codec cannot code, if there is one."""
+def name_uncodable_row(scheme: Scheme, rows: Rows, ids: Array) -> None:
+    """After coding has failed, raise ValueError with the id of the row at fault, if one is."""
 
-    def fault(X: Array) -> ValueError | None:
+    def error_for(X: Array) -> ValueError | None:
         try:
             scheme.frame.centre(X)
         except ValueError as error:
@@ -47,25 +47,27 @@ def refuse_out_of_reach(scheme: Scheme, rows: Rows, ids: Array) -> None:
 
     start = 0
     for block in rows.map(np.asarray):
-        for row in range(len(block) if fault(block) else 0):
-            if error := fault(block[row : row + 1]):
+        for row in range(len(block) if error_for(block) else 0):
+            if error := error_for(block[row : row + 1]):
                 name = ids.item(start + row)
                 raise ValueError(f"The row with id {name!r} cannot be coded. {error}") from None
         start += len(block)
 
 
-def can_support_a_codec(rows: Rows, metric: str) -> bool:
-    """Whether enough rows differ. A codec of copies has no spread by which to measure others."""
+def has_enough_distinct_rows(rows: Rows, metric: str) -> bool:
+    """Whether a codec can be fitted. One fitted to copies would have no scale for other rows."""
+    # Rows count as copies if their directions and lengths agree to float32's precision.
+    resolution = np.finfo(np.float32).epsneg
     distinct: set[bytes] = set()
     for block in rows.map(np.asarray, LEAST_ROWS):
-        directions, lengths = unit_rows(block.astype(FLOAT64))
+        keys, lengths = unit_rows(block.astype(FLOAT64))
         if metric != "cosine":
-            directions = np.column_stack([directions, np.log(np.maximum(lengths, 1 / _LARGEST))])
-        distinct.update(map(bytes, np.rint(directions * _DISTINCT_STEPS).astype(np.int64)))
+            keys = np.column_stack([keys, np.log(np.maximum(lengths, 1 / _LARGEST))])
+        distinct.update(map(bytes, np.rint(keys / resolution).astype(np.int64)))
         if len(distinct) >= LEAST_ROWS:
             return True
     return False
 
 
-def _sizes(X: Array) -> Array:
+def _largest_magnitudes(X: Array) -> Array:
     return np.abs(X).max(axis=1, initial=0).astype(FLOAT64)

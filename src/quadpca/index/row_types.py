@@ -1,4 +1,4 @@
-"""How a kept original is written: in the narrowest type that is as exact as the user asked."""
+"""The types in which originals are kept. An index uses the smallest that is exact enough."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -10,15 +10,13 @@ from quadpca._data.types import FLOAT32, FLOAT64, Array, DType
 
 KeepOriginals: TypeAlias = bool | Literal["float16", "int8"]
 
-_MOST_INT8 = 127
-
 
 @dataclass(frozen=True)
 class RowType:
-    """Plain values of `dtype`; or, if `scaled`, int8 values and then their scale.
+    """How a row is stored: as plain values of `dtype` or, if `scaled`, as int8 with a scale.
 
-    The scale m·2ᵉ is two more int8, m and e. Values are then exact in float32, and the reranker
-    reads a row and its scale together.
+    A scaled row ends in two more int8, m and e, and its values are multiplied by m·2ᵉ. The products
+    are exact in float32, and the reranker finds the scale in the same memory as the row.
     """
 
     dtype: DType
@@ -33,16 +31,18 @@ class RowType:
         return 2 * self.scaled
 
     def encode(self, X: Array) -> Array:
-        """What does not fit the type comes out wrong, so ask `holds` first."""
+        """Return X as it is stored. Values out of range come out wrong, so ask `holds` first."""
         with np.errstate(all="ignore"):
             if self.scaled:
-                fractions, exponents = np.frexp(np.abs(X).max(axis=1, keepdims=True) / _MOST_INT8)
-                m, e = np.ceil(64 * fractions), exponents - 6  # rounded up, so that no value clips
+                scales = np.abs(X).max(axis=1, keepdims=True) / np.iinfo(np.int8).max
+                # m has six bits, and is rounded up so that no value clips.
+                fractions, exponents = np.frexp(scales)
+                m, e = np.ceil(2**6 * fractions), exponents - 6
                 X = np.hstack([X / np.ldexp(np.maximum(m, 1), e), m, e], dtype=X.dtype)
             return np.ascontiguousarray(X if self.dtype.kind == "f" else np.rint(X), self.dtype)
 
     def decode(self, stored: Array) -> Array:
-        """As floats, so that arithmetic on them cannot wrap around."""
+        """Return stored rows as floats, so that arithmetic on them cannot wrap around."""
         values = np.asarray(stored, float_type(self.dtype))
         if not self.scaled:
             return values
@@ -62,7 +62,8 @@ class RowType:
 
 
 _FLOATS = [RowType(np.dtype(np.float16)), RowType(FLOAT32), RowType(FLOAT64)]
-# For each setting: the types to widen through, and the tolerance, which is twice their rounding.
+# For each `keep_originals`: the types to try in turn, and the error that is tolerated, as a share
+# of a row's largest value. That is twice the rounding error of the first type.
 _EXACT = _FLOATS, 0.0
 _ROUNDED: dict[KeepOriginals, tuple[list[RowType], float]] = {
     "float16": (_FLOATS, 2.0**-10),
@@ -72,20 +73,21 @@ ROUNDINGS = tuple(_ROUNDED)
 
 
 def first_type(rows: Rows, setting: KeepOriginals) -> RowType:
-    """The type in which the rows came, unless the setting asks for a smaller one."""
-    came = rows.source.dtype.newbyteorder("=")
-    if came.kind == "b":
-        came = np.dtype(np.uint8)
-    elif came.itemsize >= FLOAT64.itemsize:  # every row is read as float64 at most
-        came = FLOAT64
-    if setting in _ROUNDED and came.itemsize > np.dtype(str(setting)).itemsize:
-        return _ROUNDED[setting][0][0]
-    return RowType(came)
+    """Return the type of the rows as they were given, unless `setting` asks for a smaller one."""
+    given = rows.source.dtype.newbyteorder("=")
+    if given.kind == "b":
+        given = np.dtype(np.uint8)
+    elif given.itemsize >= FLOAT64.itemsize:  # every row is read as float64 at most
+        given = FLOAT64
+    if setting in _ROUNDED and given.itemsize > np.dtype(str(setting)).itemsize:
+        types, _ = _ROUNDED[setting]
+        return types[0]
+    return RowType(given)
 
 
 def type_to_hold(present: RowType, old: Rows, new: Rows, setting: KeepOriginals) -> RowType:
-    """The `present` type of the `old` rows if it holds the `new`; or the first that holds both."""
-    wider, tolerance = _ROUNDED.get(setting, _EXACT)
+    """Return the `present` type if it holds the `new` rows, or the first that holds all rows."""
+    types, tolerance = _ROUNDED.get(setting, _EXACT)
     if present.holds(new, tolerance):
         return present
-    return next(one for one in wider if one.holds(new, tolerance) and one.holds(old, tolerance))
+    return next(one for one in types if one.holds(new, tolerance) and one.holds(old, tolerance))

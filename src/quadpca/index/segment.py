@@ -1,6 +1,6 @@
-"""A run of stored rows that never changes, apart from rows being marked deleted."""
+"""A segment: rows that are stored together and never change. Deleting one adds a tombstone."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,14 +14,16 @@ from quadpca.index.scan.lists import InvertedLists
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Rows in the order of their lists. The arrays are usually memory maps."""
+    """Rows in the order of their inverted lists. The arrays are usually memory maps.
+
+    `size` counts every row, and `len` only the live ones.
+    """
 
     ids: PackedIds
-    slots: Array | None  # each row's place among the originals, if the index keeps those
+    slots: Array | None  # each row's number in the file of originals, if the index keeps one
     coded: InvertedLists | None  # None while the index has no fitted codec
-    unsuited: Array | None = None  # a bit for each row: whether it does not suit the codec
-    # a flag for each row, or no flags if no row is deleted
-    dead: Array = field(default_factory=lambda: np.zeros(0, bool))
+    unsuited: Array | None = None  # packed bits, set where a row does not suit the codec
+    tombstones: Array | None = None  # a mask of the deleted rows, if there are any
 
     @classmethod
     def build(
@@ -33,35 +35,37 @@ class Segment:
         slots: Array | None = None,
         unsuited: Array | None = None,
     ) -> Self:
+        """Sort coded rows into inverted lists. `unsuited` is a mask."""
         lists, order = InvertedLists.build(scheme, codes, terms)
         bits = np.packbits(unsuited[order]) if unsuited is not None and unsuited.any() else None
         return cls(pack_ids(ids[order]), None if slots is None else slots[order], lists, bits)
 
     @classmethod
     def merge(cls, scheme: Scheme | None, picks: list[tuple[Self, Array]]) -> Self:
-        """One segment from the chosen rows of several."""
-        ids = np.concatenate([one.ids_at(rows) for one, rows in picks])
-        kept = [one.slots[rows] for one, rows in picks if one.slots is not None]
-        slots = np.concatenate(kept) if kept else None
+        """Copy rows into a new segment. `picks` pairs each segment with the rows to take."""
+        ids = np.concatenate([segment.ids_at(rows) for segment, rows in picks])
+        slot_parts = [segment.slots[rows] for segment, rows in picks if segment.slots is not None]
+        slots = np.concatenate(slot_parts) if slot_parts else None
         if scheme is None:
             return cls(pack_ids(ids), slots, None)
-        taken = (one.lists.take(scheme, rows) for one, rows in picks)
+        taken = (segment.lists.take(scheme, rows) for segment, rows in picks)
         codes, terms = map(np.concatenate, zip(*taken, strict=True))
-        unsuited = np.concatenate([one._unsuited_flags()[rows] for one, rows in picks])
+        unsuited = np.concatenate([segment._unsuited_mask()[rows] for segment, rows in picks])
         return cls.build(scheme, codes, terms, ids, slots, unsuited)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        """The inverse of `arrays`."""
         rest = dict(arrays)
         packing = StringIds if "id_text" in rest else IntegerIds
-        ids = packing(*(rest.pop(part.name) for part in fields(packing)))
+        ids = packing(*(rest.pop(field.name) for field in fields(packing)))
         slots, unsuited = rest.pop("slots", None), rest.pop("unsuited", None)
         return cls(ids, slots, InvertedLists(**rest) if rest else None, unsuited)
 
     def arrays(self) -> dict[str, Array]:
-        """All but `dead`, which alone can change."""
+        """Return the arrays of the segment's file, by name. Tombstones have a file of their own."""
         arrays = {} if self.coded is None else dict(self.coded.arrays())
-        arrays |= {part.name: getattr(self.ids, part.name) for part in fields(self.ids)}
+        arrays |= {field.name: getattr(self.ids, field.name) for field in fields(self.ids)}
         optional = {"slots": self.slots, "unsuited": self.unsuited}
         return arrays | {name: array for name, array in optional.items() if array is not None}
 
@@ -72,25 +76,27 @@ class Segment:
 
     @cached_property
     def size(self) -> int:
-        """The number of rows, deleted ones included."""
         return len(self.ids)
 
-    @cached_property
-    def _length(self) -> int:
-        return self.size - int(np.count_nonzero(self.dead))
-
     def __len__(self) -> int:
-        return self._length
+        return self._n_live
+
+    @cached_property
+    def _n_live(self) -> int:
+        return self.size - (
+            0 if self.tombstones is None else int(np.count_nonzero(self.tombstones))
+        )
 
     @cached_property
     def n_unsuited(self) -> int:
-        """Among the live rows."""
-        if self.unsuited is None:
+        """How many live rows do not suit the codec."""
+        if (bits := self.unsuited) is None:
             return 0
-        bits = self.unsuited & ~np.packbits(self.dead) if len(self.dead) else self.unsuited
+        if self.tombstones is not None:
+            bits = bits & ~np.packbits(self.tombstones)
         return int(np.bitwise_count(bits).sum())
 
-    def _unsuited_flags(self) -> Array:
+    def _unsuited_mask(self) -> Array:
         if self.unsuited is None:
             return np.zeros(self.size, bool)
         return np.unpackbits(self.unsuited, count=self.size).view(bool)
@@ -99,21 +105,21 @@ class Segment:
         return self.ids.at(rows)
 
     def live_rows(self) -> Array:
-        return np.flatnonzero(~self.dead) if len(self.dead) else np.arange(self.size)
+        return np.arange(self.size) if self.tombstones is None else np.flatnonzero(~self.tombstones)
 
     def find(self, ids: Array) -> tuple[Array, Array]:
-        """Which of `ids` are here and not deleted, and their rows."""
+        """Return a mask of the ids that are live in this segment, and the rows of those ids."""
         rows = self.ids.rows_of(ids)
-        here = rows >= 0
-        if len(self.dead):
-            here &= ~self.dead[rows]
-        return here, rows[here].astype(np.intp)
+        is_here = rows >= 0
+        if self.tombstones is not None:
+            is_here &= ~self.tombstones[rows]
+        return is_here, rows[is_here].astype(np.intp)
 
     def without(self, ids: Array) -> Self:
-        """This segment itself if it holds none of `ids`."""
-        rows = self.find(ids)[1]
+        """Return the segment with tombstones for these ids, or itself if it has none of them."""
+        _, rows = self.find(ids)
         if not len(rows):
             return self
-        dead = self.dead.copy() if len(self.dead) else np.zeros(self.size, bool)
-        dead[rows] = True
-        return replace(self, dead=dead)
+        mask = np.zeros(self.size, bool) if self.tombstones is None else self.tombstones.copy()
+        mask[rows] = True
+        return replace(self, tombstones=mask)

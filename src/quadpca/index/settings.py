@@ -1,4 +1,4 @@
-"""Checks of an index's settings, made when they are given and not at some later write."""
+"""Check an index's settings as soon as they are given, so that no later write fails on them."""
 
 import copy
 from numbers import Real
@@ -10,7 +10,7 @@ from quadpca.index.row_types import ROUNDINGS
 
 
 def own_codec(codec: object) -> FittedCodec | CodecSettings:
-    """What an index holds of a user's `Codec`. Later changes to that cannot reach the index."""
+    """Return a `Codec`'s fit, or else its settings. Later changes to it cannot affect these."""
     from quadpca.codec.codec import Codec  # it imports scikit-learn, which a search does not need
 
     if not isinstance(codec, Codec):
@@ -23,7 +23,7 @@ def own_codec(codec: object) -> FittedCodec | CodecSettings:
         return codec._fitted
     codec._settings.check(MOST_COLUMNS)  # the first rows will show the true width
     if codec.random_state is not None:
-        check_seed(copy.deepcopy(codec.random_state))  # which would draw from a generator
+        check_seed(copy.deepcopy(codec.random_state))  # a copy, as this draws from a generator
     return copy.deepcopy(codec._settings)
 
 

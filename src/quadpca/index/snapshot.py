@@ -1,4 +1,4 @@
-"""An index at one moment."""
+"""A snapshot: everything that an index holds at one moment."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,30 +20,28 @@ from quadpca.index.segment import Segment
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Nothing in it changes: a write makes another."""
+    """A snapshot never changes, so searches need no lock. Each write makes a new one."""
 
     codec: FittedCodec | CodecSettings  # only the settings, until there are rows enough for a fit
     segments: list[Segment] = field(default_factory=list)
-    originals: OriginalsFile | None = (
-        None  # there is one from the first row on, if `needs_originals`
-    )
+    originals: OriginalsFile | None = None  # from the first row on, if `needs_originals`
     id_kind: str | None = None
     next_id: int = 0
     keep_originals: KeepOriginals = False
     fit_at: int | None = None  # the number of rows at which the index next fits its codec
-    columns: list[str] | None = None  # their names, until there is a fitted codec to know them
-    reading: dict[str, Any] | None = None  # how the first file was read
-    unsuited: float = 0.0  # the share of the latest rows that did not suit the codec
-    # That share among the rows of the last fit, if the index made the fit and can make another.
+    feature_names: list[str] | None = None  # held here until there is a fitted codec to hold them
+    reading: dict[str, Any] | None = None  # how the first file was read: see inputs.py
+    unsuited_share: float = 0.0  # of the latest rows: how many did not suit the codec
+    # The share of all rows that were unsuited at the last fit. None if the index does not refit.
     unsuited_at_fit: float | None = None
-    memo: dict[str, Any] = field(default_factory=dict)  # costly things, handed to later snapshots
+    cache: dict[str, Any] = field(default_factory=dict)  # shared with later snapshots
 
     def __len__(self) -> int:
         return sum(map(len, self.segments))
 
     @property
     def n_dead(self) -> int:
-        """Deleted rows that take space. An original stays after its code has been merged away."""
+        """How many deleted rows still take space. A merge drops their codes, but not originals."""
         sizes = [segment.size for segment in self.segments]
         return (sum(sizes) if self.originals is None else len(self.originals.matrix)) - len(self)
 
@@ -76,10 +74,11 @@ class Snapshot:
 
     @property
     def column_names(self) -> list[str] | None:
-        return self.columns if self.scheme is None else self.fitted_codec.feature_names
+        return self.feature_names if self.scheme is None else self.fitted_codec.feature_names
 
     @property
     def needs_originals(self) -> bool:
+        """Whether the user asked for them, or there is no fitted codec to code the rows with."""
         return bool(self.keep_originals) or self.scheme is None
 
     @property
@@ -87,7 +86,7 @@ class Snapshot:
         return [*self.segments, *([] if self.originals is None else [self.originals])]
 
     def rows(self, X: Input, name: str = "X") -> Rows:
-        """X, if it has the columns of this index."""
+        """Return X as `Rows`. Raises ValueError unless it has the columns of this index."""
         return as_rows(X, self.width, name, self.column_names)
 
     def live_ids(self) -> Array:
@@ -95,43 +94,45 @@ class Snapshot:
         return np.concatenate([as_ids([], self.id_kind), *ids])
 
     def sample_ids(self, count: int) -> Array:
-        """Those of at most `count` live rows, drawn at random but always alike."""
+        """Return the ids of at most `count` live rows, drawn at random with a fixed seed."""
         rng, n = np.random.default_rng(0), len(self)
         ranks = rng.choice(n, min(n, count), replace=False)  # among the live rows
         ids = [as_ids([], self.id_kind)]
         for segment in self.segments:
             rows = ranks[(ranks >= 0) & (ranks < len(segment))]
-            ids.append(segment.ids_at(segment.live_rows()[rows] if len(segment.dead) else rows))
+            if segment.tombstones is not None:
+                rows = segment.live_rows()[rows]
+            ids.append(segment.ids_at(rows))
             ranks -= len(segment)
         return np.concatenate(ids)
 
-    def holds(self, ids: Array) -> Array:
+    def contains(self, ids: Array) -> Array:
         present = np.zeros(len(ids), bool)
         for segment in self.segments:
             present |= segment.find(ids)[0]
         return present
 
     def slots_of(self, ids: Array) -> Array:
-        """The places among the kept originals of ids that the index holds."""
+        """Return the rows' numbers in the file of originals. Every id must be in the index."""
         slots = np.empty(len(ids), np.intp)
         for segment in self.segments:
             assert segment.slots is not None
-            here, rows = segment.find(ids)
-            slots[here] = segment.slots[rows]
+            is_here, rows = segment.find(ids)
+            slots[is_here] = segment.slots[rows]
         return slots
 
     def originals_of(self, ids: Array) -> Array:
-        """The kept originals of ids that the index holds."""
-        if self.originals is None:  # it has had no row yet
+        """Return the rows' kept originals. Every id must be in the index."""
+        if self.originals is None:  # no row has been added yet
             return np.empty((0, self.width or 0), np.float32)
         return self.originals[self.slots_of(ids)]
 
     def codes_of(self, ids: Array) -> Array:
-        """The codes of ids that the index holds."""
+        """Return the rows' codes. Every id must be in the index."""
         scheme = self.fitted_codec.scheme
         codes = np.empty((len(ids), scheme.n_bytes), np.uint8)
         for segment in self.segments:
-            here, rows = segment.find(ids)
+            is_here, rows = segment.find(ids)
             if len(rows):
-                codes[here] = segment.lists.take(scheme, rows)[0]
+                codes[is_here] = segment.lists.take(scheme, rows)[0]
         return codes

@@ -1,4 +1,4 @@
-"""What an index holds."""
+"""The result of `Index.stats`."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +13,7 @@ class IndexStats:
     Attributes
     ----------
     live_rows : int
-        Those that a search can find.
+        The rows that a search can find.
     dead_rows : int
         Deleted or replaced rows that still take space.
     unsuited_rows : int
@@ -24,7 +24,7 @@ class IndexStats:
     originals_type : str or None
         The type of the kept originals, such as "float32", "uint8" or "scaled int8".
     originals_bytes : int
-        Their size, dead rows included.
+        The size of the kept originals, including those of dead rows.
     """
 
     live_rows: int
@@ -36,12 +36,12 @@ class IndexStats:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Self:
-        kept = snapshot.originals
+        originals = snapshot.originals
         return cls(
             live_rows=len(snapshot),
             dead_rows=snapshot.n_dead,
             unsuited_rows=snapshot.n_unsuited,
             is_coded=snapshot.scheme is not None,
-            originals_type=None if kept is None else kept.row_type.name,
-            originals_bytes=0 if kept is None else kept.matrix.nbytes,
+            originals_type=None if originals is None else originals.row_type.name,
+            originals_bytes=0 if originals is None else originals.matrix.nbytes,
         )

@@ -1,4 +1,4 @@
-"""Where an index lives, and whose turn it is to write."""
+"""Where an index lives, and whose turn it is to write. `folder.py` has the store on disk."""
 
 import os
 import weakref
@@ -17,21 +17,21 @@ from quadpca.index.snapshot import Snapshot
 
 
 def _this_thread() -> tuple[int, int]:
-    """A forked child's thread has the same number as the one that forked it."""
+    """The process is included because a forked child's thread keeps its parent's number."""
     return os.getpid(), get_ident()
 
 
 @dataclass(eq=False)
 class Draft:
-    """The index as an open batch has left it so far."""
+    """The writes of an open batch, which are not yet committed."""
 
     snapshot: Snapshot
-    block: weakref.ref[Any] | None  # dies with the batch's `with` block
+    block: weakref.ref[Any] | None  # dies when the batch's `with` block ends: see batch.py
     owner: tuple[int, int] = field(default_factory=_this_thread)
 
 
 class Store(ABC):
-    """One thread at a time stages snapshots, which it alone sees until the last is committed."""
+    """Holds the committed snapshot, and the draft of the one thread that has the write lock."""
 
     path: Path | None = None
 
@@ -40,21 +40,23 @@ class Store(ABC):
         self._locks: dict[int, Any] = {}  # by process: a child must not use one that it inherits
 
     def own_draft(self) -> Draft | None:
-        """That of the batch which this thread is inside, if any."""
+        """Return the draft if this thread is inside a batch, and otherwise None."""
         draft = self.draft
         if draft is None or draft.owner != _this_thread():
             return None
         return draft if draft.block is None or draft.block() is not None else None
 
     def snapshot(self) -> Snapshot:
+        """Return the index as this thread sees it, with the writes of its own open batch."""
         draft = self.own_draft()
         return self.committed() if draft is None else draft.snapshot
 
     def checked_snapshot(self) -> Snapshot:
-        """The same, for a caller who will read its segments and so must not meet damage."""
+        """Like `snapshot`, but raises if a segment is damaged. Use this before reading rows."""
         return self.snapshot()
 
     def stage(self, snapshot: Snapshot) -> None:
+        """Make this the snapshot that the open batch will commit."""
         draft = self.own_draft()
         assert draft is not None
         draft.snapshot = snapshot
@@ -74,43 +76,44 @@ class Store(ABC):
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, self._new_lock())
 
-    def keep(self, kept: OriginalsFile | None, rows: Rows, setting: KeepOriginals) -> OriginalsFile:
-        """The originals `kept`, if any, and then `rows`."""
-        kept = kept or self.new_kept(first_type(rows, setting), rows.d)
-        row_type = type_to_hold(kept.row_type, Rows(kept), rows, setting)
-        if row_type != kept.row_type or not self._may_extend(kept):
-            self.check(kept)
-            kept = self.new_kept(row_type, rows.d).with_copies(kept)
-        return kept.extended(rows)
+    def append_originals(
+        self, originals: OriginalsFile | None, rows: Rows, setting: KeepOriginals
+    ) -> OriginalsFile:
+        """Append rows to the originals, first moving those to a new file if its type must widen."""
+        originals = originals or self.new_originals(first_type(rows, setting), rows.d)
+        row_type = type_to_hold(originals.row_type, Rows(originals), rows, setting)
+        if row_type != originals.row_type or not self._may_append_to(originals):
+            self.check(originals)
+            originals = self.new_originals(row_type, rows.d).with_copies(originals)
+        return originals.extended(rows)
 
-    def new_kept(self, row_type: RowType, d: int) -> OriginalsFile:
-        """An empty file for originals."""
+    def new_originals(self, row_type: RowType, d: int) -> OriginalsFile:
         return OriginalsFile.map(self._new_file(), row_type, (0, d))
 
     def spill(self, segment: Segment) -> Segment:
-        """The same segment, out of memory if it is large and there is somewhere to put it."""
+        """Move a large segment from memory to disk, if the store has a disk, and return it."""
         return segment
 
     def check(self, part: Segment | OriginalsFile) -> None:  # noqa: B027
-        """Refuse a damaged part before it is copied, which would give it a good checksum."""
+        """Raise if it is damaged. Call this before copying it, as a copy gets a valid checksum."""
 
     def verify(self) -> list[str]:
-        """A line for each damaged file."""
+        """Return a message for each damaged file."""
         return []
 
-    def sweep(self) -> None:  # noqa: B027
-        """Remove what no longer counts. The caller holds the lock."""
+    def remove_unused_files(self) -> None:  # noqa: B027
+        """Remove the files that the committed snapshot does not use. The caller holds the lock."""
 
     @abstractmethod
     def committed(self) -> Snapshot:
-        """The latest finished write."""
+        """Return the snapshot of the latest commit, by any thread or process."""
 
     @abstractmethod
     def commit(self, snapshot: Snapshot) -> None: ...
 
     @abstractmethod
     def unlock(self) -> None:
-        """End this thread's turn. It does nothing if the thread has no turn."""
+        """Release the lock if this thread holds it, and otherwise do nothing."""
 
     @abstractmethod
     def _new_lock(self) -> Any: ...
@@ -118,12 +121,12 @@ class Store(ABC):
     @abstractmethod
     def _new_file(self) -> Path | ScratchFile: ...
 
-    def _may_extend(self, kept: OriginalsFile) -> bool:
+    def _may_append_to(self, originals: OriginalsFile) -> bool:
         return True
 
 
 class MemoryStore(Store):
-    """Codes and ids in memory, and any originals in a temporary file."""
+    """Keeps codes and ids in memory, and any originals in a temporary file."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
@@ -140,11 +143,11 @@ class MemoryStore(Store):
             self._lock.release()
 
     def _new_lock(self) -> Any:
-        return RLock()  # unlike a plain lock, it knows which thread holds it
+        return RLock()  # unlike a plain lock, it refuses to be released by another thread
 
     def _new_file(self) -> ScratchFile:
         return ScratchFile()
 
-    def _may_extend(self, kept: OriginalsFile) -> bool:
-        """After a fork, two indexes share the file."""
-        return isinstance(kept.file, ScratchFile) and kept.file.owner == os.getpid()
+    def _may_append_to(self, originals: OriginalsFile) -> bool:
+        """A forked child shares the file with its parent, so it must append to a copy."""
+        return isinstance(originals.file, ScratchFile) and originals.file.owner == os.getpid()

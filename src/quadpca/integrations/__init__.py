@@ -1,1 +1,1 @@
-"""quadpca behind the interfaces of other libraries."""
+"""Adapters that give quadpca the interfaces of other libraries."""

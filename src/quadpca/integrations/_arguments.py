@@ -1,4 +1,4 @@
-"""The arguments of the LangChain store. Each takes effect or is refused: none is passed over."""
+"""Check the arguments of the LangChain store. Each takes effect or is refused, never ignored."""
 
 import math
 import uuid
@@ -9,13 +9,16 @@ from typing import Any
 from quadpca.codec.codec import Codec
 from quadpca.index.index import Index
 from quadpca.index.row_types import KeepOriginals
-from quadpca.integrations._documents import Entry
+from quadpca.integrations._documents import StoredDocument
 
 
 def refuse_other_settings(
     index: Index, codec: Codec | None, keep_originals: KeepOriginals | None
 ) -> None:
-    """Those that decide what a score means. The size of a code decides only speed and space."""
+    """Refuse to reopen a store with settings that would change its scores.
+
+    A codec of another size is accepted, since the size affects only speed and space.
+    """
     snapshot = index._store.snapshot()
     if codec is not None and codec.metric != snapshot.metric:
         raise ValueError(
@@ -30,19 +33,21 @@ def refuse_other_settings(
 
 
 def refuse_unknown(keywords: dict[str, Any], known: str) -> None:
-    """Another store's keyword, if it were passed over, could read or delete the wrong documents."""
+    """Refuse other keywords. Ignoring another store's `where` could delete the wrong documents."""
     if keywords:
         raise TypeError(f"This store does not take {', '.join(keywords)} here. Give {known}.")
 
 
-def with_own_ids(documents: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """LangChain's own methods forget the documents' ids when they are given `ids=None`."""
+def with_document_ids(documents: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Fill in `ids` from the documents. LangChain's methods lose those if given `ids=None`."""
     has_ids = keywords.get("ids") is not None
     return keywords if has_ids else keywords | {"ids": [document.id for document in documents]}
 
 
-def as_entries(texts: list[str], metadatas: Any, ids: Iterable[Any] | None) -> list[Entry]:
-    """As in LangChain's own store, a document whose id is None or empty gets a new one."""
+def as_stored_documents(
+    texts: list[str], metadatas: Any, ids: Iterable[Any] | None
+) -> list[StoredDocument]:
+    """Check and pair up the arguments. As in LangChain's own store, a blank id gets a new UUID."""
     metadatas = [one or {} for one in metadatas or [{}] * len(texts)]
     given = ([] if ids is None else as_list("ids", ids)) or [None] * len(texts)
     if not len(texts) == len(metadatas) == len(given):
@@ -51,15 +56,15 @@ def as_entries(texts: list[str], metadatas: Any, ids: Iterable[Any] | None) -> l
             "Give one of each to a document."
         )
     names = [str(uuid.uuid4() if _is_blank(one) else one) for one in given]
-    return list(map(Entry.of, names, texts, metadatas))
+    return list(map(StoredDocument.of, names, texts, metadatas))
 
 
 def _is_blank(id: Any) -> bool:
-    """NaN is how a data frame writes an empty cell."""
+    """Whether it is None, empty, or the NaN that a data frame has for an empty cell."""
     return id is None or str(id) == "" or (isinstance(id, Real) and math.isnan(id))
 
 
 def as_list(name: str, values: Iterable[Any]) -> list[Any]:
-    if isinstance(values, str):  # each of its letters would count as one
+    if isinstance(values, str):  # otherwise each of its letters would be an item
         raise ValueError(f"{name} is one string. Give a list of them.")
     return list(values)

@@ -1,8 +1,9 @@
 """A LangChain vector store: vectors in an `Index`, and texts and metadata in SQLite.
 
-SQLite says which documents exist. A row enters the index before its document is committed and
-leaves it after, and no row number is used twice. So whenever a writer dies, every document has its
-vector; a vector without a document is passed over by searches and removed at the next opening.
+SQLite decides which documents exist. A vector is added to the index before its document is
+committed, and is removed after its document is. No row number is used twice. So whenever a writer
+dies, every document still has its vector. An *orphan*, a vector without a document, is skipped by
+searches and removed when the store is next opened.
 """
 
 import json
@@ -20,20 +21,19 @@ from quadpca._data.extras import require
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca.codec.codec import Codec
-from quadpca.codec.settings import LEAST_BYTES
 from quadpca.index.folder import local_folder
 from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
 from quadpca.integrations._arguments import (
-    as_entries,
     as_list,
+    as_stored_documents,
     refuse_other_settings,
     refuse_unknown,
-    with_own_ids,
+    with_document_ids,
 )
-from quadpca.integrations._documents import Database, Documents, Entry
+from quadpca.integrations._documents import Database, StoredDocument, Transaction
 
 require("langchain_core", "langchain")
 
@@ -105,23 +105,26 @@ class QuadpcaVectorStore(VectorStore):
         self._database = Database(folder and _database_in(folder), timeout)
         index_path = folder and folder / "index"
 
-        def open_index(documents: Documents) -> tuple[Index, bool]:
-            """The index, and whether it has as many rows as there are documents."""
+        def open_index(transaction: Transaction) -> tuple[Index, bool]:
+            """Return the index, and whether it has as many rows as there are documents."""
             if index_path and _is_index(index_path):
                 index = Index.open(index_path, timeout)
                 refuse_other_settings(index, codec, keep_originals)
-            elif len(documents):
+            elif len(transaction):
                 raise ValueError(f"{folder} has documents, but has lost its index. Restore it.")
             else:
-                new = codec or Codec(max(len(embedding.embed_query("width")) // 8, LEAST_BYTES))
                 index = Index.create(
-                    index_path, new, timeout, keep_originals=keep_originals, fit_at=fit_at
+                    index_path,
+                    codec or Codec(),
+                    timeout,
+                    keep_originals=keep_originals,
+                    fit_at=fit_at,
                 )
-            return index, len(documents) == len(index)
+            return index, len(transaction) == len(index)
 
         transact = self._database.read if _is_index(index_path) else self._database.write
-        self.index, in_step = transact(open_index)
-        if not in_step:
+        self.index, counts_agree = transact(open_index)
+        if not counts_agree:
             self._database.write(self._remove_orphans)
 
     @property
@@ -147,19 +150,19 @@ class QuadpcaVectorStore(VectorStore):
     def from_documents(
         cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
     ) -> Self:
-        return super().from_documents(documents, embedding, **with_own_ids(documents, kwargs))
+        return super().from_documents(documents, embedding, **with_document_ids(documents, kwargs))
 
     @classmethod
     async def afrom_documents(
         cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
     ) -> Self:
         return await super().afrom_documents(
-            documents, embedding, **with_own_ids(documents, kwargs)
+            documents, embedding, **with_document_ids(documents, kwargs)
         )
 
     def add_documents(self, documents: Iterable[Document], **kwargs: Any) -> list[str]:
         documents = list(documents)
-        return super().add_documents(documents, **with_own_ids(documents, kwargs))
+        return super().add_documents(documents, **with_document_ids(documents, kwargs))
 
     def add_texts(
         self,
@@ -172,14 +175,16 @@ class QuadpcaVectorStore(VectorStore):
     ) -> list[str]:
         """Add all the texts or none, replacing any that have the same ids, and return the ids.
 
-        LangChain's `index` passes `batch_size`, which changes nothing: it has made the batches.
+        `batch_size` has no effect. LangChain's `index` passes it, but has already made the batches.
         """
         refuse_unknown(kwargs, "metadatas and ids")
-        entries = as_entries(as_list("texts", texts), metadatas, ids)
+        stored = as_stored_documents(as_list("texts", texts), metadatas, ids)
         self._refuse_inside_a_batch()
-        if latest := list({entry.id: entry for entry in entries}.values()):
-            self._add(latest, self._embedding.embed_documents([entry.text for entry in latest]))
-        return [entry.id for entry in entries]
+        # If an id is given twice, its last document counts.
+        if latest := list({document.id: document for document in stored}.values()):
+            vectors = self._embedding.embed_documents([document.text for document in latest])
+            self._add(latest, vectors)
+        return [document.id for document in stored]
 
     def add_embeddings(
         self,
@@ -191,11 +196,11 @@ class QuadpcaVectorStore(VectorStore):
         pairs = as_list("text_embeddings", text_embeddings)
         if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
             raise ValueError("text_embeddings does not hold pairs. Give zip(texts, vectors).")
-        entries = as_entries([text for text, _ in pairs], metadatas, ids)
+        stored = as_stored_documents([text for text, _ in pairs], metadatas, ids)
         self._refuse_inside_a_batch()
-        if places := {entry.id: place for place, entry in enumerate(entries)}.values():
-            self._add([entries[i] for i in places], [pairs[i][1] for i in places])
-        return [entry.id for entry in entries]
+        if places := {document.id: place for place, document in enumerate(stored)}.values():
+            self._add([stored[i] for i in places], [pairs[i][1] for i in places])
+        return [document.id for document in stored]
 
     def delete(
         self, ids: list[str] | None = None, filter: dict[str, Any] | None = None, **kwargs: Any
@@ -206,19 +211,19 @@ class QuadpcaVectorStore(VectorStore):
             raise ValueError("Give either a list of ids or a filter. filter={} deletes everything.")
         self._refuse_inside_a_batch()
 
-        def remove(documents: Documents) -> set[int]:
-            rows = documents.matching(filter) if ids is None else set(_rows_of(documents, ids))
-            documents.remove(rows)
+        def remove(transaction: Transaction) -> set[int]:
+            rows = transaction.matching(filter) if ids is None else set(_rows_of(transaction, ids))
+            transaction.remove(rows)
             return rows
 
-        self._release(self._database.write(remove))
+        self._delete_vectors(self._database.write(remove))
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        entries = self._database.read(
-            lambda documents: list(map(documents.entry, _rows_of(documents, ids)))
+        stored = self._database.read(
+            lambda transaction: list(map(transaction.document_at, _rows_of(transaction, ids)))
         )
-        return [_document(entry) for entry in entries if entry]
+        return [_as_langchain(document) for document in stored if document]
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
@@ -226,10 +231,8 @@ class QuadpcaVectorStore(VectorStore):
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[Document]:
-        return [
-            found
-            for found, _ in self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
-        ]
+        hits = self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
+        return [document for document, _ in hits]
 
     def similarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
@@ -259,17 +262,17 @@ class QuadpcaVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        def fetch(documents: Documents) -> tuple[_Hits, list[list[float]]]:
-            hits = self._nearest(embedding, max(k, fetch_k), documents, **kwargs)
+        def fetch(transaction: Transaction) -> tuple[_Hits, list[list[float]]]:
+            hits = self._nearest(embedding, max(k, fetch_k), transaction, **kwargs)
             return hits, self.index.get(hits).tolist()
 
         hits, vectors = self._database.read(fetch)
-        found = [document for document, _ in hits.values()]
+        nearest = [document for document, _ in hits.values()]
         chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
-        return [found[place] for place in chosen]
+        return [nearest[place] for place in chosen]
 
     def close(self) -> None:
-        """Let go of the files. Nothing is written: every write has been."""
+        """Release the files. Every write is already stored, so none is needed."""
         self._database.close()
         self.index.close()
 
@@ -280,7 +283,7 @@ class QuadpcaVectorStore(VectorStore):
         self,
         embedding: list[float],
         k: int,
-        documents: Documents,
+        transaction: Transaction,
         /,
         *,
         filter: dict[str, Any] | None = None,
@@ -290,49 +293,49 @@ class QuadpcaVectorStore(VectorStore):
         lambda_mult: float | None = None,
         **kwargs: Any,
     ) -> _Hits:
-        """A retriever passes `fetch_k` and `lambda_mult` to any search, but only MMR has a use."""
+        """Find the k nearest documents. Retrievers pass MMR's two arguments, which are ignored."""
         refuse_unknown(kwargs, "k, filter, score_threshold, effort, fetch_k and lambda_mult")
         least = 0 if score_threshold is None else score_threshold
         if not (isinstance(least, Real) and 0 <= least <= 1):
             raise ValueError(f"score_threshold={least!r} is not valid. Give a relevance, 0 to 1.")
         allowed = (
-            None if filter in (None, {}) else np.fromiter(documents.matching(filter), np.int64)
+            None if filter in (None, {}) else np.fromiter(transaction.matching(filter), np.int64)
         )
         query, depth = np.array(embedding, np.float32), k
         while True:
             scores, rows = self.index.search(query, depth, allowed=allowed, effort=effort)
             hits = [
-                (row, (_document(entry), score))
+                (row, (_as_langchain(document), score))
                 for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
-                if (entry := documents.entry(row))
+                if (document := transaction.document_at(row))
             ]
             if len(hits) >= k or len(rows) < depth:
                 relevance = self._select_relevance_score_fn()
                 return {row: hit for row, hit in hits[:k] if relevance(hit[1]) >= least}
-            depth *= 4  # some rows have no document
+            depth *= 4  # some of the hits were orphans
 
-    def _add(self, entries: list[Entry], embeddings: Sequence[Sequence[float]]) -> None:
-        """The index is written outside SQLite's transaction, so that a fit holds up no search."""
+    def _add(self, stored: list[StoredDocument], embeddings: Sequence[Sequence[float]]) -> None:
+        """Add the vectors, then the documents. A fit thus runs outside any SQLite transaction."""
         vectors = np.array(embeddings, np.float32)
-        if vectors.ndim != 2 or len(vectors) != len(entries):
+        if vectors.ndim != 2 or len(vectors) != len(stored):
             raise ValueError(
-                f"The embeddings of {len(entries)} texts have shape {vectors.shape}. "
+                f"The embeddings of {len(stored)} texts have shape {vectors.shape}. "
                 "Give one vector to each text."
             )
 
-        def insert(rows: Array, documents: Documents) -> list[int] | None:
+        def insert(rows: Array, transaction: Transaction) -> list[int] | None:
             if not self.index.contains(rows).all():
-                return None  # a store that was being opened took the rows for orphans
-            replaced = documents.rows_of(entry.id for entry in entries)
-            documents.remove(replaced)
-            for row, entry in zip(rows.tolist(), entries, strict=True):
-                documents.insert(row, entry)
+                return None  # another store was opened meanwhile, and removed them as orphans
+            replaced = transaction.rows_of(document.id for document in stored)
+            transaction.remove(replaced)
+            for row, document in zip(rows.tolist(), stored, strict=True):
+                transaction.insert(row, document)
             return replaced
 
         replaced = None
         while replaced is None:
             replaced = self._database.write(partial(insert, self.index.add(vectors)))
-        self._release(replaced)
+        self._delete_vectors(replaced)
 
     def _refuse_inside_a_batch(self) -> None:
         if self.index._store.own_draft() is not None:
@@ -341,23 +344,24 @@ class QuadpcaVectorStore(VectorStore):
                 "but not its document. Give all the texts to one call: that is all or nothing too."
             )
 
-    def _release(self, rows: Collection[int]) -> None:
-        """Their documents are gone already, so a failure here loses nothing and is made good."""
+    def _delete_vectors(self, rows: Collection[int]) -> None:
+        """Their documents are already gone, so a failure here only leaves orphans."""
         if rows:
             with suppress(OSError):
                 self.index.delete(rows)
 
-    def _remove_orphans(self, documents: Documents) -> None:
-        wanted, held = documents.all_rows(), set(self.index.ids.tolist())
-        if lost := wanted - held:
+    def _remove_orphans(self, transaction: Transaction) -> None:
+        with_documents, with_vectors = transaction.all_rows(), set(self.index.ids.tolist())
+        if lost := with_documents - with_vectors:
             raise ValueError(
                 f"{len(lost):,} documents have no vector in {self.index.path}. "
                 "Restore the index and the documents from the same copy."
             )
-        self._release(held - wanted)
+        self._delete_vectors(with_vectors - with_documents)
 
 
 def _database_in(folder: Path) -> Path:
+    """Return the database's path. The folder must be a store already, or be empty or new."""
     database = folder / "documents.sqlite"
     folder.mkdir(parents=True, exist_ok=True)
     others = [path for path in folder.iterdir() if not path.name.startswith(database.name)]
@@ -373,9 +377,9 @@ def _is_index(path: Path | None) -> bool:
     return path is not None and (path / MANIFEST).exists()
 
 
-def _rows_of(documents: Documents, ids: Iterable[Any]) -> list[int]:
-    return documents.rows_of(map(str, as_list("ids", ids)))
+def _rows_of(transaction: Transaction, ids: Iterable[Any]) -> list[int]:
+    return transaction.rows_of(map(str, as_list("ids", ids)))
 
 
-def _document(entry: Entry) -> Document:
-    return Document(entry.text, id=entry.id, metadata=json.loads(entry.metadata))
+def _as_langchain(document: StoredDocument) -> Document:
+    return Document(document.text, id=document.id, metadata=json.loads(document.metadata))

@@ -15,74 +15,76 @@ from quadpca.index.scan.searcher import PreparedSegments
 from quadpca.index.segment import Segment
 from quadpca.index.snapshot import Snapshot
 
-# A mask spares the scan only blocks that have no wanted row, so a filter that will be used again
-# copies its rows together, unless it keeps most of them anyway or the copy would be large.
+# With a mask, the scan can skip only the blocks in which no row is allowed. So a `Filter` copies
+# its rows into a segment of their own, unless it allows most rows anyway or the copy is too large.
 _MOST_COPIED_SHARE = 0.6
 _MOST_COPIED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class AllowedRows:
+    """The methods number a row as the scan does: its segment's number << 32 | its row in that."""
+
     scheme: Scheme | None
     segments: list[Segment]
-    wanted: list[Array]  # for each segment, a flag for each row
+    masks: list[Array]  # for each segment, which of its rows are allowed
 
     @classmethod
     def of(cls, snapshot: Snapshot, ids: Any = None) -> Self:
-        """Every row that is not deleted, or those of them that have these ids."""
-        wanted = []
+        """Allow every live row, or only the live rows that have these ids."""
+        masks = []
         ids = None if ids is None else as_ids(ids, snapshot.id_kind, "allowed")
         for segment in snapshot.segments:
-            flags = np.full(segment.size + 1, ids is None)
+            mask = np.full(segment.size + 1, ids is None)  # absent ids, at −1, set the spare entry
             if ids is not None:
-                rows = segment.ids.rows_of(ids).astype(np.intp, copy=False)  # the quickest index
-                flags[rows] = True  # an absent id sets the spare flag
-            wanted.append(
-                flags[:-1] if segment.tombstones is None else flags[:-1] & ~segment.tombstones
-            )
-        return cls(snapshot.scheme, snapshot.segments, wanted)
+                rows = segment.ids.rows_of(ids)
+                mask[rows.astype(np.intp, copy=False)] = True  # NumPy indexes fastest by intp
+            mask = mask[:-1]
+            masks.append(mask if segment.tombstones is None else mask & ~segment.tombstones)
+        return cls(snapshot.scheme, snapshot.segments, masks)
 
     @cached_property
     def n(self) -> int:
-        return sum(int(np.count_nonzero(flags)) for flags in self.wanted)
+        return sum(int(np.count_nonzero(mask)) for mask in self.masks)
 
     @cached_property
     def prepared(self) -> PreparedSegments:
         assert self.scheme is not None
         lists = (segment.lists for segment in self.segments)
-        return PreparedSegments(self.scheme, list(zip(lists, self.wanted, strict=True)))
+        return PreparedSegments(self.scheme, list(zip(lists, self.masks, strict=True)))
 
     def gathered(self) -> Self:
-        """The same rows, in a segment of their own if that makes searching them quicker."""
+        """Return the same rows, in a segment of their own if that makes them quicker to search."""
         size = sum(segment.size for segment in self.segments)
         if self.scheme is None or not 0 < self.n <= _MOST_COPIED_SHARE * size:
             return self
         if self.n * self.scheme.n_bytes > _MOST_COPIED_BYTES:
             return self
-        picks = list(zip(self.segments, map(np.flatnonzero, self.wanted), strict=True))
+        picks = list(zip(self.segments, map(np.flatnonzero, self.masks), strict=True))
         return type(self)(self.scheme, [Segment.merge(self.scheme, picks)], [np.ones(self.n, bool)])
 
     def rows(self) -> Array:
-        """All of them, numbered as the scan numbers them: see `SegmentTable`."""
-        places = map(np.flatnonzero, self.wanted)
-        return np.concatenate([number << 32 | rows for number, rows in enumerate(places)])
+        """Return the numbers of all the allowed rows."""
+        by_segment = map(np.flatnonzero, self.masks)
+        return np.concatenate([number << 32 | rows for number, rows in enumerate(by_segment)])
 
     def ids_at(self, rows: Array) -> Array:
         return self._at(rows, Segment.ids_at)
 
     def slots_at(self, rows: Array) -> Array:
-        """The rows' places among the originals that the index keeps."""
+        """Return the rows' numbers in the file of originals."""
         return self._at(rows, _slots_at)
 
     def _at(self, rows: Array, read: Callable[[Segment, Array], Array]) -> Array:
+        """Call `read` for each segment's share of the rows, and put the results in their order."""
         if len(self.segments) == 1:
             return read(self.segments[0], rows)
         numbers, places = np.divmod(rows, 2**32)
         parts = [read(one, places[numbers == number]) for number, one in enumerate(self.segments)]
-        found = np.empty(rows.shape, np.result_type(*parts))
+        values = np.empty(rows.shape, np.result_type(*parts))
         for number, part in enumerate(parts):
-            found[numbers == number] = part
-        return found
+            values[numbers == number] = part
+        return values
 
 
 def _slots_at(segment: Segment, rows: Array) -> Array:

@@ -7,7 +7,7 @@ from benchmarks import datasets
 from benchmarks.measure import Table, best_time, scratch_index, timed
 from benchmarks.peers import Faiss
 from quadpca import Codec
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca._linalg.neighbours import exact_neighbours
 from quadpca.report.ground_truth import recall
 
 CODECS = (

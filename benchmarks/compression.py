@@ -11,7 +11,7 @@ from benchmarks import datasets, plots
 from benchmarks.measure import Table, errors, scratch_index
 from benchmarks.peers import Faiss, Rabitq, Residual, Turbovec, opq_width
 from quadpca import Codec
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca._linalg.neighbours import exact_neighbours
 from quadpca.report.ground_truth import ndcg, recall
 
 

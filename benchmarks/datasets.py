@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca._linalg.neighbours import exact_neighbours
 
 CACHE = Path(os.environ.get("QUADPCA_BENCHMARK_CACHE", Path.home() / ".cache/quadpca-benchmarks"))
 WORDNET = Path("/usr/share/wordnet")  # Debian: wordnet-base

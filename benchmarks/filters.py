@@ -7,8 +7,7 @@ from benchmarks.indexes import Quadpca
 from benchmarks.measure import Table, best_time
 from benchmarks.search import wait, wordnet
 from quadpca import Codec, Index
-from quadpca._linalg.neighbours import best_columns
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca._linalg.neighbours import best_columns, exact_neighbours
 from quadpca.report.ground_truth import recall
 
 QUERIES = 500

@@ -22,7 +22,7 @@ from benchmarks.indexes import (
     sample,
 )
 from benchmarks.measure import Table, best_time, instructions, timed
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca._linalg.neighbours import exact_neighbours
 from quadpca.report.ground_truth import recall
 
 RERANKED_RECALLS = {10: (0.9, 0.95, 0.98), 100: (0.95,)}  # by k

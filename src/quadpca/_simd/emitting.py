@@ -31,7 +31,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def start_of(context: Any, builder: Any, kind: Any, memory: Any) -> Any:
-    """A pointer as it is, or one to the first value of a contiguous array."""
+    """Return a pointer to the first value of a contiguous array. A pointer is returned as it is."""
     if isinstance(kind, types.CPointer):
         return memory
     assert kind.layout == "C"
@@ -39,7 +39,7 @@ def start_of(context: Any, builder: Any, kind: Any, memory: Any) -> Any:
 
 
 def read(builder: Any, pointer: Any, at: Any, llvm: Any) -> Any:
-    """The value of type `llvm` that starts at `pointer[at]`, aligned or not."""
+    """Load the value of type `llvm` that starts at `pointer[at]`, aligned or not."""
     return builder.load(builder.bitcast(builder.gep(pointer, [at]), llvm.as_pointer()), align=1)
 
 
@@ -49,23 +49,26 @@ def write(builder: Any, pointer: Any, at: Any, value: Any) -> None:
 
 
 def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
-    """The lanes of a, followed by those of b, in this order."""
+    """Pick lanes in this order. Those of b are numbered after those of a."""
     lanes = list(order)
     return builder.shuffle_vector(a, b or a, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
 
 
 def in_parts(builder: Any, count: int, function: Callable[..., Any], *vectors: Any) -> Any:
-    """`function` of each of `count` equal parts of the vectors, joined: for narrower registers."""
+    """Apply `function` to `count` equal parts of the vectors, and join its results.
+
+    This serves processors whose registers are narrower than the vectors.
+    """
 
     def part(vector: Any, i: int) -> Any:
         size = vector.type.count // count
         return shuffle(builder, vector, range(i * size, (i + 1) * size))
 
-    found = [function(*(part(vector, i) for vector in vectors)) for i in range(count)]
-    while len(found) > 1:
-        pairs = zip(found[::2], found[1::2], strict=True)
-        found = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
-    return found[0]
+    results = [function(*(part(vector, i) for vector in vectors)) for i in range(count)]
+    while len(results) > 1:
+        pairs = zip(results[::2], results[1::2], strict=True)
+        results = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
+    return results[0]
 
 
 def repeat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
@@ -85,7 +88,7 @@ def filled(value: Any, number: float) -> Any:
 
 
 def widen_halves(builder: Any, bits: Any) -> Any:
-    """float16, given as 16-bit integers, to float32. Numba has no such type."""
+    """Convert float16 to float32. Numba has no float16, so they are given as 16-bit integers."""
     floats = like(bits, FLOAT)
     if has("f16c"):
         return builder.fpext(builder.bitcast(bits, like(bits, ir.HalfType())), floats)

@@ -1,4 +1,4 @@
-"""Vectors of 16 lanes for Numba kernels, one lane to a row.
+"""SIMD vectors for Numba kernels. Most have 16 lanes, and kernels give each row a lane.
 
 Numba widens integers to 64 bits and then leaves vectorising to luck. These are LLVM's own vector
 values, so the kernels compile to whatever SIMD the processor has.
@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
-    """`value` as a `vector`: a scalar goes to every lane."""
+    """Return `value` as a `vector`. A scalar is copied to every lane."""
     if isinstance(given, Vector):
         return value
     return emitting.repeat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
@@ -43,7 +43,7 @@ def _widen(builder: Any, value: Any) -> Any:
 
 
 def loader(result: Any) -> Any:
-    """An intrinsic that reads a `result(dtype)` at a flat position of an array or a pointer."""
+    """Make an intrinsic that reads a `result(dtype)` at a flat position of an array or pointer."""
 
     @intrinsic
     def load(_: Any, memory: Any, at: Any) -> Any:
@@ -81,7 +81,7 @@ def put(_: Any, memory: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def from_half(_: Any, bits: Any) -> Any:
-    """The float32 value of each float16, given as a uint16: a vector, or one."""
+    """Convert a float16, or a vector of them, to float32. Each is given as a uint16."""
     result = Vector(types.float32) if isinstance(bits, Vector) else types.float32
     return result(bits), lambda _, builder, __, args: emitting.widen_halves(builder, *args)
 
@@ -122,7 +122,7 @@ square_root, absolute, nearest_whole = map(_of_floats, ("sqrt", "fabs", "rint"))
 
 
 def _comparison(symbol: str) -> Any:
-    """Gives an integer whose bit i says whether the comparison holds in lane i, for floats."""
+    """Make a comparison of float vectors. It returns an integer with a bit for each lane."""
 
     @intrinsic
     def compare(_: Any, a: Any, b: Any) -> Any:
@@ -151,7 +151,7 @@ def count_bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def to_bytes(_: Any, vector: Any) -> Any:
-    """The lowest byte of each float's whole part."""
+    """Truncate each float to an integer, and keep its lowest byte."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         whole = builder.fptosi(args[0], like(args[0], I32))
@@ -161,7 +161,10 @@ def to_bytes(_: Any, vector: Any) -> Any:
 
 
 def _emitter(on_integers: Any, on_floats: Any = None) -> Any:
-    """An operation on a vector and a vector or scalar, from an LLVM instruction or a function."""
+    """Emit an operation of a vector with a vector or a scalar.
+
+    Each argument is the name of an LLVM instruction, or a function that emits some.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = signature.args
@@ -186,14 +189,14 @@ def _high_product(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _bind(symbol: Any, on_integers: Any, on_floats: Any = None) -> None:
-    """Lowered directly: with `overload`, Numba would compile a function for each pair of types."""
+    """Give vectors an operator. With `overload`, Numba would compile one for each pair of types."""
 
     type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, Vector) else None)
     lower_builtin(symbol, Vector, types.Any)(_emitter(on_integers, on_floats))
 
 
 def _across_lanes(combine: Any) -> Any:
-    """Reduce a vector of floats to one."""
+    """Make an intrinsic that reduces a vector of floats to one float."""
 
     @intrinsic
     def operation(_: Any, vector: Any) -> Any:
@@ -210,7 +213,7 @@ def _across_lanes(combine: Any) -> Any:
 
 
 def _pick(comparison: str) -> Any:
-    """a where the comparison holds, and otherwise (NaN included) b."""
+    """Choose a where the comparison holds, and otherwise b. With a NaN it never holds."""
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 

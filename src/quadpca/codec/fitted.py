@@ -19,7 +19,7 @@ from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
 from quadpca._format.model_file import ModelFile, write_model
 from quadpca._format.schema import array_bytes, from_record
-from quadpca._linalg.neighbours import exact_scores
+from quadpca._linalg.neighbours import ExactScorer
 from quadpca._linalg.subspace import unit_rows
 from quadpca.codec.encoder import encode
 from quadpca.codec.scheme import Scheme
@@ -118,7 +118,7 @@ class FittedCodec:
 
         def score(block: Array) -> Array:
             if scheme.is_tight:
-                return exact_scores(queries, scheme.decode(block), scheme.frame.metric).T
+                return ExactScorer(scheme.decode(block), scheme.frame.metric).scores(queries).T
             scores = scheme.frame.similarities(queries, scheme.estimate(scheme.parts(block)))
             scores[:, scheme.header.read(block) == scheme.header.zero] = 0
             return scores.T

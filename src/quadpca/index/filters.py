@@ -100,7 +100,7 @@ class Filter:
 
     def __init__(self, ids: Any) -> None:
         self._ids = as_ids(ids).copy()
-        self._scopes: WeakKeyDictionary[Snapshot, AllowedRows] = WeakKeyDictionary()
+        self._by_snapshot: WeakKeyDictionary[Snapshot, AllowedRows] = WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"Filter({len(self._ids):,} ids)"
@@ -108,8 +108,8 @@ class Filter:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._ids,)
 
-    def _scope(self, snapshot: Snapshot) -> AllowedRows:
-        scope = self._scopes.get(snapshot)
-        if scope is None:
-            scope = self._scopes[snapshot] = AllowedRows.of(snapshot, self._ids).gathered()
-        return scope
+    def _allowed_in(self, snapshot: Snapshot) -> AllowedRows:
+        allowed = self._by_snapshot.get(snapshot)
+        if allowed is None:
+            allowed = self._by_snapshot[snapshot] = AllowedRows.of(snapshot, self._ids).gathered()
+        return allowed

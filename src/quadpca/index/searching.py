@@ -1,4 +1,4 @@
-"""The reading side of an index."""
+"""Answer queries from a snapshot of an index: scan its codes, and rerank if there are originals."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,11 +15,12 @@ from quadpca._data.inputs import Input, is_vector
 from quadpca._data.parallel import imap, thread_count
 from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.types import Array
+from quadpca._linalg.neighbours import exact_neighbours
 from quadpca.index.filters import AllowedRows, Filter
 from quadpca.index.given_originals import open_originals
 from quadpca.index.ids import as_ids
-from quadpca.index.scan.exact import exact_neighbours, rerank
 from quadpca.index.scan.layout import GROUP
+from quadpca.index.scan.reranking import rerank, rerank_table
 from quadpca.index.scan.searcher import Hits, Searcher
 from quadpca.index.snapshot import Snapshot
 
@@ -28,9 +29,14 @@ _FEW_QUERIES = 16  # for so few, scoring every uncoded row beats preparing them 
 _USUAL_DEPTH = 8  # times k: the length of a short list, by which batches are sized
 _FIRST_HITS = 32  # asked for by a search by threshold, before it asks for more
 
+# The rows of an unfiltered search, prepared once for each snapshot.
+_LIVE_ROWS: WeakKeyDictionary[Snapshot, AllowedRows] = WeakKeyDictionary()
+
 
 class Searchable(ABC):
-    _searcher: tuple[Searcher, "WeakKeyDictionary[Snapshot, AllowedRows]"] | None = None
+    """The search methods of `Index`."""
+
+    _searcher: Searcher | None = None
 
     @abstractmethod
     def _snapshot(self) -> Snapshot: ...
@@ -146,30 +152,27 @@ class Searchable(ABC):
         array([7, 7, 7])
         """
         prepared = Filter(ids)
-        prepared._scope(self._snapshot())
+        prepared._allowed_in(self._snapshot())
         return prepared
 
     def _prepare(self, snapshot: Snapshot, effort: Any, allowed: Any, originals: Any) -> "_Search":
         if effort is not None and not (isinstance(effort, Real) and 0 < float(effort) <= 1):
             raise ValueError(f"effort={effort!r} is not valid. Give a share above 0, up to 1.")
         effort = None if effort is None else float(effort)
-        searcher, scope = None, None
-        if isinstance(allowed, Filter):
-            scope = allowed._scope(snapshot)
-        elif allowed is not None or snapshot.scheme is None:
-            scope = AllowedRows.of(snapshot, allowed)
-        if snapshot.scheme is not None:
-            known = self._searcher
-            if known is None or known[0].scheme is not snapshot.scheme:
-                known = self._searcher = Searcher(snapshot.fitted_codec), WeakKeyDictionary()
-            searcher, scopes = known
-            scope = (
-                scope
-                or scopes.get(snapshot)
-                or scopes.setdefault(snapshot, AllowedRows.of(snapshot))
-            )
-        assert scope is not None
-        return _Search(snapshot, searcher, scope, effort, originals)
+        if snapshot.scheme is not None and (
+            self._searcher is None or self._searcher.scheme is not snapshot.scheme
+        ):
+            self._searcher = Searcher(snapshot.fitted_codec)
+        searcher = None if snapshot.scheme is None else self._searcher
+        return _Search(snapshot, searcher, _allowed_rows(snapshot, allowed), effort, originals)
+
+
+def _allowed_rows(snapshot: Snapshot, allowed: Any) -> AllowedRows:
+    if isinstance(allowed, Filter):
+        return allowed._allowed_in(snapshot)
+    if allowed is not None:
+        return AllowedRows.of(snapshot, allowed)
+    return _LIVE_ROWS.get(snapshot) or _LIVE_ROWS.setdefault(snapshot, AllowedRows.of(snapshot))
 
 
 class _Search:
@@ -179,52 +182,58 @@ class _Search:
         self,
         snapshot: Snapshot,
         searcher: Searcher | None,
-        scope: AllowedRows,
+        allowed: AllowedRows,
         effort: float | None,
         originals: Any,
     ) -> None:
-        self.snapshot, self.searcher, self.scope, self.effort = snapshot, searcher, scope, effort
-        self.given = None if originals is None else open_originals(snapshot, originals)
-        self.reranking = self.given is not None or (
-            originals is None and snapshot.originals is not None
+        self.snapshot, self.searcher, self.allowed, self.effort = (
+            snapshot,
+            searcher,
+            allowed,
+            effort,
         )
+        self.given = None if originals is None else open_originals(snapshot, originals)
+        uses_kept = originals is None and snapshot.originals is not None
+        self.reranking = uses_kept or self.given is not None
         self.calls_back = callable(originals)
 
     def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
-        searcher, scope, k, n = self.searcher, self.scope, min(k, self.scope.n), queries.n
+        """Return the scores and the ids of each query's k nearest rows."""
+        searcher, allowed, k, n = self.searcher, self.allowed, min(k, self.allowed.n), queries.n
         if not (k and n):
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
         # Ranks in float32 cannot order a tight codec's rows, so its decoded rows are reranked.
         exactly = self.reranking or searcher.scheme.is_tight
-        limits = searcher.limits(scope.n, k, self.effort, exactly)
+        limits = searcher.limits(allowed.n, k, self.effort, exactly)
 
-        def candidates(span: slice) -> Iterator[Hits]:
-            return searcher.search(scope.prepared, queries.read(span), limits)
+        def scan(span: slice) -> Iterator[Hits]:
+            return searcher.search(allowed.prepared, queries.read(span), limits)
 
-        def finish(found: Hits) -> tuple[Array, Array]:
-            Q, ranks, rows, ends, extras = found
-            if exactly:
-                return self._reranked(Q, rows, ends, *self._originals(rows), k)
-            scores = searcher.scheme.frame.scores(ranks.reshape(-1, k), extras)
-            return scores, scope.ids_at(rows.reshape(-1, k))
+        def finish(hits: Hits) -> tuple[Array, Array]:
+            if not exactly:
+                scores = searcher.scheme.frame.scores(hits.ranks.reshape(-1, k), hits.extras)
+                return scores, allowed.ids_at(hits.rows.reshape(-1, k))
+            matrix, slots = self._originals(hits.rows)
+            scores, places = rerank(hits.queries, matrix, slots, hits.ends, self.snapshot.metric, k)
+            return scores, allowed.ids_at(hits.rows[places])
 
         if n == 1:
-            (found,) = candidates(slice(0, 1))
-            return finish(found)
-        values = k * (_USUAL_DEPTH * queries.d if exactly else 1)  # gathered for one query
+            (hits,) = scan(slice(0, 1))
+            return finish(hits)
+        values = k * (_USUAL_DEPTH * queries.d if exactly else 1)  # are gathered for one query
         share = GROUP * math.ceil(n / thread_count() / GROUP)
         parts = spans(n, min(share, _MOST_QUERIES, 8 * block_rows(values)))
         results: list[tuple[Array, Array]] = []
         if self.calls_back:
-            # On the caller's thread, to which a database may be tied, and between rounds of the
-            # pool, which holds BLAS to one thread.
+            # The user's function runs on the caller's thread, to which a database may be tied. It
+            # runs between rounds of the pool, because the pool holds BLAS to one thread.
             for some in spans(len(parts), thread_count()):
-                lists = list(imap(lambda span: list(candidates(span)), parts[some]))
-                results += map(finish, chain.from_iterable(lists))
+                scanned = list(imap(lambda span: list(scan(span)), parts[some]))
+                results += map(finish, chain.from_iterable(scanned))
         else:
-            results += chain(*imap(lambda span: list(map(finish, candidates(span))), parts))
+            results += chain(*imap(lambda span: list(map(finish, scan(span))), parts))
         scores, ids = zip(*results, strict=True)
         return np.concatenate(scores), np.concatenate(ids)
 
@@ -244,38 +253,31 @@ class _Search:
         return [scores for scores, _ in hits.values()], [ids for _, ids in hits.values()]
 
     def _among_uncoded(self, Q: Array, k: int) -> tuple[Array, Array]:
-        rows = self.scope.rows()
+        """Search the originals of an index that has too few rows for a codec yet."""
+        rows, metric = self.allowed.rows(), self.snapshot.metric
         matrix, slots = self._kept(rows)
         if len(Q) <= _FEW_QUERIES:
-            places = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
+            candidates = np.broadcast_to(np.arange(len(rows)), (len(Q), len(rows)))
         else:
-            depth = min(2 * k + 10, len(rows))  # beyond the reach of rounding
+            depth = min(2 * k + 10, len(rows))  # BLAS's rounding cannot push a hit further down
             assert self.snapshot.originals is not None
-            places = exact_neighbours(
-                self.snapshot.originals[slots], Q, self.snapshot.metric, depth
-            )
-        ends, places = np.arange(1, len(Q) + 1) * places.shape[1], places.ravel()
-        return self._reranked(Q, rows[places], ends, matrix, slots[places], k)
+            candidates = exact_neighbours(self.snapshot.originals[slots], Q, metric, depth)
+        scores, places = rerank_table(Q, matrix, slots[candidates], metric, k)
+        return scores, self.allowed.ids_at(rows[np.take_along_axis(candidates, places, 1)])
 
     def _originals(self, rows: Array) -> tuple[Array, Array]:
-        """A matrix, and each row's place in it. Without originals, the decoded rows stand in."""
+        """Return a matrix of originals, and each row's place in it. Decoded rows may stand in."""
         if self.given is not None:
-            return self.given.rows_of(self.scope.ids_at(rows))
+            return self.given.rows_of(self.allowed.ids_at(rows))
         if self.reranking:
             return self._kept(rows)
         distinct, places = np.unique(rows, return_inverse=True)
-        codes = self.snapshot.codes_of(self.scope.ids_at(distinct))
+        codes = self.snapshot.codes_of(self.allowed.ids_at(distinct))
         return self.snapshot.fitted_codec.decode(codes), places
 
     def _kept(self, rows: Array) -> tuple[Array, Array]:
         assert self.snapshot.originals is not None
-        matrix, slots = self.snapshot.originals.matrix, self.scope.slots_at(rows).astype(np.int64)
+        matrix, slots = self.snapshot.originals.matrix, self.allowed.slots_at(rows).astype(np.int64)
         if slots.view(np.uint64).max() >= len(matrix):  # the kernel checks no bounds
             raise ValueError("This index is damaged. Call verify() to learn which file.")
         return matrix, slots
-
-    def _reranked(
-        self, Q: Array, rows: Array, ends: Array, matrix: Array, slots: Array, k: int
-    ) -> tuple[Array, Array]:
-        scores, places = rerank(Q, matrix, slots, ends, self.snapshot.metric, k)
-        return scores, self.scope.ids_at(rows[places])

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from quadpca._data.progress import track
 from quadpca._data.rows import Rows, spans
 from quadpca._data.types import FLOAT64, Array
+from quadpca._linalg.neighbours import exact_neighbours
 from quadpca._linalg.subspace import squared_norms, unit_rows
-from quadpca.index.scan.exact import exact_neighbours
+from quadpca.index.scan.reranking import rerank_table
 from quadpca.report.queries import QuerySet
 
 K = 10  # recall and NDCG are those of a query's first K hits
@@ -54,7 +55,7 @@ class GroundTruth:
 
     def reranked(self, hits: Array) -> Array:
         """The K + 1 of each query's hits that are truly nearest."""
-        return np.take_along_axis(hits, np.argsort(-self._scores(hits))[:, : K + 1], 1)
+        return np.take_along_axis(hits, self._rerank(hits, min(K + 1, hits.shape[1]))[1], 1)
 
     def error(self, rebuilt_sample: Array) -> float:
         """The squared error of the rows at `sample`, as a share of their variance."""
@@ -78,15 +79,15 @@ class GroundTruth:
         """
         return np.sum(self._scores(hits)[:, :, None] >= self._thresholds[:, None], axis=2)
 
-    def _scores(self, found: Array) -> Array:
+    def _scores(self, hits: Array) -> Array:
         """The exact score of each hit for its query. Higher is nearer, under every metric."""
-        scores = np.empty(found.shape)
-        for out, query, hits in zip(scores, self.query_set.vectors, found, strict=True):
-            X = self.vectors[hits].astype(FLOAT64)
-            if self.metric == "cosine":
-                X = unit_rows(X)[0]
-            out[:] = -squared_norms(X - query) if self.metric == "l2" else X @ query
+        ordered, places = self._rerank(hits, hits.shape[1])
+        scores = np.empty(hits.shape)
+        np.put_along_axis(scores, places, -ordered if self.metric == "l2" else ordered, 1)
         return scores
+
+    def _rerank(self, hits: Array, k: int) -> tuple[Array, Array]:
+        return rerank_table(self.query_set.vectors, self.vectors, hits, self.metric, k)
 
 
 def recall(found: Array, truth: Array) -> float:

@@ -1,7 +1,10 @@
-"""Codes in blocks of 32 rows, a byte position (a plane) at a time, and what each bit is worth.
+"""Store codes in blocks of 32 rows, and say what each bit of a code is worth.
 
-Without its trellis parity, a level is nearly a weighted sum of its symbol's bits. So a row's
-product with a query is nearly a weighted sum of the code's bits. That is the rough estimate.
+A block is a run of *planes*. Plane j holds byte j of each of its 32 codes, so that one vector
+instruction works on that byte of every row.
+
+If its trellis parity is ignored, a level is nearly a weighted sum of its symbol's bits. So a row's
+product with a query is nearly a weighted sum of the code's bits. That is the *rough estimate*.
 """
 
 from functools import cache
@@ -17,12 +20,12 @@ BLOCK = 2 * LANES
 
 
 def plane_count(n_bytes: int) -> int:
-    """A code is padded to whole 16-bit words."""
+    """Return the planes of a code, which is padded to whole 16-bit words."""
     return n_bytes + n_bytes % 2
 
 
 def to_blocks(codes: Array) -> Array:
-    """(n, bytes) to (blocks, planes, 32), with the rows of a block in the order 0, 16, 1, 17…"""
+    """Turn (n, bytes) into (blocks, planes, 32). A plane has its rows in the order 0, 16, 1, 17…"""
     padded = np.pad(codes, ((0, -len(codes) % BLOCK), (0, codes.shape[1] % 2)))
     if codes.shape[1] % 2:  # the odd byte is the top of its word
         padded[:, -2:] = padded[:, :-3:-1].copy()
@@ -31,6 +34,7 @@ def to_blocks(codes: Array) -> Array:
 
 
 def from_blocks(blocks: Array, rows: Array, n_bytes: int) -> Array:
+    """Return the codes of some rows, as `to_blocks` was given them."""
     codes = blocks[rows // BLOCK, : plane_count(n_bytes), rows % LANES * 2 + rows // LANES % 2]
     return np.delete(codes, -2, axis=1) if n_bytes % 2 else codes
 
@@ -45,15 +49,15 @@ class BitWeights:
         axes = np.repeat(np.arange(scheme.coded), self._rates)
         # From a bit's place in the code's words, top first, to its place among the stored bytes.
         self._places = (scheme.first_bit + np.arange(len(axes))) ^ 15
-        size = 8 * (plane_count(scheme.n_bytes) + 2)  # the scan reads four planes at a time
+        size = 8 * plane_count(scheme.n_bytes)
         self.axes = np.zeros(size, np.int32)
         self.axes[self._places] = axes
         self.weights = np.zeros(size, FLOAT32)
         self.weights[self._places] = np.concatenate(by_bit) * steps[axes]
-        self.squared_misses = steps**2 * squared_misses  # of this form, on each coded axis
+        self.squared_misses = steps**2 * squared_misses  # by which the sums miss the levels
 
     def residuals(self, codes: Array) -> Array:
-        """At scale 1, on the coded axes."""
+        """Return the rough estimates of these codes' residuals, at scale 1, on the coded axes."""
         if codes.shape[1] % 2:
             codes = np.insert(codes, -1, 0, axis=1)
         bits = np.unpackbits(codes, axis=1, bitorder="little")[:, self._places]
@@ -63,7 +67,7 @@ class BitWeights:
 
 @cache
 def _fit_bits(rate: int) -> tuple[Array, float]:
-    """Least-squares weights of a symbol's bits for Gaussian values, and the mean squared miss."""
+    """Fit a symbol's level from its bits, for Gaussian values. Returns the weights and the MSE."""
     levels = LEVELS[2 << rate : 4 << rate].astype(float)
     odds = np.exp(-((levels * RANGES[rate] / FULL_SCALE) ** 2) / 2) * np.abs(np.gradient(levels))
     bits = (np.arange(2 << rate)[:, None] >> np.arange(rate, 0, -1) & 1) - 0.5

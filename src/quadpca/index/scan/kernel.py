@@ -1,4 +1,4 @@
-"""The search of stored codes, from prepared queries to their best rows."""
+"""The compiled search of stored codes, from prepared queries to their best rows."""
 
 from typing import Any
 
@@ -17,9 +17,9 @@ from quadpca.index.scan.rough import Query, entry_tables, nibble_tables
 from quadpca.index.scan.selection import LOWEST, sort_best
 from quadpca.index.scan.shortlist import Intervals
 
-_TABLE_NOISE = (
-    0.4  # of a rough rank's variance: rounding may add this before it costs a second pass
-)
+# Rounding a table may add this share to the variance of a rough rank before the table gets another
+# digit. The longer short list costs less than a second pass over every block would.
+_TABLE_NOISE = 0.4
 
 
 @kernel
@@ -32,19 +32,22 @@ def find(
     extras: Array,
     ends: Array,
 ) -> int:
-    """Write to the workspace each query's short list, or if it is rescored its best k in order.
+    """Write each query's short list to the workspace, or its best k in order if it is rescored.
 
-    They lie end to end, and `ends` says where each stops. Gives the number of queries for which
-    there was room. `prepared` has room for whole groups.
+    The queries' rows lie end to end there, and `ends` gets the place where each query's stop.
+    Returns the number of queries for which there was room. The first four arguments are the plain
+    tuples that `layout` describes, and the next two come from `Frame.queries`.
     """
-    codec, work = CodecTables(*pointers(layout[0])), Workspace(*pointers(workspace[0]))
-    axes, vectors, forms = Tiles(*layout[1]), Tiles(*layout[2]), Tiles(*layout[3])
+    codec_fields, axis_tiles, vector_tiles, form_tiles, plan = layout
+    work_fields, words, levels = workspace
+    codec, work = CodecTables(*pointers(codec_fields)), Workspace(*pointers(work_fields))
+    axes, vectors, forms = Tiles(*axis_tiles), Tiles(*vector_tiles), Tiles(*form_tiles)
     table, probing, intervals = (
         SegmentTable(*pointers(segments)),
         ProbeLimits(*limits[0]),
         Intervals(*limits[1]),
     )
-    trellis, filled = (layout[4], workspace[1], workspace[2]), 0
+    trellis, filled = (plan, words, levels), 0
 
     for first in range(0, len(ends), GROUP):
         size = min(len(ends) - first, GROUP)
@@ -59,20 +62,20 @@ def find(
             if filled > intervals.most:
                 return first + i
             query = _query(codec, work, intervals, i, ahead(extras, 3 * (first + i)))
-            found = candidates_from(work, filled)
-            n = probe(codec, work, table, probing, intervals, query, found)
+            candidates = candidates_from(work, filled)
+            n = probe(codec, work, table, probing, intervals, query, candidates)
             if probing.rescore:
-                rescore(codec, work, table, trellis, found, n, query)
-                sort_best(found.ranks, found.rows, n, min(intervals.k, n))
+                rescore(codec, work, table, trellis, candidates, n, query)
+                sort_best(candidates.ranks, candidates.rows, n, min(intervals.k, n))
             for j in range(n, intervals.k):  # only a damaged file, with NaN in it, leaves too few
-                found.ranks[j], found.rows[j] = LOWEST, 0
+                candidates.ranks[j], candidates.rows[j] = LOWEST, 0
             filled += intervals.k if probing.rescore else max(n, intervals.k)
             ahead(ends, first)[i] = filled
     return len(ends)
 
 
 def capacity(most: int) -> int:
-    """Room for earlier queries' results, and for a list of `most` to grow until it is pruned."""
+    """Return room for earlier queries' hits, and for `most` candidates to grow until pruned."""
     return 3 * most + 2 * BLOCK
 
 
@@ -80,10 +83,10 @@ def capacity(most: int) -> int:
 def _query(
     codec: CodecTables, work: Workspace, intervals: Intervals, i: int, extras: Pointer
 ) -> Query:
-    """The i-th of its group. `extras` are from `Frame.queries`."""
+    """Make the tables of the i-th query of the group."""
     v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
     with_mean, squared_length = extras[0], extras[2]
-    # Under dot, the mean is part of every query, and its axis is coded finely.
+    # Under dot, the mean is a part of every query that adds little error: it is coded finely.
     span = squared_length * (1 + codec.multiply) - with_mean * with_mean * codec.mean_share
     span = max(span, 0)
     tolerance = _TABLE_NOISE * intervals.variance * min(span, intervals.usual)

@@ -1,8 +1,10 @@
-"""The codes of one segment, sorted into lists, in the layout that the scan reads.
+"""The codes of one segment, sorted into inverted lists, in the layout that the scan reads.
 
-A list is a cluster, or one scale of the rows that lie outside every cluster. Beside its code, a row
-keeps two terms of the metric, such as one over its length: one for the rough estimate, and one for
-the full. Within a list those vary little, so three bytes hold both.
+A list holds the rows of one cluster. Rows that lie outside every cluster get a list for each scale.
+
+Beside its code, a row keeps its *term*: the part of its score that does not depend on the query,
+such as one over its length. The rough estimate and the full estimate each need their own. Within a
+list the terms vary little, so three bytes hold both.
 """
 
 from dataclasses import dataclass, fields
@@ -20,8 +22,8 @@ from quadpca.codec.header import MODE_BITS, Header
 from quadpca.codec.scheme import Parts, Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights, from_blocks, plane_count, to_blocks
 
-TERM_PLANES = 2  # after a block's codes: its rough terms, as uint16
-OUTSIDE_LISTS = 256
+TERM_PLANES = 2  # follow a block's codes, and hold its rough terms as uint16
+OUTSIDE_LISTS = 256  # one for each scale that a header can give to an outside row
 
 
 @dataclass(frozen=True)
@@ -33,34 +35,34 @@ class InvertedLists:
 
     @classmethod
     def build(cls, scheme: Scheme, codes: Array, terms: Array) -> tuple[Self, Array]:
-        """The lists, and which of the given rows stands in each of their places."""
+        """Sort rows into lists. Also returns which of the given rows stands in each place."""
         numbers = list_numbers(scheme.header)[scheme.header.read(codes)].astype(np.uint16)
         order = np.argsort(numbers, kind="stable")
         counts = np.bincount(numbers)
         sizes = np.column_stack([np.flatnonzero(counts), counts[counts > 0]])
         rough, full = terms[order].T
-        wholes, rough_ranges = _round_terms(rough, sizes[:, 1], np.uint16)
+        stored, rough_ranges = _round_terms(rough, sizes[:, 1], np.uint16)
         differences, difference_ranges = _round_terms(full - rough, sizes[:, 1], np.uint8)
         blocks = to_blocks(codes[order])
-        term_planes = np.resize(wholes, (len(blocks), BLOCK)).view(np.uint8)
+        term_planes = np.resize(stored, (len(blocks), BLOCK)).view(np.uint8)
         blocks = np.concatenate([blocks, term_planes.reshape(-1, TERM_PLANES, BLOCK)], axis=1)
         ranges = np.hstack([rough_ranges, difference_ranges])
         return cls(aligned(blocks), differences, sizes.astype(np.uint32), ranges), order
 
     @staticmethod
     def unpack_format_1(scheme: Scheme, blocks: Array, terms: Array, n: int) -> tuple[Array, Array]:
-        """What `build` takes, from the files of a format 1 segment and in their order."""
+        """Read the codes and the terms that `build` takes from the arrays of a format 1 segment."""
         codes = from_blocks(blocks, np.arange(n), scheme.n_bytes)
         if scheme.frame.metric == "cosine" and scheme.frame.by_distance:  # it stored factors
             return codes, _terms(scheme, BitWeights(scheme), codes, scheme.parts(codes))
         return codes, terms[1:, :n].T
 
     def take(self, scheme: Scheme, rows: Array) -> tuple[Array, Array]:
-        """The codes and the terms of some rows, as `build` takes them."""
+        """Return the codes and the terms of some rows, as `build` takes them."""
         ranges = self.ranges[np.searchsorted(np.cumsum(self.sizes[:, 1]), rows, "right")]
         least, step, least_difference, difference_step = ranges.T
-        wholes = self.codes.reshape(len(self.codes), -1)[:, -TERM_PLANES * BLOCK :].view(np.uint16)
-        rough = least + step * wholes[np.divmod(rows, BLOCK)]
+        stored = self.codes.reshape(len(self.codes), -1)[:, -TERM_PLANES * BLOCK :].view(np.uint16)
+        rough = least + step * stored[np.divmod(rows, BLOCK)]
         full = rough + least_difference + difference_step * self.differences[rows]
         return from_blocks(self.codes, rows, scheme.n_bytes), np.column_stack([rough, full])
 
@@ -83,7 +85,10 @@ class InvertedLists:
         return bool(rows.sum() == n and np.all(np.diff(numbers, append=most) > 0))
 
     def by_number(self, count: int) -> tuple[Array, Array]:
-        """For all `count` lists, empty or not: where each starts, and then n; and its ranges."""
+        """Return tables that are indexed by a list's number, with empty lists included.
+
+        The first has the row at which each list starts, and then n. The second has its `ranges`.
+        """
         if count not in self._by_number:
             numbers, rows = self.sizes.T
             sizes, ranges = np.zeros(count + 1, np.int64), np.zeros((count, 4), FLOAT32)
@@ -107,7 +112,7 @@ class InvertedLists:
 
 
 def list_numbers(header: Header) -> Array:
-    """The list of each header: its cluster, or for an outside row, one past them by its scale."""
+    """Return the list of each header. The outside lists are numbered after the clusters."""
     scale_fields = np.clip(np.arange(1 << header.bits) - header.zero, 0, OUTSIDE_LISTS - 1)
     return header.clusters + scale_fields
 
@@ -138,7 +143,7 @@ def _terms(scheme: Scheme, bits: BitWeights, codes: Array, parts: Parts) -> Arra
 
 
 def _round_terms(values: Array, sizes: Array, dtype: type[np.integer]) -> tuple[Array, Array]:
-    """Whole steps from each list's least value; and for each list, those two."""
+    """Round values to whole steps from their list's least. Also returns those two values."""
     starts = np.cumsum(sizes) - sizes
     least, most = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     steps = np.maximum((most - least) / np.iinfo(dtype).max, 1e-30)

@@ -1,7 +1,8 @@
-"""Score a query's candidates in full, sixteen at a time: exact levels, and the prediction.
+"""Score a query's candidates in full, sixteen at a time, with their exact levels and predictions.
 
-A query's product with a prediction is a quadratic in the row's head, whose coefficients are that
-query's forms. So a candidate costs one pass over them, and not a whole decode.
+A row's prediction is a quadratic in its head, and so is a query's product with that prediction. The
+coefficients of the latter, the query's *forms*, are computed once. A candidate then costs one pass
+over them, and not a whole decode.
 """
 
 from typing import Any
@@ -32,7 +33,7 @@ def rescore(
     work: Workspace,
     table: SegmentTable,
     trellis: tuple[Any, Array, Array],
-    found: Candidates,
+    candidates: Candidates,
     n: int,
     query: Query,
 ) -> None:
@@ -46,8 +47,8 @@ def rescore(
     lane_words = ahead(words, 0)
 
     for first in range(0, n, LANES):
-        for lane in range(LANES):
-            candidate = found.rows[first + lane if first + lane < n else first]
+        for lane in range(LANES):  # gather each row's code, its terms and its coarse parts
+            candidate = candidates.rows[first + lane if first + lane < n else first]
             segment, place = segment_at(table, candidate >> 32), candidate & BLOCK - 1
             address = block_address(codec, segment, (candidate & 0xFFFFFFFF) >> 5)
             code = pointer_at(address + (place & LANES - 1) * 2 + (place >> 4), np.uint8)
@@ -85,6 +86,7 @@ def rescore(
             for j in range(q):
                 Y[(j + 1) * LANES + lane] = one_head[j]
 
+        # All sixteen rows at once, a row to a lane.
         unpack(words, plan, levels)
         residual = splat(np.float32(0))
         for j in range(codec.n_coded):
@@ -98,12 +100,15 @@ def rescore(
                 store(Y, (j + 1) * LANES, head * codec.whitening[j])
             ranks = ranks + _quadratic(forms, Y, q + 1) * load(predicted, 0)
         store(
-            found.ranks, first, ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0)
+            candidates.ranks,
+            first,
+            ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0),
         )
 
 
 @inline
 def _field(words: Pointer, lane: int, bit: int, width: int) -> int:
+    """Return `width` bits of one lane's code, starting at `bit`."""
     at = (bit >> 4) * LANES + lane
     window = (words[at] & 0xFFFF) << 16 | words[at + LANES] & 0xFFFF
     return window >> 32 - (bit & 15) - width & (1 << width) - 1
@@ -111,7 +116,7 @@ def _field(words: Pointer, lane: int, bit: int, width: int) -> int:
 
 @inline
 def _quadratic(form: Pointer, Y: Pointer, size: int) -> Any:
-    """Σ form[ij]·yᵢyⱼ over i ≤ j, in the order of `Products`."""
+    """Return Σ form[ij]·yᵢyⱼ over i ≤ j, in the order of `Products`."""
     whole = zero = splat(np.float32(0))
     for i in range(size):
         a = b = c = d = zero  # four sums, since each must wait for its last addition

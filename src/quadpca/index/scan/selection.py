@@ -1,5 +1,8 @@
-"""Pick the best few of many ranks. Counting above a threshold vectorises, and a heap does not, so
-only the final few go through one."""
+"""Pick the best few of many ranks.
+
+Counting the ranks above a threshold vectorises, and a heap does not. So thresholds are found by
+bisection, and only the final few rows go through a heap.
+"""
 
 import numpy as np
 
@@ -24,7 +27,7 @@ LOWEST = np.float32(-np.inf)
 
 @inline
 def count_above(ranks: Pointer, n: int, value: np.float32) -> int:
-    """How many of n ranks exceed `value`. This overwrites the sixteen that follow them."""
+    """Count those of n ranks that exceed `value`. This overwrites the sixteen that follow them."""
     store(ranks, n, splat(LOWEST))
     above = 0
     for first in range(0, n, LANES):
@@ -34,9 +37,10 @@ def count_above(ranks: Pointer, n: int, value: np.float32) -> int:
 
 @helper
 def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32, np.float32]:
-    """A value that from `count` to `count + spare` of the n ranks reach, and one that fewer exceed.
+    """Find a threshold that from `count` to `count + spare` of the n ranks reach.
 
-    More reach the first only if they tie; fewer, only if they are all that are finite.
+    More reach it only if they tie, and fewer only if no more are finite. Returns that threshold,
+    and a higher one that fewer than `count` exceed.
     """
     store(ranks, n, splat(LOWEST))
     highest = negated = splat(LOWEST)
@@ -59,7 +63,10 @@ def bracket(ranks: Pointer, n: int, count: int, spare: int) -> tuple[np.float32,
 
 @helper
 def next_lists(work: Workspace, n_lists: int, count: int) -> int:
-    """Move about the best `count` lists that are left to `order`, nearly sorted. Gives how many."""
+    """Write about `count` of the best remaining lists to `work.order`, and return how many.
+
+    They are sorted only roughly. Their ranks are struck out, so that a later call passes over them.
+    """
     ranks, buckets = work.list_ranks, work.buckets
     for at in range(0, 4 * LANES, LANES):
         store(ranks, n_lists + at, splat(LOWEST))

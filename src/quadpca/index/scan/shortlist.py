@@ -28,23 +28,23 @@ _OWN_SHARE = 0.065
 
 
 class Intervals(NamedTuple):
-    """The intervals. A squared distance is a query's `span` less `slope` times the rank."""
+    """How a row's interval follows from its rank, its scale and the query."""
 
-    above: np.float32  # how far an interval reaches, at scale 1 and distance 1
-    below: np.float32
-    slope: np.float32
+    above: np.float32  # how far an interval reaches above the rank, at scale 1 and distance 1
+    below: np.float32  # and below it
+    slope: np.float32  # a squared distance is the query's `span` less this times the rank
     floor: np.float32  # added to each squared distance: see `Noise`
-    blur: np.float32  # of every rank, where clusters are too tight for float32
+    blur: np.float32  # the doubt in every rank, where clusters are too tight for float32
     variance: np.float32  # ε², in the codec's unit
     usual: np.float32  # the squared distance between neighbours
     k: int
-    most: int  # rows on the list
+    most: int  # rows that the list may hold
 
 
 class Noise(NamedTuple):
-    """Of the rough estimate against some truth, at scale 1 and in the codec's unit."""
+    """The difference between a row's rough estimate and a truer one, at scale 1."""
 
-    on_axis: float  # ε
+    on_axis: float  # ε, in the codec's unit
     squared: float  # the whole squared distance between the two
 
     @property
@@ -54,11 +54,12 @@ class Noise(NamedTuple):
 
 
 def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
-    """Against the full estimate, and against the original."""
+    """Return the rough estimate's noise against the full estimate, and against the original row."""
     scheme, held_out = codec.scheme, codec.scheme.calibration
     spreads, misses = scheme.spreads.astype(float) ** 2, scheme.misses.astype(float) ** 2
     coding = misses * ERRORS[scheme.rates]
-    unread = BitWeights(scheme).squared_misses + spreads - misses  # parities, and the prediction
+    # The rough estimate leaves out the trellis's parities, and the prediction.
+    unread = BitWeights(scheme).squared_misses + spreads - misses
 
     # The axes without bits share evenly what is left of the held-out error.
     squared = max(codec.relative_error, coding.sum())
@@ -77,13 +78,14 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
 
 @helper
 def prune(
-    found: Candidates, n: int, intervals: Intervals, span: float, spare: int
+    candidates: Candidates, n: int, intervals: Intervals, span: float, spare: int
 ) -> tuple[Any, ...]:
-    """Drop those of n candidates that cannot reach the cutoff, which `spare` more than k may pass.
+    """Set the cutoff from n candidates, and drop those whose intervals do not reach it.
 
-    Gives how many are left, the cutoff, and the slack: what a row of scale 1 may fall short by.
+    The cutoff is found sooner if `spare` more than k lower ends may pass it. Returns the number of
+    candidates left, the cutoff, and the slack: how far a row of scale 1 may fall short of it.
     """
-    ranks, scales, ends = found.ranks, found.scales, found.ends
+    ranks, scales, ends = candidates.ranks, candidates.scales, candidates.ends
     for at in range(0, n, LANES):
         distances = _distances(load(ranks, at), intervals, span)
         store(ends, at, load(ranks, at) - load(scales, at) * distances * intervals.below)
@@ -98,8 +100,8 @@ def prune(
         cutoff, sure = bracket(ends, n, intervals.most, intervals.most >> 3)
         room = intervals.most - count_above(ends, n, sure)
     kept = 0
-    for i in range(n):  # without a branch, which would be a coin's toss
-        ranks[kept], scales[kept], found.rows[kept] = ranks[i], scales[i], found.rows[i]
+    for i in range(n):  # without a branch, which could not be predicted
+        ranks[kept], scales[kept], candidates.rows[kept] = ranks[i], scales[i], candidates.rows[i]
         ties = (cutoff <= ends[i]) & (ends[i] <= sure) & (room > 0)
         room -= ties
         kept += ties | (ends[i] > sure)

@@ -1,4 +1,4 @@
-"""Exact scores from uncompressed vectors: the reranker, and the yardstick of recall."""
+"""Score each query's own candidates exactly, from their uncompressed vectors."""
 
 import math
 from typing import Any
@@ -8,31 +8,30 @@ from numba import types
 from numba.extending import overload
 
 from quadpca._data.types import FLOAT64, Array
-from quadpca._linalg.neighbours import top_k
-from quadpca._linalg.subspace import unit_rows
 from quadpca._simd.compiling import summing_kernel
 from quadpca._simd.pointers import ahead, prefetch
 from quadpca._simd.vectors import from_half
 from quadpca.index.scan.selection import offer, sort_heap
 
-_AHEAD_BYTES = 8192  # of later candidates are on their way while one is scored
+_LEAD_BYTES = 8192  # of later candidates are on their way from memory while one is scored
 _PLAIN_TYPES = {np.dtype(code) for code in ("f4", "f8", "u1", "i1")}
 
 
 def rerank(
     Q: Array, matrix: Array, rows: Array, ends: Array, metric: str, k: int
 ) -> tuple[Array, Array]:
-    """The exact scores of the best k of each query's candidates, and their places in `rows`.
+    """Return the exact scores of each query's best k candidates, and their places in `rows`.
 
-    The queries' candidate `rows` lie end to end, at least k of each, and stop at the `ends`.
-    A `matrix` that is wider than Q has int8 rows that end in m and e, for a scale of m·2ᵉ.
+    A candidate is a row number of `matrix`. Those of all the queries lie end to end in `rows`, at
+    least k for each, and `ends` says where each query's stop. If `matrix` is wider than Q, its rows
+    are int8 and end in two more values, m and e, which scale the row by m·2ᵉ.
     """
     if matrix.dtype == np.float16:
         matrix = matrix.view(np.uint16)
     elif matrix.dtype not in _PLAIN_TYPES:
         matrix, rows = matrix[rows].astype(FLOAT64), np.arange(len(rows))
     matrix = matrix.view()
-    matrix.flags.writeable = False  # mapped or not, one compiled kernel serves
+    matrix.flags.writeable = False  # so that one compiled kernel serves arrays and mapped files
     scores, places = np.empty((len(Q), k)), np.empty((len(Q), k), np.int64)
     Q, rows = Q.astype(FLOAT64, order="C"), rows.astype(np.int64, copy=False)
     if not _rerank(Q, matrix, rows, ends, metric == "l2", metric == "cosine", scores, places):
@@ -43,24 +42,15 @@ def rerank(
     return scores, places
 
 
-def exact_neighbours(base: Array, queries: Array, metric: str, k: int) -> Array:
-    """The rows of `base` nearest to each query, nearest first."""
-    # In float32, a few wild rows or distant groups would drown the differences between neighbours.
-    base, queries = base.astype(FLOAT64), queries.astype(FLOAT64)
-    bias: Array | float = 0.0
-    if metric == "cosine":
-        base, queries = unit_rows(base)[0], unit_rows(queries)[0]
-    if metric != "dot":  # from the middle, where a large offset takes no digits
-        middle = np.median(base[:: len(base) // 100 + 1], axis=0)  # a wild row would move the mean
-        zero = (metric == "cosine") & ~base.any(axis=1)  # as far as a row at right angles
-        base -= middle
-        queries -= middle
-        bias = (np.vecdot(base, base) + zero) / 2
-    return top_k(queries, lambda Q: Q @ base.T - bias, len(base), k)
+def rerank_table(Q: Array, matrix: Array, rows: Array, metric: str, k: int) -> tuple[Array, Array]:
+    """Like `rerank`, for a table with a row of candidates for each query. Places are columns."""
+    width, matrix = rows.shape[1], np.ascontiguousarray(matrix)
+    scores, places = rerank(Q, matrix, rows.ravel(), np.arange(1, len(Q) + 1) * width, metric, k)
+    return scores, places % width
 
 
 def _value(stored: Any) -> float:
-    """One value of the originals, where a uint16 holds the bits of a float16."""
+    """Return one value of the originals as a float64. A uint16 holds the bits of a float16."""
     raise NotImplementedError("Only kernels call this.")
 
 
@@ -82,15 +72,15 @@ def _rerank(
     scores: Array,
     places: Array,
 ) -> bool:
-    """Fill `scores` and `places`, (queries, k). Gives whether every score was finite."""
+    """Fill `scores` and `places`, (queries, k). Returns whether every score was finite."""
     d, width, k, total = Q.shape[1], matrix.shape[1], scores.shape[1], len(candidates)
-    rows, lead, check = ahead(candidates, 0), _AHEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
+    rows, lead, check = ahead(candidates, 0), _LEAD_BYTES // (d * matrix.itemsize) + 1, 0.0
     start, matrix_start = 0, ahead(matrix, 0)
     for query in range(len(Q)):
-        q, own = ahead(Q, query * d), 0.0
+        q, query_squares = ahead(Q, query * d), 0.0
         best, order = ahead(scores, query * k), ahead(places, query * k)
         for j in range(d):
-            own += q[j] * q[j]
+            query_squares += q[j] * q[j]
         # Finding a row's page takes longer than reading it. In a burst, those searches overlap.
         for at in range(ends[query], ends[min(query + 1, len(Q) - 1)]):
             prefetch(matrix_start, rows[at] * width)
@@ -109,10 +99,10 @@ def _rerank(
                     product += _value(x[j]) * q[j]
                     squares += _value(x[j]) * _value(x[j])
                 product, squares = scale * product, scale * scale * squares
-            if normalise and squares > 0 and own > 0:
-                product /= math.sqrt(squares) * math.sqrt(own)
+            if normalise and squares > 0 and query_squares > 0:
+                product /= math.sqrt(squares) * math.sqrt(query_squares)
             offer(best, order, k, at - start, product, at)
-            check += product * 0
+            check += product * 0  # NaN, unless the score is finite
         sort_heap(best, order, k)
         if by_distance:
             for j in range(k):

@@ -24,25 +24,27 @@ plugins:
 
 nav:
   - index.md
-  - Models:
+  - In place of PCA:
       - quadratic.md
       - scikit-learn.md
-      - landmarks.md
-      - torch.md
       - hallucination.md
-      - probabilistic.md
-      - monitoring.md
-      - snapshots.md
       - report.md
-  - Vectors:
+  - Simulations and activations:
+      - landmarks.md
+      - snapshots.md
+      - torch.md
+  - Searching embeddings:
       - evaluate.md
-      - codec.md
       - search.md
       - store.md
+      - codec.md
       - langchain.md
-  - Files:
-      - commands.md
+  - Plants and gaps:
+      - monitoring.md
       - impute.md
+      - probabilistic.md
+  - Files and scale:
+      - commands.md
       - scale.md
   - Reference:
       - api.md

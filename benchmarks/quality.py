@@ -3,20 +3,13 @@
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 from sklearn.decomposition import PCA
-from sklearn.model_selection import GroupKFold
 
-from benchmarks import burgers, datasets, plants, spectra
+from benchmarks import burgers, datasets, plants
 from benchmarks.measure import Table, errors
+from benchmarks.spectra import folds, tecator
 from quadpca import QuadraticPCA
 
 MOST_PCA_COMPONENTS = 320
-
-
-def folds(X):
-    """Five pairs of training and test rows. Copies of a row are held out together."""
-    copies = np.unique(X, axis=0, return_inverse=True)[1]
-    splits = GroupKFold(5, shuffle=True, random_state=0).split(X, groups=copies)
-    return [(X[train], X[test]) for train, test in splits]
 
 
 def standardised(splits):
@@ -44,7 +37,7 @@ def cases(data):
     ):
         yield name, standardised(folds(load().data)), (4,)
     if data:
-        yield "Tecator", folds(spectra.tecator(data)), (3, 5)
+        yield "Tecator", folds(tecator(data)), (3, 5)
         series = plants.series(data)[0]
         for name, q in (
             ("Tennessee Eastman", 11),

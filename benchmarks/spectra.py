@@ -16,15 +16,17 @@ def tecator(data):
     return np.asarray(read_vectors(data / "tecator.csv", columns=":100"))
 
 
+def folds(X):
+    """Five pairs of training and test rows. Copies of a row are held out together."""
+    copies = np.unique(X, axis=0, return_inverse=True)[1]
+    splits = GroupKFold(5, shuffle=True, random_state=0).split(X, groups=copies)
+    return [(X[train], X[test]) for train, test in splits]
+
+
 def run(data):
     if not data:
         return
-    X = tecator(data)
-    duplicates = np.unique(X, axis=0, return_inverse=True)[1]
-    folds = [
-        (X[a], X[b])
-        for a, b in GroupKFold(5, shuffle=True, random_state=0).split(X, groups=duplicates)
-    ]
+    splits = folds(tecator(data))
     table = Table(
         "Tecator: held-out squared error ÷ PCA's, five folds",
         "preprocessing",
@@ -35,7 +37,7 @@ def run(data):
     for snv in (False, True):
         for q in (1, 2, 3, 5, 8):
             sums = np.zeros(3)
-            for train, test in folds:
+            for train, test in splits:
                 model = QuadraticPCA(q, snv=snv).fit(train)
                 T, g = model.encode(test)
                 rebuilt = model.decode(T, 0), model.inverse_transform(T), model.decode(T, g)
@@ -54,7 +56,7 @@ def run(data):
         "MixturePCA()": MixturePCA,
     }
     rng, found = np.random.default_rng(0), defaultdict(list)
-    for train, test in folds[:2]:
+    for train, test in splits[:2]:
         starts = rng.integers(80, size=(len(test), 1))
         masks = (
             rng.random(test.shape) < 0.2,

@@ -69,6 +69,14 @@ def test_shards_are_matched_by_name(tmp_path):
     assert_array_equal(read_vectors(tmp_path), X)
 
 
+def test_converted_rows_are_sliced_block_by_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(spooling, "batch_rows", lambda _: 4)
+    np.save(tmp_path / "x.npy", X)
+    vectors = read_vectors(tmp_path / "x.npy", leave_out=[0], na=-9999)
+    for key in np.s_[:, 2:4], np.s_[3:14, 1:], np.s_[5:5, :2], np.s_[2:11, [3, 0]], np.s_[3:14]:
+        assert_array_equal(vectors[key], X[:, 1:][key])
+
+
 def test_parsed_rows_wait_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(spooling, "_IN_MEMORY_BYTES", 1000)
     OTHERS["stream.arrow"](tmp_path / "x.arrow", X)

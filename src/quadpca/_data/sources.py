@@ -16,15 +16,19 @@ class Computed:
         self, read: Callable[[Any], Array], shape: tuple[int, int], dtype: DType, block: int
     ) -> None:
         self._read = read
-        self._block = block  # rows at a time, where some columns of all the rows are wanted
+        self._block = block  # rows at a time, where only some columns are wanted
         self.shape = shape
         self.dtype = dtype
 
     def __getitem__(self, key: Any) -> Array:
         if not isinstance(key, tuple):
             return self._read(key)
-        starts = range(0, self.shape[0], self._block)
-        return np.vstack([self._read(slice(i, i + self._block))[key].copy() for i in starts])
+        rows, columns = key
+        if not isinstance(rows, slice) or (isinstance(columns, slice) and columns == slice(None)):
+            return self._read(rows)[:, columns]
+        start, stop, _ = rows.indices(self.shape[0])
+        blocks = [slice(i, min(i + self._block, stop)) for i in range(start, stop, self._block)]
+        return np.vstack([self._read(block)[:, columns].copy() for block in blocks or [rows]])
 
 
 class Sparse:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.rows import block_rows, spans
-from quadpca._data.sources import Sparse
+from quadpca._data.sources import Computed, Sparse
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.tables.plan import TablePlan
 
@@ -55,21 +55,11 @@ class Piece:
         """Return a piece that passes these rows through `function` whenever they are read."""
         no_rows = function(np.empty((0, self.shape[1]), self.dtype))
         shape, dtype = (self.shape[0], no_rows.shape[1]), no_rows.dtype
-        return Piece(shape, dtype, lambda: Transformed(shape, dtype, self.load(), function))
 
+        def read(rows: Any) -> Array:
+            return function(np.asarray(self.load()[rows]))
 
-@dataclass(frozen=True)
-class Transformed:
-    """A matrix whose rows pass through `function` as they are read."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    values: Matrix
-    function: Callable[[Array], Array]
-
-    def __getitem__(self, key: Any) -> Array:
-        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
-        return self.function(np.asarray(self.values[rows]))[:, columns]
+        return Piece(shape, dtype, lambda: Computed(read, shape, dtype, batch_rows(self.shape[1])))
 
 
 @dataclass(eq=False, repr=False)

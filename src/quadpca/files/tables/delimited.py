@@ -102,7 +102,7 @@ def _merit(dialect: Dialect, start: Chunk, options: Options) -> tuple[bool, bool
     gaps, numbers, lists, statuses, words = count_kinds(classify(first_cells, options.na))
     # A whole list must outweigh the numbers that a comma would split it into.
     values = gaps + numbers + statuses + 100 * lists
-    widths_agree = widths.count(mode(widths)) > 0.6 * len(widths)
+    widths_agree = 2 * widths.count(mode(widths)) > len(widths)
     gives_rows = widths_agree and values > 0 and (mode(widths) > 1 or lists > 0)
     has_few_words = 4 * values >= words
     if dialect.delimiter == b" ":  # spaces also occur inside labels and between thousands

@@ -236,6 +236,8 @@ def _is_far_from(rows: Array, line: Array) -> bool:
     low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
     # Three rows or fewer say too little of each column's range, so the whole table's stands in.
     room = 3 * (high - low) if len(rows) > 3 else 3 * (high.max() - low.min())
+    # A bare majority is too little, as sensors move together. In short extracts of a turbine's
+    # log, it flags over twice as many ordinary rows.
     return bool(np.mean((line < low - room) | (line > high + room)) > 0.6)
 
 

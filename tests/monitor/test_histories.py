@@ -69,6 +69,12 @@ def test_gross_rows_are_set_aside_and_cost_no_detection(rows, value, lags):
     assert alarms(monitor, moved(FRESH, 4, 4 * SPREAD[4])) > 0.95
 
 
+def test_a_pump_that_is_off_for_a_third_of_the_history_is_familiar():
+    X = moved(low_rank(1500), 3, 100)
+    X[500:1000, 3] = 0
+    assert len(Monitor(residual="linear").fit(X).set_aside_) == 0
+
+
 def test_many_sensors_may_each_have_their_spikes():
     X = low_rank(1500)
     X[np.arange(180), np.arange(180) % 12] = 9999

@@ -23,9 +23,9 @@ LEAST_ROWS = 30  # fewer rows show neither the shape of a tail nor a valley betw
 MOST_GROSS = 0.07  # a larger share of far rows is taken for a tail or an operating mode
 _TAIL_SHARE = 0.25  # the tail is fitted between this share of the rows and MOST_GROSS
 _FALSE_DISCOVERY_RATE = 0.05  # the share of the gross values that the tail may explain
-# The cutoff for gross values is a multiple of the MOST_GROSS quantile, within these bounds.
-_LEAST_MULTIPLE = 4  # which is 7σ for Gaussian values
-_MOST_MULTIPLE = 300  # even a Cauchy tail has only 2 values in 10,000 beyond this
+# However light the tail, a gross value is at least this multiple of the MOST_GROSS quantile. For
+# Gaussian values that is 7σ.
+_LEAST_MULTIPLE = 4
 _MOST_HELD = 0.25  # if a larger share of the rows is in long holds, that is how the sensor behaves
 
 # Takes rows, and says for each cell how far it is to blame. A good row gets all zeros.
@@ -111,7 +111,7 @@ def bad_rows(rows: Rows, seed: int) -> list[Finding]:
     sample = draw_sample(rows, seed)
     # An error code that is held for long could pass for the tail, so each hold counts only once.
     is_wild = _wild_cells(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
-    is_rarely_wild = is_wild(sample).mean(axis=0) <= _MOST_HELD
+    is_rarely_wild = is_wild(sample).mean(axis=0) <= _MOST_HELD  # a pump may often be off
     return _gross_rows(rows, sample, lambda X: is_wild(X) & is_rarely_wild) + _stuck_rows(rows)
 
 
@@ -217,7 +217,7 @@ def _cutoffs(sizes: Array) -> Array:
     with np.errstate(all="ignore"):
         tail_index = np.log(outer / inner) / np.log(_TAIL_SHARE / MOST_GROSS)
         multiples = (MOST_GROSS * counts / (_FALSE_DISCOVERY_RATE * ranks)) ** tail_index
-        bounds = outer * np.clip(multiples, _LEAST_MULTIPLE, _MOST_MULTIPLE)
+        bounds = outer * np.maximum(multiples, _LEAST_MULTIPLE)
     # The r-th largest value is rejected, with all above it, if it exceeds the r-th bound.
     cutoffs = np.where(largest > bounds, bounds, bounds[0]).min(axis=0)
     return np.where((counts >= LEAST_ROWS) & (outer > 0), cutoffs, np.inf)

@@ -23,7 +23,7 @@ from quadpca.monitor.series import picked
 # separates any two groups, and finds a valley that is not there.
 _MOST_AXES = 32
 _ROWS_PER_AXIS = 10
-_REFINEMENTS = 2  # of each direction, by each of the two ways to cut along it
+_REFINEMENTS = 2  # steps by each way of cutting. With fewer, some planted modes are missed.
 # A density is measured over a window of consecutive sorted rows: this share, or at least this many.
 _WINDOW_SHARE = 0.01
 _LEAST_WINDOW = 8

@@ -100,8 +100,7 @@ def upper_quantile(values: Array, share: float) -> float:
     """
     n, span = len(values), autocorrelation_time(np.argsort(np.argsort(values))[:, None])
     # Of k independent values, a new one exceeds the r-th largest with probability r / (k + 1).
-    # That needs r ≥ 1. The extremes of a series come in bursts, so there it needs r up to 3.
-    if share * (n / span + 1) >= np.clip(span - 1, 1, 3):
+    if share * (n / span + 1) >= 1:
         return float(np.quantile(values, 1 - share + (span - 1) / (2 * n), method="weibull"))
 
     # The sample does not reach that far, so an exponential is fitted to its `count` largest values.

@@ -40,9 +40,10 @@ class Holds:
         # In most columns every reading starts a new hold, so only the others are counted.
         lengths = seen.astype(np.intp)
         held = np.flatnonzero(np.any(repeats | ~seen, axis=0))
-        readings = self.lengths[held] + np.cumsum(seen[:, held], axis=0)
-        starts_hold = seen[:, held] & ~repeats[:, held]
-        lengths[:, held] = readings - np.maximum.accumulate((readings - 1) * starts_hold)
+        if len(held):
+            readings = self.lengths[held] + np.cumsum(seen[:, held], axis=0)
+            starts_hold = seen[:, held] & ~repeats[:, held]
+            lengths[:, held] = readings - np.maximum.accumulate((readings - 1) * starts_hold)
         self.values, self.lengths = series[-1].copy(), lengths[-1].copy()
         lengths *= seen
         return lengths

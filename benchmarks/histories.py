@@ -36,7 +36,7 @@ def pump(n, seed):
     return clean + 0.03 * clean.std(axis=0) * rng.standard_normal(clean.shape)
 
 
-def surface(n, d=12):
+def manifold(n, d=12):
     """Three factors, with a smaller product of two of them in each of the other directions."""
     rng = np.random.default_rng(0)
     factors = rng.standard_normal((n, 3))
@@ -148,7 +148,7 @@ def curves(sets):
         *("data", "default", 'residual="linear"', "noise_floor=0", "T² and SPE"),
     )
     histories = {name: train for name, (train, _) in sets.items()}
-    for name, train in (histories | {"simulated curved surface": surface(3000)}).items():
+    for name, train in (histories | {"simulated manifold": manifold(3000)}).items():
         spread = train.std(axis=0)
         monitors = (
             Monitor(**settings).fit(train)

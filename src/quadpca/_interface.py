@@ -1,4 +1,4 @@
-"""The one interface through which monitors, reports and `quadpca info` see a fitted model."""
+"""The one interface through which monitors, reports and commands see a fitted model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

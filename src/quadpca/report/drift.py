@@ -24,7 +24,7 @@ _LEAST_CHANGES = 8  # a column that changes less often may have round values by 
 _TOLERATED_ALARMS = 3
 _TOLERATED_ERROR = 1.25
 _LEAST_GAIN_KEPT = 0.5
-_CHANCE = 0.001  # a familiar batch fails a test with this probability at most
+_CHANCE = 0.001  # the significance level of each test, which takes the rows to be independent
 
 
 @dataclass(frozen=True)

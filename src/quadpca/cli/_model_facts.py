@@ -1,38 +1,48 @@
 """What `info` says of a model. Every error is that of held-out rows, as a share of the variance."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from quadpca._format.model_file import ModelFile
     from quadpca.codec.fitted import FittedCodec
     from quadpca.gaussian.mixture_pca import MixturePCA
     from quadpca.gaussian.probabilistic import ProbabilisticPCA
     from quadpca.monitor.monitor import Monitor
-    from quadpca.quadratic.estimator import QuadraticPCA
+    from quadpca.quadratic.manifold import Manifold
 
 
 def model_facts(path: str) -> dict[str, Any]:
     from quadpca._format.model_file import read_model
-    from quadpca._interface import describe
-    from quadpca._load import model_in
 
     file = read_model(path)
-    model = model_in(file, path)
-    description = describe(model)
-    facts_by_kind: dict[str, Callable[[Any], dict[str, Any]]] = {
-        "QuadraticPCA": _quadratic_facts,
-        "ProbabilisticPCA": _gaussian_facts,
-        "MixturePCA": _mixture_facts,
-        "Monitor": _monitor_facts,
-        "Codec": lambda codec: codec_facts(codec._fitted),
-    }
     return {
         "kind": file.kind,
         "model": file.fingerprint[:12],
-        "training_rows": description.n_samples,
-        "columns": description.n_features,
-        **facts_by_kind[file.kind](model),
+        "training_rows": file.state["n_samples"],
+        "columns": file.state["n_features"],
+        **_facts_of_its_kind(file, path),
     }
+
+
+def _facts_of_its_kind(file: "ModelFile", path: str) -> dict[str, Any]:
+    # The two commonest kinds are read without their estimators, since importing scikit-learn would
+    # triple the command's time.
+    if file.kind == "Codec":
+        from quadpca.codec.fitted import FittedCodec
+
+        return codec_facts(FittedCodec.from_file(file))
+    if file.kind == "QuadraticPCA":
+        from quadpca._format.schema import from_record
+        from quadpca.quadratic.autoencoder import Autoencoder
+
+        return _quadratic_facts(from_record(Autoencoder, file.state).manifold)
+
+    from quadpca._load import model_in
+
+    model = model_in(file, path)
+    if file.kind == "Monitor":
+        return _monitor_facts(model)
+    return _mixture_facts(model) if file.kind == "MixturePCA" else _gaussian_facts(model)
 
 
 def codec_facts(codec: "FittedCodec") -> dict[str, Any]:
@@ -50,16 +60,15 @@ def codec_facts(codec: "FittedCodec") -> dict[str, Any]:
     }
 
 
-def _quadratic_facts(model: "QuadraticPCA") -> dict[str, Any]:
-    (plane,) = model._describe().planes
-    variance = plane.subspace.total_variance or 1.0
-    pca_error, error = model.held_out_pca_error_ / variance, model.held_out_error_ / variance
+def _quadratic_facts(manifold: "Manifold") -> dict[str, Any]:
+    variance = manifold.subspace.total_variance or 1.0
+    pca_error, error = (squared / variance for squared in manifold.calibration.mean_errors())
     return {
-        "components": model.n_components_,
-        "decoder": model.decoder_,
-        "landmarks": model.n_landmarks_,
-        "held_out_as_series": model.held_out_runs_,
-        "alpha": None if model.decoder_ == "linear" else model.alpha_,
+        "components": manifold.subspace.q,
+        "decoder": manifold.kind,
+        "landmarks": manifold.n_landmarks,
+        "held_out_as_series": manifold.holds_out_runs,
+        "alpha": manifold.decoder and manifold.decoder.alpha,
         "pca_error": pca_error,
         "error": error,
         "error_ratio": error / pca_error if pca_error else 1.0,

@@ -53,7 +53,7 @@ class AllowedRows:
         lists = (segment.lists for segment in self.segments)
         return PreparedSegments(self.scheme, list(zip(lists, self.masks, strict=True)))
 
-    def gathered(self) -> Self:
+    def copied_together(self) -> Self:
         """Return the same rows, in a segment of their own if that makes them quicker to search."""
         size = sum(segment.size for segment in self.segments)
         if self.scheme is None or not 0 < self.n <= _MOST_COPIED_SHARE * size:
@@ -79,11 +79,11 @@ class AllowedRows:
         """Call `read` for each segment's share of the rows, and put the results in their order."""
         if len(self.segments) == 1:
             return read(self.segments[0], rows)
-        numbers, places = np.divmod(rows, 2**32)
-        parts = [read(one, places[numbers == number]) for number, one in enumerate(self.segments)]
+        segment_of, within = np.divmod(rows, 2**32)
+        parts = [read(segment, within[segment_of == i]) for i, segment in enumerate(self.segments)]
         values = np.empty(rows.shape, np.result_type(*parts))
-        for number, part in enumerate(parts):
-            values[numbers == number] = part
+        for i, part in enumerate(parts):
+            values[segment_of == i] = part
         return values
 
 
@@ -111,5 +111,6 @@ class Filter:
     def _allowed_in(self, snapshot: Snapshot) -> AllowedRows:
         allowed = self._by_snapshot.get(snapshot)
         if allowed is None:
-            allowed = self._by_snapshot[snapshot] = AllowedRows.of(snapshot, self._ids).gathered()
+            allowed = AllowedRows.of(snapshot, self._ids).copied_together()
+            self._by_snapshot[snapshot] = allowed
         return allowed

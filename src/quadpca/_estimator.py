@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from quadpca._data.checks import check_weights
+from quadpca._data.checks import check_several_rows, check_weights
 from quadpca._data.containers import unwrapped
 from quadpca._data.inputs import as_rows, check_labels, column_names, is_lazy
 from quadpca._data.rows import Rows
@@ -147,8 +147,7 @@ class Model(BaseEstimator, ABC):
                 self.feature_names_in_ = np.array(self._labels, object)
         else:
             rows = _with_gaps(self._validated(X, reset=True))
-        if rows.n < 2:
-            raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
+        check_several_rows(rows)
         self.n_samples_ = rows.n
         return rows
 

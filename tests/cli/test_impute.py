@@ -133,7 +133,7 @@ def test_deviations_stay_in_line_past_lines_that_are_no_rows(impute, name, dated
     assert after.isna().all(axis=1).sum() == 4
 
 
-def test_fills_stay_within_the_readings_and_are_not_rounded(cli):
+def test_fills_stay_within_a_columns_limits_and_are_not_rounded(cli):
     level = np.random.default_rng(0).normal(size=200)
     counts = np.maximum(np.add(np.outer(level, [30, 20, 10]), [15, 60, 90]), 0).round()
     counts[np.argsort(level)[[0, 1, 150]], 0] = np.nan
@@ -150,19 +150,30 @@ def test_fills_stay_within_the_readings_and_are_not_rounded(cli):
     assert np.any(np.load("fitted.npy") % 1)
 
 
-@pytest.mark.parametrize(
-    ("ceiling", "options", "is_told"),
-    [(np.inf, "", True), (np.inf, "--no-clip", False), (1.5, "", False)],
-)
-def test_the_user_is_told_when_clipping_does_harm(cli, ceiling, options, is_told):
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("ceiling", [np.inf, 1.5])
+def test_only_an_extreme_at_which_readings_pile_up_is_a_limit(cli, ceiling, sign):
     rng = np.random.default_rng(0)
     strengths = np.sort(rng.normal(size=100))
     spectra = np.outer(strengths, np.linspace(1, 2, 40)) + 1e-4 * rng.normal(size=(100, 40))
-    spectra[-1, ::4] = np.nan
-    np.save("x.npy", np.minimum(spectra, ceiling))  # a detector that saturates makes clipping right
-    result = CliRunner().invoke(main, f"impute x.npy -o y.npy -q 1 --json {options}")
-    assert ("Give --no-clip" in result.stderr) == is_told
-    assert (json.loads(result.stdout)["cells_clipped"] > 0) == (not options)
+    spectra[-3] = spectra[-2]  # a repeated row is no limit
+    spectra = sign * np.minimum(spectra, ceiling)  # a detector that saturates is one
+    gappy = spectra.copy()
+    gappy[-1, 20::4] = np.nan
+    np.save("x.npy", gappy)
+    facts = cli("impute x.npy -o y.npy -q 1 --no-neighbours")
+    assert facts["cells_clipped"] == (0 if np.isinf(ceiling) else 5)
+    assert_allclose(np.load("y.npy"), spectra, atol=1e-3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_fill_does_not_cross_zero_unless_a_reading_does(cli, sign):
+    level = np.sort(np.random.default_rng(0).normal(size=100))
+    table = sign * np.column_stack([level - level[1] + 0.01, level, 2 * level])
+    table[0, :2] = np.nan
+    np.save("x.npy", table)
+    cli("impute x.npy -o y.npy --no-neighbours")
+    assert_allclose(np.load("y.npy")[0, :2], [0, sign * level[0]], atol=1e-3)
 
 
 @pytest.mark.parametrize("code", [-9999.0, 9.97e36])

@@ -37,7 +37,7 @@ def test_leaving_one_cell_out_is_filling_it():
             (X - filled)[:, column],
             deviations[:, column] ** 2,
         )
-    found, seen = np.array(model._density.gaussian.leave_one_out(X)), ~np.isnan(X)
+    found, seen = np.array(model._fit.gaussian.leave_one_out(X)), ~np.isnan(X)
     assert_allclose(found[:, seen], [errors[seen], variances[seen]], atol=1e-9)
 
 
@@ -49,6 +49,14 @@ def test_the_chosen_size_has_honest_intervals_on_smooth_rows():
     gappy = with_gaps(X, 0.15)
     filled, deviations = ProbabilisticPCA().fit(gappy).impute(gappy, return_std=True)
     assert np.mean(abs(filled - X) < 1.96 * deviations, where=np.isnan(gappy)) > 0.87
+
+
+def test_a_chosen_size_settles_soon_where_the_noise_is_far_below_the_signal():
+    X = low_rank(150, d=40, q=12, noise=1e-5)
+    gappy = with_gaps(X)
+    model = ProbabilisticPCA(max_iter=20).fit(gappy)  # which would warn if it were cut short
+    assert model.n_components_ == 12
+    assert_allclose(model.impute(gappy), X, atol=1e-4)
 
 
 def test_one_column_with_gaps():

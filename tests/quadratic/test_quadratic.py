@@ -10,6 +10,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
 from quadpca import QuadraticPCA
+from quadpca.gaussian.em import Stopping
 from tests.data import curved, errors, low_rank, with_gaps
 
 SHAPES = [(300, 12), (12_000, 12), (60, 200), (70, 64)]  # few rows, many, wide, folds wide
@@ -221,7 +222,7 @@ def test_wide_batches_keep_their_digits_their_gaps_and_their_errors(offset):
 
 
 def test_unsettled_fills_name_a_setting_that_the_model_has(monkeypatch):
-    monkeypatch.setattr("quadpca.quadratic.incomplete._EM_ITERATIONS", 2)
+    monkeypatch.setattr("quadpca.quadratic.incomplete._STOPPING", Stopping(max_iter=2, tol=0))
     with pytest.warns(ConvergenceWarning, match="Lower `n_components`") as caught:
         QuadraticPCA(3).fit(with_gaps(curved(100)))
     assert len(caught) == 1

@@ -27,6 +27,11 @@ def check_n_components(n_components: object, rows: Rows, names: tuple[str, ...] 
         )
 
 
+def check_several_rows(rows: Rows) -> None:
+    if rows.n < 2:
+        raise ValueError(f"X has {rows.n} sample, and a fit needs at least 2. Give more rows.")
+
+
 def count_components(n_components: Any, variances: Array) -> int:
     """A count as it is; for a share, the fewest components that hold that much of the variance."""
     if n_components is None:

@@ -6,8 +6,6 @@ import click
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs, refuse_options
 
-_HARMFUL_CLIPPING = 1.2  # times the error without it
-
 
 @command("impute")
 @click.argument("data")
@@ -29,7 +27,8 @@ _HARMFUL_CLIPPING = 1.2  # times the error without it
 @click.option(
     "--clip/--no-clip",
     default=True,
-    help="Keep each fill within the range of its column's readings.  [default: on]",
+    help="Keep fills from crossing zero if no reading of their column does, or from passing a "
+    "value at which its readings pile up.  [default: on]",
 )
 @click.option("--model", type=PATH, help="Use this saved model, and fit nothing.")
 @reads_data
@@ -49,9 +48,8 @@ def run(
     from quadpca.files.filling import check_fillable, write_deviations, write_filled
     from quadpca.files.writing import check_writable
     from quadpca.imputation.fills import Fills
-    from quadpca.imputation.imputers import far_readings
 
-    gc.freeze()  # or each collection, and the exit, walks through all that was just imported
+    gc.freeze()  # spares the garbage collector, and the exit, a walk through all those modules
     protect_inputs(output, data, model)
     if deviations is not None:
         protect_inputs(deviations, data, model)
@@ -65,32 +63,25 @@ def run(
     check_fillable(output, vectors)
 
     if saved is None:
-        if far := far_readings(vectors):
-            j, value = next(iter(far.items()))
+        fills = Fills.fit(vectors, n_components, scale, neighbours=neighbours, clip=clip)
+        if code := fills.readings.likely_code():
+            j, value = code
             click.echo(
                 f"Column {vectors.columns[j] if vectors.columns else j!r} has {value!r}, which "
                 "lies so far from its other readings that it spoils the column's fills. "
                 f"If it marks a gap, give --na {value!r}.",
                 err=True,
             )
-        fills = Fills.fit(vectors, n_components, scale, neighbours=neighbours, clip=clip)
     else:
         fills = Fills.by_model(vectors, saved, clip=clip)
     write_filled(output, vectors, fills.values)
     if deviations is not None:
         write_deviations(deviations, output, vectors, fills.deviations)
-    if fills.clipped and fills.imputer.clipping_cost > _HARMFUL_CLIPPING:
-        click.echo(
-            "Clipping harms the fills of this table: on hidden cells, it made the error "
-            f"{fills.imputer.clipping_cost:,.1f} times as large. Give --no-clip, unless a value "
-            "outside the range of its column's readings is impossible.",
-            err=True,
-        )
 
     return Answer(
         {
             "output": str(output),
-            "cells_filled": fills.filled,
+            "cells_filled": int(fills.readings.n_gaps.sum()),
             "cells_clipped": fills.clipped,
             "method": fills.imputer.method,
             "components": fills.imputer.components,

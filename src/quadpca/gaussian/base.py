@@ -20,7 +20,7 @@ from quadpca.gaussian.mixture import Mixture
 
 
 class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
-    """An estimator whose fit is a mixture of probabilistic PCAs, perhaps of one."""
+    """An estimator whose fit is a mixture of one or more probabilistic PCAs."""
 
     n_components: float | None
     max_iter: int
@@ -85,11 +85,20 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         deviations : array or data frame, as X is
             Only with `return_std`: each fill's standard deviation, and 0 for an observed cell.
         """
-        columns = self._columns
-        filled = like(X, columns.merge(self._in_own_type(X, Mixture.impute), self._rows(X)))
+        given = self._rows(X)
+        mixture, columns = self._mixture, self._columns
+        rows = columns.rows(given)
+        filled = np.empty((rows.n, rows.d), rows.dtype)
         if not return_std:
-            return filled
-        return filled, like(X, columns.widen(self._in_own_type(X, Mixture.deviations), np.nan))
+            rows.fill((filled,), lambda block, _: (mixture.impute(block),), mixture.block_rows)
+            return like(X, columns.merge(filled, given))
+        deviations = np.empty_like(filled)
+        rows.fill(
+            (filled, deviations),
+            lambda block, _: mixture.impute_with_deviations(block),
+            mixture.block_rows,
+        )
+        return like(X, columns.merge(filled, given)), like(X, columns.widen(deviations, np.nan))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw new rows from the model.
@@ -111,7 +120,7 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _checked(
         self, X: ArrayLike, groups: ArrayLike | None, sample_weight: ArrayLike | None = None
     ) -> tuple[Rows, Array | None]:
-        """The training rows and their groups, once they and the settings are known to be good."""
+        """Check the settings and X. Return the rows without their empty columns, and the groups."""
         check_count("max_iter", self.max_iter)
         if not (isinstance(self.tol, Real) and self.tol >= 0):
             raise ValueError(f"`tol={self.tol!r}` is not valid. Give a number from 0.")
@@ -122,10 +131,14 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         return rows, labels
 
     def _used_rows(self, X: ArrayLike) -> Rows:
+        """X, checked, and without the columns that were empty in the fit."""
         return self._columns.rows(self._rows(X))
 
     def _rebuilt(self, scores: ArrayLike, Z: Array, labels: Array) -> Array:
-        """μ + W(WᵀW)⁻¹M z, under each row's Gaussian, as a frame if `scores` is one."""
+        """The rows μ + W(WᵀW)⁻¹M z, each under the Gaussian that `labels` names.
+
+        Z holds the values of `scores`. If the user gave those as a frame, so is the result.
+        """
 
         def rebuild(gaussian: Gaussian, Z: Array) -> Array:
             ratios = gaussian.signal_to_noise
@@ -136,19 +149,19 @@ class GaussianModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         return like(scores, rows.astype(Z.dtype), self._names or ())
 
     def _square_matrices(self, matrix: Callable[[Gaussian], Array]) -> Array:
+        """`matrix(gaussian)` for each Gaussian, with zeros in the columns that were left out."""
         self._require_fit()
         d, count = self.n_features_in_, len(self._mixture)
-        need = 8 * (2 * count + 1) * d**2
+        need = 8 * (2 * count + 1) * d**2  # the matrices, their stack, and one temporary
         require_memory(need, f"A {d:,} × {d:,} matrix", "Use weights_ and noise_variance_.")
         return self._columns.widen_square(np.array(list(map(matrix, self._mixture.gaussians))))
 
     def _under_likeliest(self, X: ArrayLike, answer: Callable[[Gaussian, Array], Array]) -> Array:
-        return self._in_own_type(
-            X, lambda mixture, block: mixture.by_label(answer, block, mixture.labels(block))
-        )
+        """`answer(gaussian, rows)` for each row under its likeliest Gaussian, in X's float type."""
 
-    def _in_own_type(self, X: ArrayLike, method: Callable[[Mixture, Array], Array]) -> Array:
+        def for_block(mixture: Mixture, block: Array) -> Array:
+            answers = mixture.by_label(answer, block, mixture.labels(block))
+            return answers.astype(block.dtype, copy=False)
+
         rows = self._used_rows(X)
-        return self._mixture.over(
-            rows, lambda mixture, block: method(mixture, block).astype(rows.dtype, copy=False)
-        )
+        return self._mixture.over(rows, for_block)

@@ -12,12 +12,12 @@ from quadpca._format.schema import Key
 from quadpca._linalg.subspace import Subspace, orient, squared_norms
 from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
 
-_LEAST_SHARE = 1e-12  # below this, 1 less a leverage is all rounding
+_LEAST_RESIDUAL_SHARE = 1e-12  # a smaller value of 1 − leverage is only rounding error
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A block of rows, with its gaps found once for all the Gaussians that will read it."""
+class MaskedBlock:
+    """A block of rows and the mask of its gaps, which all the Gaussians of a mixture share."""
 
     values: Array  # 0 in a gap
     observed: Array | None  # 0 in a gap and 1 elsewhere; None if there is no gap
@@ -42,10 +42,10 @@ class Cells:
 
 @dataclass(frozen=True)
 class Posterior:
-    """z given the observed cells of each row of a block."""
+    """The distribution of the scores z for each row of a block, given the row's observed cells."""
 
     means: Array  # (n, q)
-    triangles: Array  # of each row's covariance, or of the one that rows without gaps share
+    triangles: Array  # each row's covariance; a block without gaps has one for all its rows
     log_likelihoods: Array  # (n,) of the observed cells
 
     @property
@@ -67,24 +67,27 @@ class Gaussian:
 
     @classmethod
     def most_likely(cls, subspace: Subspace, n: float) -> Self:
-        """For the n rows that gave this subspace."""
+        """The maximum-likelihood Gaussian of the n rows whose principal axes are `subspace`."""
         return cls.along(subspace, n, most_likely_noise(subspace, n))
 
     @classmethod
     def along(cls, subspace: Subspace, n: float, noise: float) -> Self:
-        """W = U (Λ − σ²I)^½, and then back from standardised units to the columns' own."""
+        """The same for a given σ²: W = U (Λ − σ²I)^½.
+
+        `noise` is in the subspace's standardised units, and the result is in the columns' own.
+        """
         lengths = np.sqrt(np.maximum(subspace.variances * (n - 1) / n - noise, 0))
         return cls(subspace.mean, subspace.components.T * lengths, noise).scaled(subspace.scale)
 
     @classmethod
     def around(cls, subspace: Subspace) -> Self:
-        """The same from a fitted subspace alone, for its standardised rows."""
+        """The Gaussian of a subspace's standardised rows, where their number is not known."""
         variances, d, q = subspace.variances, subspace.d, subspace.q
         # With no axis left over, any σ² below the least variance gives the same distribution.
         noise = (
             (subspace.total_variance - variances.sum()) / (d - q) if q < d else variances[-1] / 2
         )
-        # That subtraction has lost the digits that the usual floor counts on.
+        # Subtracting from the total variance loses digits, so the floor is higher than usual.
         noise = max(noise, 1e4 * least_noise(variances[0]))
         W = subspace.components.T * np.sqrt(np.maximum(variances - noise, 0))
         return cls(np.zeros(d), W, float(noise))
@@ -99,6 +102,7 @@ class Gaussian:
 
     @property
     def block_rows(self) -> int:
+        """How many rows to work on at once. Each needs its cells and a q × q matrix."""
         return block_rows(self.d + self.q**2, least=64)
 
     @property
@@ -124,8 +128,8 @@ class Gaussian:
 
     @cached_property
     def signal_to_noise(self) -> Array:
-        """(q,): how many times the noise's variance each column of W adds."""
-        return np.vecdot(self.W.T, self._pulls.T)
+        """(q,): the variance that each column of W adds, as a multiple of the noise's."""
+        return np.vecdot(self.W.T, self._W_over_noise.T)
 
     def scaled(self, scale: Array | None) -> Self:
         """The distribution with each column's departures from the mean multiplied by `scale`."""
@@ -135,7 +139,10 @@ class Gaussian:
         return type(self)(self.mean, self.W * scale[:, None], self.noise_variance * scale**2)
 
     def leading(self, q: int) -> Self:
-        """W along its first q principal axes, as the closed form has it. The rest joins σ²."""
+        """The Gaussian that keeps the first q principal axes, with W's columns along them.
+
+        The variance of the other axes is added to σ².
+        """
         if self.is_diagonal:
             return self._isotropic.leading(q).scaled(np.sqrt(self.noise_variance))
         excess = self.subspace.variances - self.noise_variance
@@ -143,9 +150,9 @@ class Gaussian:
         noise = self.noise_variance + excess[q:].sum() / max(self.d - q, 1)
         return type(self)(self.mean, W, float(noise))
 
-    def posterior(self, X: Array | Cells) -> Posterior:
+    def posterior(self, X: Array | MaskedBlock) -> Posterior:
         """z | x ~ N(M⁻¹Wᵀ(x − μ), σ²M⁻¹), where M = WᵀW + σ²I over the observed columns."""
-        cells = X if isinstance(X, Cells) else Cells.of(X)
+        cells = X if isinstance(X, MaskedBlock) else MaskedBlock.of(X)
         errors = cells.minus(self.mean)
         if cells.observed is None:
             normaliser = self._normalisers.sum()
@@ -155,7 +162,7 @@ class Gaussian:
         else:
             normaliser = cells.observed @ self._normalisers
             information = cells.observed @ self._information
-            means, triangles, log_determinants = solve(information, errors @ self._pulls)
+            means, triangles, log_determinants = solve(information, errors @ self._W_over_noise)
             errors -= (means @ self.W.T) * cells.observed
         # This form of the Mahalanobis distance is a sum of squares, so nothing cancels as σ² → 0.
         distances = np.square(errors, out=errors) @ (1 / self._noises) + squared_norms(means)
@@ -165,11 +172,11 @@ class Gaussian:
         return np.where(np.isnan(X), self.cell_means(self.posterior(X)), X)
 
     def cell_means(self, posterior: Posterior) -> Array:
-        """The mean that each cell has if it is a gap, given the rest of its row."""
+        """Each gap's mean, given the rest of its row. Observed cells get their fitted values."""
         return posterior.means @ self.W.T + self.mean
 
     def cell_variances(self, posterior: Posterior) -> Array:
-        """The variance likewise: wᵀ Cov[z] w + σ², with w the column's row of W."""
+        """Each gap's variance: wᵀ Cov[z] w + σ², where w is its column's row of W."""
         first, second = upper(self.q)
         both_halves = posterior.triangles * np.where(first == second, 1, 2)
         return (np.maximum(both_halves @ self._information.T, 0) + 1) * self.noise_variance
@@ -177,20 +184,20 @@ class Gaussian:
     def leave_one_out(self, X: Array) -> tuple[Array, Array]:
         """For each cell, the error and the variance of its fill from the rest of its row.
 
-        As in any regression, these are its residual and its noise, over 1 less its leverage.
-        A gap's error is NaN.
+        As in any regression, these are the cell's residual and σ², each divided by 1 − leverage.
+        The error of a gap is NaN.
         """
         posterior = self.posterior(X)
         leverages = self.cell_variances(posterior) / self.noise_variance - 1
-        shares = np.maximum(1 - leverages, _LEAST_SHARE)
-        return (
-            X - self.cell_means(posterior)
-        ) / shares, self.noise_variance / shares * np.ones_like(X)
+        shares = np.maximum(1 - leverages, _LEAST_RESIDUAL_SHARE)
+        errors = (X - self.cell_means(posterior)) / shares
+        return errors, np.broadcast_to(self.noise_variance / shares, X.shape)
 
     def draw_gaps(self, X: Array, rng: np.random.Generator) -> Array:
         """Fill the gaps with one draw from their distribution, so that rows keep their spread.
 
-        By Matheron's rule: draw a whole row, and correct it by its miss on the observed cells.
+        Matheron's rule does this: draw a whole row, and correct it by its error on the observed
+        cells.
         """
         drawn = self.sample(len(X), rng)
         correction = self.posterior(X - drawn + self.mean).means @ self.W.T
@@ -208,6 +215,7 @@ class Gaussian:
 
     @cached_property
     def _noises(self) -> Array:
+        """(d,): each column's σ²."""
         return np.full(self.d, self.noise_variance)
 
     @cached_property
@@ -220,8 +228,8 @@ class Gaussian:
         return type(self)(self.mean, self.W / np.sqrt(self._noises)[:, None], 1.0)
 
     @cached_property
-    def _pulls(self) -> Array:
-        """What each column's value adds to z's mean, before weighing by z's covariance."""
+    def _W_over_noise(self) -> Array:
+        """W / σ². The mean of z is Cov[z] times this matrix's product with x − μ."""
         return self.W / self._noises[:, None]
 
     @cached_property
@@ -231,13 +239,16 @@ class Gaussian:
 
     @cached_property
     def _without_gaps(self) -> tuple[Array, Array, Array]:
-        """The encoder WM⁻¹, the triangle of z's covariance, and ln |M / σ²|."""
-        return solve((self.W.T @ self._pulls)[upper(self.q)][None], self._pulls)
+        """What complete rows share: the encoder WM⁻¹, the triangle of Cov[z], and ln |M / σ²|."""
+        return solve((self.W.T @ self._W_over_noise)[upper(self.q)][None], self._W_over_noise)
 
 
 def most_likely_noise(subspace: Subspace, n: float, mean_error: float | None = None) -> float:
-    """σ²: a row's mean squared residual, which defaults to PCA's, shared among d − q axes."""
-    shrinkage = (n - 1) / n
+    """σ², which spreads a row's mean squared error evenly over the d − q discarded axes.
+
+    `mean_error` defaults to that of PCA on the n training rows.
+    """
+    shrinkage = (n - 1) / n  # maximum likelihood divides by n
     error = subspace.discarded * shrinkage if mean_error is None else mean_error
     floor = least_noise(subspace.variances.max() * shrinkage)
     return float(max(error / max(subspace.d - subspace.q, 1), floor))
@@ -245,4 +256,4 @@ def most_likely_noise(subspace: Subspace, n: float, mean_error: float | None = N
 
 def least_noise(largest_eigenvalue: float) -> float:
     """A floor for σ², well above rounding, which keeps the density finite on noiseless data."""
-    return 1e-13 * float(largest_eigenvalue) or 1e-30
+    return 1e-13 * float(largest_eigenvalue) or 1e-30  # constant rows have no scale to go by

@@ -21,21 +21,24 @@ from quadpca._linalg.folds import (
 )
 from quadpca._linalg.spectrum import CENTRED, Standardisation
 from quadpca._linalg.subspace import Subspace
-from quadpca.gaussian.counts import best_filler, likeliest_count
+from quadpca.gaussian.best_filler import best_filler
+from quadpca.gaussian.counts import likeliest_count
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.gaussian.em import Stopping, condensed, converge, noise_floor, starting_point
-from quadpca.gaussian.mixture import Mixture
+from quadpca.gaussian.em import Stopping, condensed, converge_one, least_own_noise, starting_point
 
-_SAMPLE_ROWS = 20_000  # settle a count or a start, which more rows would hardly change
-_SAMPLE_VALUES = 2**25  # 256 MB
+# Sizes and starts are chosen on a sample, since more rows would hardly change them.
+_SAMPLE_ROWS = 20_000
+_SAMPLE_VALUES = 2**25  # wide rows get a smaller sample, of 256 MB
 
 
 @dataclass(frozen=True)
 class GaussianFit:
+    """What a `ProbabilisticPCA` stores."""
+
     gaussian: Annotated[Gaussian, Key("gaussian")]
     subspace: Annotated[Subspace, Key("subspace")]
     calibration: Annotated[Calibration, Key("held_out")]
-    # of each EM iteration; empty for the closed form
+    # The mean at each EM iteration; empty for the closed form
     log_likelihoods: Annotated[Array, Key("log_likelihoods")]
 
 
@@ -43,27 +46,29 @@ def fit_gaussian(
     rows: Rows,
     n_components: float | None,
     groups: Array | None,
-    max_iter: int,
-    tol: float,
+    stopping: Stopping,
     seed: int = 0,
     is_diagonal: bool = False,
 ) -> GaussianFit:
-    """`is_diagonal` gives each column its own noise."""
+    """Fit in closed form, or by EM if the rows have gaps or each column has its own noise."""
     if not is_diagonal:
-        with suppress(GapError):  # so that complete data pays for no search
+        with suppress(GapError):  # trying it saves complete rows a pass in search of gaps
             return _closed_form(replace(rows, allow_nan=False), n_components, groups, seed)
-    standard = Standardisation(unit_variance=is_diagonal)
-    return _by_em(rows, n_components, groups, standard, Stopping(max_iter, tol), seed)
+    gaussian, log_likelihoods = fit_by_em(rows, n_components, groups, stopping, seed, is_diagonal)
+    stopping.warn_if_cut_short(log_likelihoods)
+    calibration = calibrate_gaussian(gaussian, *sample_with_groups(rows, groups, seed), seed)
+    return GaussianFit(gaussian, gaussian.subspace, calibration, log_likelihoods)
 
 
 def _closed_form(
     rows: Rows, n_components: float | None, groups: Array | None, seed: int
 ) -> GaussianFit:
-    count = _count(n_components)
+    count = _axes_to_find(n_components)
     spectrum = decompose(rows, CENTRED, count)
     q = counted(count, spectrum.variances)
-    only_limits = groups is None and n_components is not None
-    if only_limits and (fold := training_fold(spectrum, q, LEAST_HELD_OUT, seed)):
+    # With q given, held-out rows only calibrate the model, and training rows may do as well.
+    only_calibrates = groups is None and n_components is not None
+    if only_calibrates and (fold := training_fold(spectrum, q, LEAST_HELD_OUT, seed)):
         folds = [fold]
     else:
         held_out = choose_held_out(rows, spectrum.subspace(1), groups, seed=seed)
@@ -76,70 +81,79 @@ def _closed_form(
     return GaussianFit(gaussian, subspace, calibration, np.empty(0))
 
 
-def _count(n_components: float | None) -> Count:
-    """How many axes to find. To choose among them takes all."""
+def fit_by_em(
+    rows: Rows,
+    n_components: float | None,
+    groups: Array | None,
+    stopping: Stopping,
+    seed: int = 0,
+    is_diagonal: bool = False,
+) -> tuple[Gaussian, Array]:
+    """The Gaussian that EM reaches, and the mean log-likelihood at each iteration."""
+    count = _axes_to_find(n_components)
+    filled = filled_with(observed_means(rows), rows.drawn(_sample_size(rows), seed))
+    spectrum = decompose(filled, Standardisation(unit_variance=is_diagonal), count)
+    if n_components is None:
+        start, floor = best_filler(*sample_with_groups(rows, groups, seed), spectrum, seed)
+    else:
+        start = starting_point(spectrum, counted(count, spectrum.variances))
+        floor = least_own_noise(spectrum)
+    gaussian, log_likelihoods = converge_one(condensed(rows), start, stopping, floor)
+    return gaussian.leading(gaussian.q), log_likelihoods  # which turns W onto the principal axes
+
+
+def _axes_to_find(n_components: float | None) -> Count:
+    """How many principal axes a fit needs. To choose q, it needs them all."""
     if n_components is None:
         return len
     return int(n_components) if n_components >= 1 else VarianceShare(n_components)
 
 
-def _by_em(
-    rows: Rows,
-    n_components: float | None,
-    groups: Array | None,
-    standard: Standardisation,
-    stopping: Stopping,
-    seed: int,
-) -> GaussianFit:
-    sample, groups = sample_with_groups(rows, groups, seed)
-    some, means, count = rows.drawn(len(sample), seed), observed_means(rows), _count(n_components)
-    filled = some.through(lambda X: np.where(np.isnan(X), means, X))
-    start = decompose(filled, standard, count)
-    if n_components is None:
-        first, widening = best_filler(sample, start, groups, seed)
-    else:
-        first, widening = starting_point(start, counted(count, start.variances)), 1.0
-    fitted, log_likelihoods = converge(
-        condensed(rows), Mixture.of(first), stopping, noise_floor(start)
-    )
-    stopping.warn_if_cut_short(log_likelihoods)
-    # The count that fills best may be so large that maximum likelihood leaves too little noise.
-    gaussian = fitted.gaussians[0]
-    gaussian = replace(gaussian, noise_variance=gaussian.noise_variance * widening).leading(first.q)
-    calibration = calibrate_gaussian(gaussian, sample, groups, seed)
-    return GaussianFit(gaussian, gaussian.subspace, calibration, log_likelihoods)
-
-
 def calibrate_gaussian(
     gaussian: Gaussian, X: Array, groups: Array | None, seed: int
 ) -> Calibration:
-    """T² and SPE of the Gaussian's own rows when they are held out, with any gaps drawn from it."""
+    """T² and SPE of the rows X when they are held out of a fit of the Gaussian's size.
+
+    Gaps are first filled with draws from the Gaussian. Their means would make the rows look tamer
+    than they are.
+    """
     rng = np.random.default_rng(seed)
-    parts = np.array_split(X, len(X) // gaussian.block_rows + 1)
-    completed = np.vstack([gaussian.draw_gaps(part, rng) for part in parts])
+    blocks = np.array_split(X, len(X) // gaussian.block_rows + 1)
+    completed = np.vstack([gaussian.draw_gaps(block, rng) for block in blocks])
     standardised = Rows(completed / gaussian.subspace.units)
     return _closed_form(standardised, gaussian.q, groups, seed).calibration
 
 
 def sample_with_groups(rows: Rows, groups: Array | None, seed: int) -> tuple[Array, Array | None]:
-    """As many rows as choices are made on, and their groups."""
-    count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.d, 1000))
-    chosen, sample = sample_every_column(rows, count, seed)
-    return sample, None if groups is None else groups[chosen]
+    """The sample of rows on which sizes and starts are chosen, and those rows' groups."""
+    numbers, sample = sample_every_column(rows, _sample_size(rows), seed)
+    return sample, None if groups is None else groups[numbers]
+
+
+def _sample_size(rows: Rows) -> int:
+    return min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // rows.d, LEAST_HELD_OUT))
 
 
 def sample_every_column(rows: Rows, count: int, seed: int = 0) -> tuple[Array, Array]:
-    """Row numbers, and those rows. A rare column that they all miss gets its mean, once."""
-    chosen = rows.by_weight(rows.sample_numbers(count, seed))
-    sample = np.array(rows.gathered(chosen).read())
+    """The numbers and the values of at most `count` rows, which have a value in every column.
+
+    If the sample misses all of a column's values, its first row gets the column's mean.
+    """
+    numbers = rows.by_weight(rows.sample_numbers(count, seed))
+    sample = np.array(rows.gathered(numbers).read())
     missed = np.isnan(sample).all(axis=0)
     if missed.any():
         sample[0, missed] = observed_means(rows)[missed]
-    return chosen, sample
+    return numbers, sample
+
+
+def filled_with(means: Array, rows: Rows) -> Rows:
+    """The rows, with each gap at its column's entry in `means`."""
+    return rows.through(lambda X: np.where(np.isnan(X), means, X))
 
 
 def observed_means(rows: Rows) -> Array:
-    """The mean of each column's observed cells, of which each must have one."""
+    """The mean of each column's observed cells. A column that has none is refused."""
     means = column_means(rows)
     if np.isnan(means).any():
         raise ValueError(

@@ -10,15 +10,15 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca.gaussian.distribution import Cells, Gaussian, Posterior
+from quadpca.gaussian.distribution import Gaussian, MaskedBlock, Posterior
 
 
 @dataclass(frozen=True)
 class Inference:
-    """What the observed cells of each row of a block imply."""
+    """What a mixture infers about each row of a block from the row's observed cells."""
 
-    posteriors: list[Posterior]  # of z, were the row from each Gaussian
-    responsibilities: Array  # (n, K): the probability that it is
+    posteriors: list[Posterior]  # of z, under each Gaussian
+    responsibilities: Array  # (n, K): the probability that the row came from each Gaussian
     log_likelihoods: Array  # (n,)
 
 
@@ -42,22 +42,23 @@ class Mixture:
 
     @property
     def block_rows(self) -> int:
-        return max(self.gaussians[0].block_rows // len(self), 256)  # fewer, and Python dominates
+        """How many rows to work on at once. In smaller blocks, Python's overhead dominates."""
+        return max(self.gaussians[0].block_rows // len(self), 256)
 
     def only(self, kept: Array) -> Self:
-        """The Gaussians with these numbers, in this order."""
+        """The mixture of the Gaussians with these numbers, in this order."""
         shares = self.shares[kept]
         return type(self)(shares / shares.sum(), tuple(self.gaussians[k] for k in kept))
 
     def leading(self, q: int) -> Self:
-        """Each Gaussian along its first q principal axes."""
+        """The mixture in which each Gaussian keeps its first q principal axes."""
         return type(self)(self.shares, tuple(gaussian.leading(q) for gaussian in self.gaussians))
 
     def over(self, rows: Rows, method: Callable[[Self, Array], Array]) -> Array:
-        """What a method that takes a block gives for all these rows."""
+        """Apply one of this class's methods to each block of `rows`, and join the results."""
         return np.concatenate(list(rows.map(partial(method, self), self.block_rows)))
 
-    def infer(self, cells: Cells) -> Inference:
+    def infer(self, cells: MaskedBlock) -> Inference:
         posteriors = [gaussian.posterior(cells) for gaussian in self.gaussians]
         if len(self) == 1:
             likelihoods = posteriors[0].log_likelihoods
@@ -70,10 +71,10 @@ class Mixture:
         return Inference(posteriors, (odds / total).T, highest + np.log(total))
 
     def log_likelihoods(self, X: Array) -> Array:
-        return self.infer(Cells.of(X)).log_likelihoods
+        return self.infer(MaskedBlock.of(X)).log_likelihoods
 
     def responsibilities(self, X: Array) -> Array:
-        return self.infer(Cells.of(X)).responsibilities
+        return self.infer(MaskedBlock.of(X)).responsibilities
 
     def labels(self, X: Array) -> Array:
         """The number of each row's likeliest Gaussian."""
@@ -84,7 +85,7 @@ class Mixture:
     def by_label(
         self, answer: Callable[[Gaussian, Array], Array], X: Array, labels: Array
     ) -> Array:
-        """`answer(gaussian, its rows)` for each Gaussian, put back in the rows' order."""
+        """`answer(gaussian, the rows with its label)` for each Gaussian, in the rows' order."""
         if len(self) == 1:
             return answer(self.gaussians[0], X)
         parts = [answer(self.gaussians[k], X[labels == k]) for k in np.unique(labels)]
@@ -92,21 +93,25 @@ class Mixture:
 
     def impute(self, X: Array) -> Array:
         """X with each gap at its mean given the rest of its row."""
-        return np.where(np.isnan(X), self._cell_means(self.infer(Cells.of(X))), X)
+        return np.where(np.isnan(X), self._cell_means(self.infer(MaskedBlock.of(X))), X)
 
-    def deviations(self, X: Array) -> Array:
-        """Each gap's standard deviation, which includes the doubt between Gaussians; else 0."""
-        inference = self.infer(Cells.of(X))
+    def impute_with_deviations(self, X: Array) -> tuple[Array, Array]:
+        """The same, and each fill's standard deviation, with 0 for an observed cell.
+
+        A deviation includes the disagreement among the Gaussians' fills.
+        """
+        inference = self.infer(MaskedBlock.of(X))
         means = self._cell_means(inference)
 
         def squared_errors(gaussian: Gaussian, posterior: Posterior) -> Array:
             bias = gaussian.cell_means(posterior) - means
             return gaussian.cell_variances(posterior) + bias**2
 
-        return np.where(np.isnan(X), np.sqrt(self._average(squared_errors, inference)), 0)
+        gaps, deviations = np.isnan(X), np.sqrt(self._average(squared_errors, inference))
+        return np.where(gaps, means, X), np.where(gaps, deviations, 0)
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
-        # Choosing among one would use up draws, and so change what a seed gives.
+        # A mixture of one draws no labels, so that a seed gives the same rows as its Gaussian.
         labels = rng.choice(len(self), n, p=self.shares) if len(self) > 1 else np.zeros(n, int)
         return self.by_label(lambda gaussian, rows: gaussian.sample(len(rows), rng), labels, labels)
 
@@ -116,6 +121,7 @@ class Mixture:
     def _average(
         self, value: Callable[[Gaussian, Posterior], Array], inference: Inference
     ) -> Array:
+        """The Gaussians' values for each cell, weighted by their responsibilities for its row."""
         values = map(value, self.gaussians, inference.posteriors)
         weights = inference.responsibilities.T[:, :, None]
         return sum(map(np.multiply, weights, values), np.zeros(1))

@@ -11,37 +11,28 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.folds import choose_held_out
-from quadpca.gaussian.counts import ROUGHLY, held_out_losses, likeliest_truncation
-from quadpca.gaussian.distribution import Gaussian
+from quadpca.gaussian.counts import held_out_losses, likeliest_truncation
 from quadpca.gaussian.em import Stopping
-from quadpca.gaussian.fitting import (
-    calibrate_gaussian,
-    fit_gaussian,
-    sample_with_groups,
-)
+from quadpca.gaussian.fitting import calibrate_gaussian, fit_gaussian, sample_with_groups
 from quadpca.gaussian.mixture import Mixture
-from quadpca.gaussian.starts import SPARE_ROWS, Sample
+from quadpca.gaussian.starts import SPARE_ROWS, MixtureSample
 
 MOST_MIXTURES = 32
+# The numbers of Gaussians that are tried. Among many, one more makes too little difference to test.
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128)
-_PATIENCE = 2  # counts that must fail in a row, since one may fail by a poor start
-_HELD_OUT = 300  # rows; a Gaussian worth having gains enough on each to show in so few
-_ROWS_PER_COMPONENT = 4  # of a Gaussian of average size; smaller ones need room too
+_PATIENCE = 2  # the search ends when this many counts in a row fail, as one may have a poor start
+_RANKING = Stopping(max_iter=30, tol=1e-3)  # mixtures differ by far more than later steps would add
+_HELD_OUT_ROWS = 300  # a Gaussian that is worth having shows its gain on this few
+_ROWS_PER_COMPONENT = 4  # for a Gaussian of average size, so that smaller ones have enough too
 
 
 @dataclass(frozen=True)
 class MixtureFit:
+    """What a `MixturePCA` stores."""
+
     mixture: Annotated[Mixture, Key("mixture")]
     calibrations: Annotated[list[Calibration], Key("held_out")]  # of each Gaussian's own rows
     log_likelihoods: Annotated[Array, Key("log_likelihoods")]  # of each EM iteration
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A size of mixture, as it fared on held-out rows."""
-
-    mixture: Mixture  # fitted without one of the folds
-    losses: Array  # of each held-out row, or group
 
 
 def fit_mixture(
@@ -55,12 +46,14 @@ def fit_mixture(
     tol: float = 1e-3,
     seed: int = 0,
 ) -> MixtureFit:
-    """A count of None is chosen on held-out rows, with at `most` so many Gaussians."""
+    """Fit a mixture. A size that is None is chosen on held-out rows, up to `most` Gaussians."""
     stopping = Stopping(max_iter, tol)
     X, groups = sample_with_groups(rows, groups, seed)
-    single = _single_gaussian(X, n_components, groups, seed)
-    sample = Sample.of(X, single, seed)
-    # With d − 1 components a Gaussian can have any covariance, and it still has noise to measure.
+    # One Gaussian supplies the first q and the starts' fills, for which a loose fit will do.
+    loosely = Stopping(max_iter=1000, tol=1e-2)
+    single = fit_gaussian(Rows(X, allow_nan=True), n_components, groups, loosely, seed).gaussian
+    sample = MixtureSample.of(X, single, seed)
+    # d − 1 components give a Gaussian any covariance, and leave it an axis to measure its noise on.
     q = max(min(single.q, rows.d - 1), 1)
 
     count, chosen = n_mixtures or 1, None
@@ -82,23 +75,16 @@ def fit_mixture(
     return MixtureFit(mixture, calibrations, log_likelihoods)
 
 
-def _single_gaussian(
-    X: Array, n_components: float | None, groups: Array | None, seed: int
-) -> Gaussian:
-    """It gives only a first q and the starts' fills, so a loose fit will do."""
-    rows = Rows(X, allow_nan=True)
-    return fit_gaussian(rows, n_components, groups, max_iter=1000, tol=1e-2, seed=seed).gaussian
-
-
 def _choose_size(
-    sample: Sample, counts: list[int], q: int, may_lower_q: bool, groups: Array | None
+    sample: MixtureSample, counts: list[int], q: int, may_lower_q: bool, groups: Array | None
 ) -> Mixture | None:
-    """The smallest mixture that no larger one clearly beats, or None with no row to hold out.
+    """The smallest mixture that no larger one clearly beats, as fitted without one fold.
 
-    More Gaussians need no more components each, so each count starts from the last one's q.
+    It is None if there are too few rows to hold any out. `counts` are the numbers of Gaussians to
+    try. More Gaussians need no more components each, so each count starts from the last one's q.
     """
-    # A group may be unlike all others, so every one of them takes its turn.
-    least = _HELD_OUT if groups is None else sample.rows.n
+    # A group may be unlike all the others, so each group is held out in its turn.
+    least = _HELD_OUT_ROWS if groups is None else sample.rows.n
     held_out = choose_held_out(sample.rows, None, groups, least, sample.seed)
     trains = [sample.take(np.delete(np.arange(sample.rows.n), fold)) for fold in held_out]
     n_distinct = min((len(train.distinct) for train in trains), default=0)
@@ -106,7 +92,8 @@ def _choose_size(
         return None
     tests = [sample.rows.take(fold) for fold in held_out]
     fits: list[Mixture | None] = [None] * len(trains)
-    candidates: list[Candidate] = []
+    candidates: list[Mixture] = []
+    candidate_losses: list[Array] = []
     best = 0
     for count in counts:
         if may_lower_q and count > 1:
@@ -114,31 +101,35 @@ def _choose_size(
         if candidates and n_distinct < count * (q + SPARE_ROWS):
             break
         latest = [
-            train.settle(train.rows, train.start(count, q, earlier), ROUGHLY)[0]
+            train.settle(train.rows, train.start(count, q, earlier), _RANKING)[0]
             for train, earlier in zip(trains, fits, strict=True)
         ]
         if may_lower_q:
             q, losses = likeliest_truncation(latest, tests)
         else:
             losses = held_out_losses(latest, tests)
-        if groups is not None:  # a group's rows are alike, so only groups count as evidence
+        if groups is not None:  # a group's rows are alike, so each group counts as one observation
             _, members = np.unique(groups[np.concatenate(held_out)], return_inverse=True)
             losses = np.bincount(members, losses)
         fits = list(latest)
-        candidates.append(Candidate(max(latest, key=len).leading(q), losses))
-        best = first_near_best([candidate.losses for candidate in candidates])
+        candidates.append(max(latest, key=len).leading(q))
+        candidate_losses.append(losses)
+        best = first_near_best(candidate_losses)
         if len(candidates) - 1 - best >= _PATIENCE:
             break
-    return candidates[best].mixture
+    return candidates[best]
 
 
 def _in_order(mixture: Mixture, q: int) -> Mixture:
-    """The commonest Gaussian first, each along its principal axes, with q columns in W."""
+    """The same mixture as users see it, with the commonest Gaussian first.
+
+    Each W is padded with zeros to q columns, which lie along the Gaussian's principal axes.
+    """
     padding = ((0, 0), (0, q - mixture.q))
     padded = tuple(replace(each, W=np.pad(each.W, padding)) for each in mixture.gaussians)
     return Mixture(mixture.shares, padded).leading(q).only(np.argsort(-mixture.shares))
 
 
 def _subgroups(groups: Array | None, chosen: Array) -> Array | None:
-    """The groups of some rows, or None if there are too few to hold one out."""
+    """The groups of the `chosen` rows, or None if they are all in one, which cannot be held out."""
     return groups[chosen] if groups is not None and np.ptp(groups[chosen]) else None

@@ -95,8 +95,8 @@ class MixturePCA(GaussianModel):
         X : array or data frame of shape (n, d)
         y : ignored
         groups : array of shape (n,), optional
-            Rows that share a label are held out together. Label runs of a time series so, or
-            slow drift will pass for many Gaussians.
+            Rows that share a label are held out together. In a time series, give each run of rows
+            a label, or slow drift will be taken for many Gaussians.
 
         Returns
         -------
@@ -176,7 +176,7 @@ class MixturePCA(GaussianModel):
         X : array or data frame of shape (n, q)
             Scores, as `transform` gives them.
         labels : integer array of shape (n,)
-            Whose scores they are, as `predict` gives them. Needed unless K is 1.
+            The number of each row's Gaussian, as `predict` gives it. Needed unless K is 1.
 
         Returns
         -------

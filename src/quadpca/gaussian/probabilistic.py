@@ -13,6 +13,7 @@ from quadpca._interface import ModelDescription, Plane
 from quadpca._linalg.columns import Columns
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
+from quadpca.gaussian.em import Stopping
 from quadpca.gaussian.fitting import GaussianFit, fit_gaussian
 from quadpca.gaussian.mixture import Mixture
 
@@ -29,7 +30,8 @@ class ProbabilisticPCA(GaussianModel):
     n_components : int, float or None
         q, or the share of the variance to keep. None takes the smallest q whose held-out
         likelihood is within one standard error of the best. With gaps or diagonal noise, the
-        measure is instead how well each cell of a held-out row is filled from the others.
+        measure is instead how well each cell of a held-out row is filled from the others, and σ² is
+        kept as large as those cells show it to be.
     noise : "isotropic" or "diagonal"
         One σ² for all columns, or one for each. The latter is factor analysis, which does not
         depend on the columns' units. It is always fitted by EM.
@@ -114,12 +116,8 @@ class ProbabilisticPCA(GaussianModel):
         seed = check_seed(self.random_state)
         check_choice("noise", self.noise, ("isotropic", "diagonal"))
         rows, labels = self._checked(X, groups, sample_weight)
-        is_diagonal = self.noise == "diagonal"
-        self._adopt(
-            fit_gaussian(
-                rows, self.n_components, labels, self.max_iter, self.tol, seed, is_diagonal
-            )
-        )
+        stopping, is_diagonal = Stopping(self.max_iter, self.tol), self.noise == "diagonal"
+        self._adopt(fit_gaussian(rows, self.n_components, labels, stopping, seed, is_diagonal))
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -136,7 +134,7 @@ class ProbabilisticPCA(GaussianModel):
         scores : array of shape (n, q)
         """
         rows = self._used_rows(X)
-        gaussian, subspace = self._density.gaussian, self._density.subspace
+        gaussian, subspace = self._fit.gaussian, self._fit.subspace
         shrinkage = self._shrinkage.astype(rows.dtype)
         if (T := subspace.scores_at_once(rows)) is not None:
             return T * shrinkage
@@ -185,16 +183,17 @@ class ProbabilisticPCA(GaussianModel):
 
     def _describe(self) -> ModelDescription:
         self._require_fit()
-        plane = Plane(self._density.subspace, self._density.calibration)
+        plane = Plane(self._fit.subspace, self._fit.calibration)
         return self._description([plane], self._columns)
 
-    def _adopt(self, density: GaussianFit) -> None:
-        gaussian = density.gaussian
-        self._density = density
+    def _adopt(self, fit: GaussianFit) -> None:
+        gaussian = fit.gaussian
+        self._fit = fit
         self._mixture = Mixture.of(gaussian)
-        subspace, columns = density.subspace, self._columns
+        subspace, columns = fit.subspace, self._columns
         noise = 1.0 if gaussian.is_diagonal else gaussian.noise_variance  # in the subspace's units
         variances = (gaussian.signal_to_noise + 1) * noise
+        # The scores of a complete row are PCA's, multiplied by this.
         self._shrinkage = np.sqrt(gaussian.signal_to_noise * noise) / variances
         self._publish(
             mean_=columns.restore(gaussian.mean),
@@ -205,13 +204,13 @@ class ProbabilisticPCA(GaussianModel):
             components_=columns.widen(subspace.components),
             n_components_=gaussian.q,
             explained_variance_=variances,
-            log_likelihoods_=density.log_likelihoods,
-            n_iter_=max(len(density.log_likelihoods), 1),
-            calibration_=density.calibration,
+            log_likelihoods_=fit.log_likelihoods,
+            n_iter_=max(len(fit.log_likelihoods), 1),
+            calibration_=fit.calibration,
         )
 
     def _fitted_state(self) -> Record:
-        return to_record(self._density) | {"columns": self._columns}
+        return to_record(self._fit) | {"columns": self._columns}
 
     def _restore(self, state: Record) -> None:
         self._columns = from_record(Columns, state.get("columns", {}))

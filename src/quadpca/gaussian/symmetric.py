@@ -1,4 +1,4 @@
-"""Stacks of small symmetric matrices, each held as a row with its upper triangle."""
+"""Stacks of small symmetric matrices. Each is stored as a triangle: a row of its upper entries."""
 
 from functools import cache
 from math import isqrt
@@ -10,7 +10,7 @@ from quadpca._data.types import Array
 
 @cache
 def upper(size: int) -> tuple[Array, Array]:
-    """The row and the column of each entry of a triangle."""
+    """The row numbers and the column numbers of a triangle's entries."""
     first, second = np.triu_indices(size)
     return first, second
 
@@ -22,13 +22,15 @@ def outer_products(vectors: Array) -> Array:
 
 
 def full_matrices(triangles: Array) -> Array:
+    """The symmetric matrix that each triangle stands for."""
     return np.take(triangles, _places(isqrt(2 * triangles.shape[-1])), axis=-1)
 
 
 def solve(triangles: Array, vectors: Array) -> tuple[Array, Array, Array]:
     """A⁻¹b, the triangle of A⁻¹ and ln |A|, where A = I + S and S is positive semi-definite.
 
-    There is one S for each b, or one for all. Both arguments may be overwritten.
+    `vectors` has a b in each row. `triangles` has an S for each of them, or one for all. Both
+    arguments may be overwritten.
     """
     if len(triangles) > 1:
         from quadpca._simd.sweep import solve_and_invert  # rows without gaps never load Numba

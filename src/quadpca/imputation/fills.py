@@ -1,4 +1,4 @@
-"""What `quadpca impute` writes: fills from a gap's own row and its neighbours, kept in range."""
+"""What `quadpca impute` writes: fills from a gap's own row and its neighbours, within limits."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -7,25 +7,24 @@ import numpy as np
 
 from quadpca._data.rows import Rows, block_rows
 from quadpca._data.types import Array, Matrix
-from quadpca.imputation.imputers import Imputer, choose_imputer, saved_imputer
+from quadpca.imputation.choosing import choose_imputer, saved_imputer
+from quadpca.imputation.imputer import LEAST_CELLS, Imputer
+from quadpca.imputation.readings import Readings
 from quadpca.imputation.series import STRETCH_ROWS, SeriesImputer
 
 _MARGIN_ROWS = 256  # read on each side of a window, so that its first and last rows have neighbours
-# A saved model may be given a handful of rows. A value falls outside the range of n others with
-# probability 2 / (n + 1), so the range of so few is no bound.
-_LEAST_READINGS = 20
 
 
 class _Window(NamedTuple):
     values: Array
-    deviations: Array | None  # unless nobody needs them
+    deviations: Array | None  # None if they were not needed
 
 
 class Fills:
-    """A table's rows with their gaps filled, worked out a window at a time as they are asked for.
+    """A table's rows with their gaps filled. Each window of rows is filled when it is asked for.
 
-    The windows are fixed, so a fill does not depend on which rows are asked for with it. A column's
-    fills stay within the range of its readings if it has `least_readings` of them.
+    The windows are fixed, so a fill does not depend on which rows are asked for with it. Fills are
+    clipped to their column's limits, if it has at least `least_readings`.
     """
 
     def __init__(
@@ -33,18 +32,11 @@ class Fills:
     ) -> None:
         self.imputer, self.series = imputer, series
         self._rows = rows = Rows(X, allow_nan=True)
+        self.readings = Readings(rows)
+        self._limits = self.readings.limits(least_readings)
         self._window_rows = block_rows(rows.d, least=64) if series is None else STRETCH_ROWS
         self._window = lru_cache(1)(self._solve)
-        self._clipped: dict[int, int] = {}  # by window
-
-        readings, least, most = np.zeros(rows.d, int), np.full(rows.d, np.nan), np.nan
-        for block in rows.map(np.asarray):
-            readings += np.count_nonzero(~np.isnan(block), axis=0)
-            least = np.fmin(least, np.fmin.reduce(block))
-            most = np.fmax(most, np.fmax.reduce(block))
-        self._least = np.where(readings >= least_readings, least, -np.inf)
-        self._most = np.where(readings >= least_readings, most, np.inf)
-        self.filled = int(rows.n * rows.d - readings.sum())
+        self._clipped: dict[int, int] = {}  # the count for each window, by its first row
 
     @classmethod
     def fit(
@@ -56,17 +48,19 @@ class Fills:
         neighbours: bool = True,
         clip: bool = True,
     ) -> Self:
+        """Fills from models that are fitted to X itself."""
         imputer = choose_imputer(X, n_components, scale)
         series = SeriesImputer.fit(Rows(X, allow_nan=True)) if neighbours else None
         return cls(X, imputer, series, 1 if clip else np.inf)
 
     @classmethod
     def by_model(cls, X: Matrix, model: Any, *, clip: bool = True) -> Self:
-        return cls(X, saved_imputer(model, X), None, _LEAST_READINGS if clip else np.inf)
+        """Fills from a saved model. X may be a handful of rows, which are too few to set limits."""
+        return cls(X, saved_imputer(model, X), None, LEAST_CELLS if clip else np.inf)
 
     @property
     def clipped(self) -> int:
-        """How many of the fills so far were moved into their column's range."""
+        """How many of the fills so far were moved to a limit of their column."""
         return sum(self._clipped.values())
 
     def values(self, span: slice = slice(None)) -> Array:
@@ -89,29 +83,29 @@ class Fills:
         values = self.imputer.fill(X)
         deviations = self.imputer.deviations(X) if with_deviations or self.series else None
         if self.series and deviations is not None and gaps.any():
-            first = max(start - _MARGIN_ROWS, 0)
-            context = self._rows.read(slice(first, start + len(X) + _MARGIN_ROWS))
-            others = (
-                each[start - first :][: len(X)][gaps] for each in self.series.predict(context)
-            )
-            values[gaps], deviations[gaps] = _blend(values[gaps], deviations[gaps], *others)
+            before = min(start, _MARGIN_ROWS)
+            context = self._rows.read(slice(start - before, start + len(X) + _MARGIN_ROWS))
+            window = slice(before, before + len(X))
+            by_series = (each[window][gaps] for each in self.series.predict(context))
+            values[gaps], deviations[gaps] = _blend(values[gaps], deviations[gaps], *by_series)
 
-        in_range = np.clip(values, self._least, self._most).astype(X.dtype)
-        self._clipped[start] = int(np.count_nonzero(in_range != values))
-        if deviations is not None:  # to the model, the distance that a fill was moved is an error
-            deviations = np.hypot(deviations, in_range - values)
-        return _Window(in_range, deviations)
+        clipped = np.clip(values, *self._limits).astype(X.dtype)
+        self._clipped[start] = int(np.count_nonzero(clipped != values))
+        if deviations is not None:  # a fill that had to be moved was off by at least that distance
+            deviations = np.hypot(deviations, clipped - values)
+        return _Window(clipped, deviations)
 
 
 def _blend(
     fills: Array, deviations: Array, other_fills: Array, other_deviations: Array
 ) -> tuple[Array, Array]:
-    """Two fills of the same gaps, weighted by the inverse of their variances.
+    """The mean of two fills of each gap, weighted by their inverse variances, and its deviation.
 
-    Both know the rest of the row, so their errors are far from independent. The blend's deviation
-    is taken as the same weighted mean of theirs, which is an upper bound.
+    Both fills draw on the rest of the row, so their errors are far from independent. The deviation
+    is therefore the same weighted mean of their deviations, which is an upper bound.
     """
     with np.errstate(all="ignore"):
         share = np.nan_to_num(1 / (1 + (other_deviations / deviations) ** 2))
-    gains = np.where(share > 0, other_deviations, 0) - deviations
-    return fills + share * (other_fills - fills), deviations + share * gains
+    # The other deviation is infinite in a column that the series model leaves out.
+    difference = np.where(share > 0, other_deviations, 0) - deviations
+    return fills + share * (other_fills - fills), deviations + share * difference

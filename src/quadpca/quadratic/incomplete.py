@@ -1,4 +1,4 @@
-"""Fit on rows with gaps, and judge how gaps are best filled."""
+"""Fit a manifold on rows with gaps, and decide whether it or the plane fills gaps better."""
 
 import warnings
 from collections.abc import Callable
@@ -15,17 +15,18 @@ from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.hiding import hidden_cells
 from quadpca._linalg.spectrum import Standardisation
 from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.fitting import fit_gaussian, observed_means
+from quadpca.gaussian.em import Stopping
+from quadpca.gaussian.fitting import filled_with, fit_by_em, observed_means
 from quadpca.quadratic.manifold import Manifold
 
 CELL_FOLDS = 5  # a test of fills hides a fifth of each row
-_REFILLS = 3
-_EM_ITERATIONS = 500
-_MOST_SLOPES = 2**20  # of one row: past this, testing the curve would take longer than the fit
-# The test of the curve fills this many rows, and more of them while they are narrow.
+_REFILLS = 3  # each costs a whole fit
+_STOPPING = Stopping(max_iter=500, tol=1e-3)  # fills settle long before the likelihood does
+# Every fit tests the manifold's fills, so these keep the test short beside the fit.
+_MOST_SLOPES = 2**20  # entries in one row's Jacobian; with more, the plane is used untested
 _LEAST_TESTED_ROWS = 16
-_TESTED_VALUES = 2**13
-_TESTED_STEPS = 2
+_TESTED_VALUES = 2**13  # narrow rows are cheap, so more are tested, up to this much work
+_TESTED_STEPS = 2  # of the descent to each row's nearest point on the manifold
 
 
 def fit_with_gaps(
@@ -36,9 +37,10 @@ def fit_with_gaps(
     groups: Array | None,
     seed: int,
 ) -> Manifold:
-    """Apply `fit`, which takes complete rows, to ever better fills."""
+    """The manifold of rows with gaps, from a function `fit` that takes only complete rows."""
     manifold = fit(rows.through(_first_filler(rows, standard, count, groups, seed)))
-    # Filled cells lie on the plane, which flattens the curve. Refilling from the curve mends that.
+    # The first fills lie on the plane, and so flatten the manifold. Filling the gaps from the
+    # manifold and fitting again restores its bend.
     for _ in range(_REFILLS):
         if manifold.curve_fills_gaps:
             manifold = fit(rows.through(partial(manifold.fill, curved=True)))
@@ -46,7 +48,7 @@ def fit_with_gaps(
 
 
 def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
-    """Whether the curve predicts hidden cells of some of these rows better than the plane does."""
+    """Whether the manifold fills hidden cells better than the plane, in the rows at `numbers`."""
     subspace = manifold.subspace
     if subspace.q * rows.d > _MOST_SLOPES:
         return False
@@ -64,25 +66,22 @@ def curve_fills_better(manifold: Manifold, rows: Rows, numbers: Array) -> bool:
 def _first_filler(
     rows: Rows, standard: Standardisation, count: Count, groups: Array | None, seed: int
 ) -> Callable[[Array], Array]:
-    """Imputation by probabilistic PCA, fitted by EM."""
+    """A function that fills a block's gaps by probabilistic PCA, fitted to these rows."""
     means = observed_means(rows)
-    start = decompose(rows.through(lambda X: np.where(np.isnan(X), means, X)), standard, count)
+    start = decompose(filled_with(means, rows), standard, count)
     unit = 1.0 if start.scale is None else start.scale
     scaled = replace(rows.through(lambda X: (X - means) / unit), allow_nan=True)
     q = counted(count, start.variances)
-    if q >= min(rows.n, rows.d):  # with every component, the fills would explain themselves
+    if q >= min(rows.n, rows.d):  # a model with every component would accept any fills
         q = max(min(count_components(None, start.variances), rows.d - 1), 1)
-    with warnings.catch_warnings():  # EM's own warning names settings that this model lacks
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        density = fit_gaussian(scaled, q, groups, max_iter=_EM_ITERATIONS, tol=1e-3, seed=seed)
-    if len(density.log_likelihoods) == _EM_ITERATIONS:
+    gaussian, log_likelihoods = fit_by_em(scaled, q, groups, _STOPPING, seed)
+    if len(log_likelihoods) == _STOPPING.max_iter:
         warnings.warn(
-            f"The fills of the gaps had not settled after {_EM_ITERATIONS} iterations. "
+            f"The fills of the gaps had not settled after {_STOPPING.max_iter} iterations. "
             "Lower `n_components`, or drop the emptiest rows and columns.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    gaussian = density.gaussian
 
     def fill(X: Array) -> Array:
         C = (X - means) / unit
@@ -93,10 +92,14 @@ def _first_filler(
 
 
 def _with_gaps_counted(manifold: Manifold, rows: Rows) -> Manifold:
-    """Filled cells have no residual, so the held-out errors are short by their share."""
-    missing = sum(rows.map(lambda X: np.isnan(X).sum())) / rows.n
-    free = rows.d - manifold.subspace.q
-    stretch = free / max(free - missing, 1) if free else 1
+    """The manifold, with its errors raised to those that complete rows would have.
+
+    A filled cell has no residual, so each gap takes one of the d − q degrees of freedom from its
+    row's error.
+    """
+    gaps_per_row = sum(rows.map(lambda X: np.isnan(X).sum())) / rows.n
+    freedom = rows.d - manifold.subspace.q
+    stretch = freedom / max(freedom - gaps_per_row, 1) if freedom else 1
     held_out = manifold.calibration
     stretched = replace(
         held_out, spe=held_out.spe * stretch, decoded_spe=held_out.decoded_spe * stretch

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 
 from quadpca import ProbabilisticPCA, QuadraticPCA
-from quadpca.imputation.imputers import choose_imputer, saved_imputer
+from quadpca.imputation.choosing import choose_imputer, saved_imputer
 from tests.data import curved, low_rank, with_gaps
 from tests.gaussian.test_mixture import planted
 
@@ -53,6 +53,24 @@ def test_a_saved_model_fills_a_single_row():
     model = ProbabilisticPCA(3).fit(low_rank(300))
     row = with_gaps(low_rank(1), 0.5)
     assert_array_equal(saved_imputer(model, row).deviations(row), model.impute(row, True)[1])
+
+
+@pytest.mark.parametrize("kind", [ProbabilisticPCA, QuadraticPCA])
+def test_a_saved_model_that_left_out_an_empty_column_fills_the_others(kind):
+    X = low_rank(300)
+    gappy = with_gaps(X, 0.1, seed=1)
+    gappy[:, 4] = np.nan
+    imputer = saved_imputer(kind(3).fit(gappy), gappy)
+    used = np.arange(12) != 4
+    errors, deviations = (imputer.fill(gappy) - X)[:, used], imputer.deviations(gappy)[:, used]
+    assert np.mean(np.abs(errors) < 2 * deviations, where=deviations > 0) > 0.92
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (2, 5), (3, 2), (30, 1)])
+def test_a_tiny_table_is_filled(shape):
+    gappy = low_rank(30)[: shape[0], : shape[1]] * 10.0 ** np.arange(shape[1])
+    gappy[1, 0] = np.nan
+    assert np.isfinite(choose_imputer(gappy, None, None).fill(gappy)).all()
 
 
 @pytest.mark.parametrize("settings", [{"snv": True}, {"savgol": (5, 2, 0)}])

@@ -100,7 +100,9 @@ def upper_quantile(values: Array, share: float) -> float:
     """
     n, span = len(values), autocorrelation_time(np.argsort(np.argsort(values))[:, None])
     # Of k independent values, a new one exceeds the r-th largest with probability r / (k + 1).
-    if share * (n / span + 1) >= 1:
+    # That needs r ≥ 1, and for a series r up to 3. Stored models get their limits from this rule
+    # when they are loaded or checked, so changing it would change their alarms.
+    if share * (n / span + 1) >= np.clip(span - 1, 1, 3):
         return float(np.quantile(values, 1 - share + (span - 1) / (2 * n), method="weibull"))
 
     # The sample does not reach that far, so an exponential is fitted to its `count` largest values.

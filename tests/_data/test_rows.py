@@ -39,10 +39,9 @@ def test_duplicates_and_groups_are_held_out_whole(n, grouped):
         assert not set(labels[fold]) & set(np.delete(labels, fold))
 
 
-def test_a_share_is_held_out_with_the_forced_rows_and_their_copies():
+def test_a_share_is_held_out_with_the_copies_of_its_rows():
     X = np.tile(curved(500), (2, 1))
-    held_out = hold_out(Rows(X), 0.2, forced=np.arange(30))
+    held_out = hold_out(Rows(X), 0.2)
     assert held_out.sum() == 200
-    assert held_out[:30].all()
     assert_array_equal(held_out[:500], held_out[500:])
-    assert np.any(held_out != hold_out(Rows(X), 0.2, forced=np.arange(30), seed=1))
+    assert np.any(held_out != hold_out(Rows(X), 0.2, seed=1))

@@ -11,7 +11,7 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg import krylov
 from quadpca._linalg.spectrum import (
-    Precision,
+    SolverPrecision,
     Spectrum,
     Standardisation,
     TallSpectrum,
@@ -46,12 +46,12 @@ def decompose(
     If `count` is a number, only that many axes may be found, which is much quicker for a large
     matrix. If it is a function other than a `VarianceShare`, all axes are found.
     """
-    for precision in Precision.ladder(rows.dtype):
+    for precision in SolverPrecision.ladder(rows.dtype):
         try:
             iterated = _by_products(rows, standard, precision, count) if device is None else None
             spectrum = iterated or _by_factoring(rows, standard, precision, count, device)
         except OverflowError:
-            if precision is Precision.SINGLE:
+            if precision is SolverPrecision.SINGLE:
                 continue
             raise ValueError(
                 f"{rows.name} spreads over more than 1e120, so its squares overflow float64. "
@@ -63,13 +63,13 @@ def decompose(
         is_resolved = weakest >= precision.value**0.6 * variances[0]
         # QR would gain nothing on float32 values, and would make sparse rows dense.
         stops_at_double = rows.dtype == FLOAT32 or rows.sparse_matrix is not None
-        if is_resolved or (stops_at_double and precision is Precision.DOUBLE):
+        if is_resolved or (stops_at_double and precision is SolverPrecision.DOUBLE):
             break
     return spectrum
 
 
 def _by_products(
-    rows: Rows, standard: Standardisation, precision: Precision, count: Count
+    rows: Rows, standard: Standardisation, precision: SolverPrecision, count: Count
 ) -> Spectrum | None:
     """Return the spectrum by Lanczos' method, or None where factoring is quicker.
 
@@ -90,7 +90,11 @@ def _by_products(
 
 
 def _by_factoring(
-    rows: Rows, standard: Standardisation, precision: Precision, count: Count, device: str | None
+    rows: Rows,
+    standard: Standardisation,
+    precision: SolverPrecision,
+    count: Count,
+    device: str | None,
 ) -> Spectrum:
     """Return the spectrum from the smaller of the d × d and the n × n matrices of products."""
     require_memory(

@@ -75,22 +75,14 @@ def check_groups(groups: ArrayLike | None, n: int) -> Array | None:
     return numbers
 
 
-def hold_out(
-    rows: Rows,
-    share: float,
-    groups: Array | None = None,
-    forced: Array | None = None,
-    seed: int = 0,
-) -> Array:
-    """Return a mask of about `share` of the rows, which includes those that `forced` indexes.
+def hold_out(rows: Rows, share: float, groups: Array | None = None, seed: int = 0) -> Array:
+    """Return a mask of about `share` of the rows.
 
     The rows of a group are held out together or not at all. Without groups, so are equal rows.
     """
     keys = _shuffle_keys(rows, None, groups, seed)
-    if forced is not None:
-        keys[np.isin(keys, keys[forced])] = -1
     last = keys == keys.max()  # these rows stay, so that there is something to fit on
-    return (keys < 0) | ((_share_before(keys) < share) & ~last)
+    return (keys < share) & ~last
 
 
 def choose_held_out(

@@ -18,7 +18,7 @@ from quadpca._linalg.eigen import cholesky_qr
 from quadpca._linalg.lanczos import expected_products, lanczos, may_have_missed, with_tail
 from quadpca._linalg.products import CentredOperator, csr_arrays
 from quadpca._linalg.spectrum import (
-    Precision,
+    SolverPrecision,
     Spectrum,
     Standardisation,
     deviations,
@@ -36,11 +36,11 @@ class NotConvergedError(Exception):
     """Lanczos' method has used up its budget, so the caller should factor the matrix instead."""
 
 
-def is_quicker(rows: Rows, leading: int, precision: Precision) -> bool:
+def is_quicker(rows: Rows, leading: int, precision: SolverPrecision) -> bool:
     """Return whether `KrylovSpectrum` should find so many axes sooner than a Gram matrix would."""
     source = rows.source
     is_ready = type(source) is np.ndarray and source.dtype == precision.dtype and source.flags.forc
-    if precision is Precision.ORTHOGONAL or not (is_ready or rows.sparse_matrix is not None):
+    if precision is SolverPrecision.ORTHOGONAL or not (is_ready or rows.sparse_matrix is not None):
         return False
     return expected_products(leading) <= min(_affordable_products(rows), rows.n, rows.d)
 
@@ -55,7 +55,7 @@ class KrylovSpectrum(Spectrum):
     _by_axis = ("variances", "_axes")
 
     def __init__(
-        self, rows: Rows, standard: Standardisation, precision: Precision, leading: int
+        self, rows: Rows, standard: Standardisation, precision: SolverPrecision, leading: int
     ) -> None:
         super().__init__(rows, standard, precision)
         mean, squares = _column_moments(rows)

@@ -14,7 +14,7 @@ from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.ridge import Pairs, System, build_system
-from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.spectrum import SolverPrecision
 from quadpca._linalg.subspace import squared_norms
 
 HeldOut: TypeAlias = list[tuple[Array, Array]]  # the inputs Z and the targets E of each split
@@ -99,7 +99,7 @@ class Regression:
         inliers = is_inlier(np.concatenate([squared_norms(split.Z) for split in splits]))
         masks = np.split(inliers, np.cumsum([len(split.Z) for split in splits])[:-1])
         held_out = [(s.Z[mask], s.E[mask]) for s, mask in zip(splits, masks, strict=True)]
-        for precision in Precision.ladder(dtype):
+        for precision in SolverPrecision.ladder(dtype):
             self._systems = [
                 build_system(lift, split.train, precision)
                 for lift, split in zip(lifts, splits, strict=True)
@@ -207,7 +207,7 @@ def _fit_if_precise(
 
     The result is None if that strength is too weak for the systems' precision.
     """
-    is_most_precise = systems[0].precision is Precision.ORTHOGONAL
+    is_most_precise = systems[0].precision is SolverPrecision.ORTHOGONAL
     floor = max(system.weakest_alpha for system in systems)
     deciding = 1 if held_out[0][1].size >= _DECIDING_VALUES else len(systems)
     try:

@@ -16,7 +16,7 @@ from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import dense
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.lift import Lift
-from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.spectrum import SolverPrecision
 from quadpca._linalg.sums import LEAST_BLOCK, TILE
 
 # The coefficients, and a function that gives their derivative with respect to ln α.
@@ -90,7 +90,7 @@ class System(ABC):
     size: int  # the order of the matrix that each solve factors
     trace: float  # ‖Φ‖²
 
-    def __init__(self, lift: Lift, precision: Precision) -> None:
+    def __init__(self, lift: Lift, precision: SolverPrecision) -> None:
         self.lift = lift
         self.precision = precision
 
@@ -122,7 +122,7 @@ class System(ABC):
 class Primal(System):
     """(ΦᵀΦ + αI) W = ΦᵀE, from sums whose size does not depend on the row count."""
 
-    def __init__(self, lift: Lift, precision: Precision) -> None:
+    def __init__(self, lift: Lift, precision: SolverPrecision) -> None:
         super().__init__(lift, precision)
         self.size = lift.size
         self._sums: _Sums | None = None
@@ -156,7 +156,7 @@ class Primal(System):
 class Dual(System):
     """(ΦΦᵀ + αI) A = E and W = ΦᵀA: the smaller system when rows are fewer than features."""
 
-    def __init__(self, lift: Lift, precision: Precision) -> None:
+    def __init__(self, lift: Lift, precision: SolverPrecision) -> None:
         super().__init__(lift, precision)
         self._blocks: list[tuple[Array, Array, Array]] = []
 
@@ -192,7 +192,7 @@ class Orthogonal(System):
     size = 0  # once the SVD is known, a solve factors nothing
 
     def __init__(self, lift: Lift) -> None:
-        super().__init__(lift, Precision.ORTHOGONAL)
+        super().__init__(lift, SolverPrecision.ORTHOGONAL)
         self._factor = np.zeros((0, lift.size))  # R
         self._rotated = np.zeros(0)  # QᵀE
 
@@ -216,7 +216,7 @@ class Orthogonal(System):
 
 
 def require_decoder_memory(
-    n_features: int, n: int, width: int, precision: Precision, n_landmarks: int = 0
+    n_features: int, n: int, width: int, precision: SolverPrecision, n_landmarks: int = 0
 ) -> None:
     """Raise MemoryError if a ridge from so many features and landmarks cannot be fitted.
 
@@ -225,7 +225,9 @@ def require_decoder_memory(
     m = n_features + n_landmarks
     order = min(m, n)
     # The sums and the factor of a Gram matrix, or what QR and the SVD hold
-    matrices = 5 * order * (m + width) if precision is Precision.ORTHOGONAL else 2.2 * order**2
+    matrices = (
+        5 * order * (m + width) if precision is SolverPrecision.ORTHOGONAL else 2.2 * order**2
+    )
     itemsize = (FLOAT64 if n_landmarks else precision.dtype).itemsize  # the kernel takes float64
     landmarks = f" and {n_landmarks:,} landmarks" if n_landmarks else ""
     require_memory(
@@ -235,11 +237,11 @@ def require_decoder_memory(
     )
 
 
-def build_system(lift: Lift, pairs: Pairs, precision: Precision) -> System:
+def build_system(lift: Lift, pairs: Pairs, precision: SolverPrecision) -> System:
     """Read the pairs once, into the cheapest kind of system that has this precision."""
     require_decoder_memory(lift.size, pairs.rows.n, pairs.width, precision)
     system: System
-    if precision is Precision.ORTHOGONAL:
+    if precision is SolverPrecision.ORTHOGONAL:
         system = Orthogonal(lift)
     elif pairs.rows.n < 0.9 * lift.size:  # with more rows, the dual form saves no time
         system = Dual(lift, precision)

@@ -21,7 +21,7 @@ from quadpca._linalg.sums import LEAST_BLOCK, Scatter, gram, root_weighted, tria
 _EPS = float(np.finfo(FLOAT64).eps)
 
 
-class Precision(Enum):
+class SolverPrecision(Enum):
     """The arithmetic by which many rows are reduced to a small matrix.
 
     Each value is the rounding error of an eigenvalue, as a share of the largest eigenvalue.
@@ -33,12 +33,12 @@ class Precision(Enum):
 
     @property
     def dtype(self) -> DType:
-        return FLOAT32 if self is Precision.SINGLE else FLOAT64
+        return FLOAT32 if self is SolverPrecision.SINGLE else FLOAT64
 
     @staticmethod
-    def ladder(dtype: DType) -> list["Precision"]:
+    def ladder(dtype: DType) -> list["SolverPrecision"]:
         """Return the precisions to try on data of this type, cheapest first."""
-        return list(Precision)[0 if dtype == FLOAT32 else 1 :]
+        return list(SolverPrecision)[0 if dtype == FLOAT32 else 1 :]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Spectrum(ABC):
 
     _by_axis: tuple[str, ...] = ("variances",)  # the attributes that have an entry for each axis
 
-    def __init__(self, rows: Rows, standard: Standardisation, precision: Precision) -> None:
+    def __init__(self, rows: Rows, standard: Standardisation, precision: SolverPrecision) -> None:
         self.rows = rows
         self.standard = standard
         self.precision = precision
@@ -132,7 +132,7 @@ class Spectrum(ABC):
     def _check_range(self, least: float, most: float) -> None:
         """Raise OverflowError if these sums of squares are near an end of their type's range."""
         info = np.finfo(self.precision.dtype)
-        vanished = self.precision is Precision.SINGLE and least < float(info.tiny) ** 0.6
+        vanished = self.precision is SolverPrecision.SINGLE and least < float(info.tiny) ** 0.6
         if vanished or not most < float(info.max) ** 0.8:
             raise OverflowError
 
@@ -146,7 +146,7 @@ class TallSpectrum(Spectrum):
         self,
         rows: Rows,
         standard: Standardisation,
-        precision: Precision,
+        precision: SolverPrecision,
         scatter: Scatter,
         leading: int | None,
     ) -> None:
@@ -165,7 +165,7 @@ class TallSpectrum(Spectrum):
             least = np.where(squares > 0, squares, unseen).min()
         self._check_range(least, squares.max())
 
-        if precision is Precision.ORTHOGONAL:
+        if precision is SolverPrecision.ORTHOGONAL:
             unit = 1 if self.scale is None else self.scale
             size = block_rows(rows.d, least=LEAST_BLOCK)
             blocks = rows.weighted_map(
@@ -218,14 +218,14 @@ class WideSpectrum(Spectrum):
     _matrix: Array | None = None  # the Gram matrix, kept only if some axes are unknown
 
     def __init__(
-        self, rows: Rows, standard: Standardisation, precision: Precision, leading: int | None
+        self, rows: Rows, standard: Standardisation, precision: SolverPrecision, leading: int | None
     ) -> None:
         super().__init__(rows, standard, precision)
         self._weights = rows.weights_in()
         self._spans = spans(rows.d, block_rows(rows.n, least=LEAST_BLOCK))
         self.mean = np.empty(rows.d) if standard.reference is None else standard.reference
         self.scale = np.empty(rows.d) if standard.unit_variance else standard.scale
-        if precision is Precision.ORTHOGONAL:
+        if precision is SolverPrecision.ORTHOGONAL:
             factor = triangular_factor(self._over_columns(lambda span: self._measure(span).T))
             values, self._left = singular_pairs(factor)
         else:

@@ -19,7 +19,7 @@ from quadpca._linalg.folds import (
 from quadpca._linalg.lift import Products
 from quadpca._linalg.ridge import require_decoder_memory
 from quadpca._linalg.runs import is_time_series, time_runs, with_duplicates_together
-from quadpca._linalg.spectrum import Precision, Spectrum, Standardisation
+from quadpca._linalg.spectrum import SolverPrecision, Spectrum, Standardisation
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder_fitting import DecoderFit
 from quadpca.quadratic.greedy import greedy_axes
@@ -124,7 +124,7 @@ def _needs_all_axes(rows: Rows, count: Count, settings: Settings) -> bool:
     """Return whether the decoder is best fitted on `WideResiduals`, which takes every axis."""
     if callable(count) or rows.n >= rows.d or settings.alpha == np.inf:
         return False
-    if krylov.is_quicker(rows, count, Precision.ladder(rows.dtype)[0]):
+    if krylov.is_quicker(rows, count, SolverPrecision.ladder(rows.dtype)[0]):
         return False
     return rows.n * rows.d > _MOST_COPIED_VALUES or Products(count).size > rows.n
 
@@ -154,5 +154,5 @@ def _require_memory(rows: Rows, q: int, settings: Settings) -> None:
     if width > 0 and settings.alpha != np.inf:
         n_features = DecoderSize.choose(settings, q, rows.n, width).features
         n_landmarks = 0 if settings.landmarks == "auto" else min(settings.landmarks, rows.n)
-        precision = Precision.ladder(rows.dtype)[0]
+        precision = SolverPrecision.ladder(rows.dtype)[0]
         require_decoder_memory(n_features, rows.n, width, precision, n_landmarks)

@@ -17,7 +17,7 @@ from quadpca._linalg.lift import Lift
 from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
 from quadpca._linalg.ridge import build_system
-from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.spectrum import SolverPrecision
 from quadpca._linalg.subspace import squared_norms
 from quadpca.quadratic.residuals import Residuals
 from quadpca.quadratic.settings import Settings
@@ -61,7 +61,7 @@ class LandmarkSpace:
         Z = Rows(Z, weights=sample.weights_in()).sample(len(Z))  # each row as often as it weighs
         Z = Z[is_inlier(squared_norms(Z))]
         pairs = residuals.pairs(rows).drawn(max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed)
-        system = build_system(quadratic, pairs, Precision.ladder(Z.dtype)[0])
+        system = build_system(quadratic, pairs, SolverPrecision.ladder(Z.dtype)[0])
         weights = system.weights_at(
             max(_SLOPE_RIDGE * pairs.rows.total_weight, system.weakest_alpha)
         )

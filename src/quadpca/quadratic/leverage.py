@@ -18,7 +18,7 @@ from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Lift
 from quadpca._linalg.ramp import ramp
 from quadpca._linalg.ridge import Pairs, build_system
-from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.spectrum import SolverPrecision
 from quadpca._linalg.subspace import Subspace, squared_norms
 from quadpca.quadratic.decoder import Decoder
 
@@ -75,7 +75,7 @@ def _fit_probes(Z: Array, lift: Lift, alpha: float, seed: int) -> Array:
     n, q = Z.shape
     signs = np.random.default_rng(seed).choice([-1, 1], (n, _PROBES)) / np.sqrt(_PROBES)
     pairs = Pairs(Rows(np.hstack([Z, signs])), lambda X: (X[:, :q], X[:, q:]), q, _PROBES)
-    for precision in Precision.ladder(FLOAT64):
+    for precision in SolverPrecision.ladder(FLOAT64):
         system = build_system(lift, pairs, precision)
         if alpha >= system.weakest_alpha:
             break

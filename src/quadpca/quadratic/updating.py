@@ -10,7 +10,7 @@ from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.folds import LEAST_HELD_OUT, choose_held_out
 from quadpca._linalg.regression import Regression, TrainTestSplit
 from quadpca._linalg.ridge import Pairs, build_system
-from quadpca._linalg.spectrum import Precision
+from quadpca._linalg.spectrum import SolverPrecision
 from quadpca._linalg.subspace import Subspace
 from quadpca.quadratic.decoder import Decoder
 from quadpca.quadratic.guard_fitting import fit_guard, t2_knots, t2_range
@@ -63,7 +63,9 @@ def _updated_decoder(
         return Z, E if decoder.axes is None else E @ decoder.axes.T
 
     pairs = Pairs(rows, prepare, subspace.q, decoder.weights.shape[1])
-    system = build_system(decoder.quadratic, pairs, Precision.ladder(decoder.weights.dtype)[0])
+    system = build_system(
+        decoder.quadratic, pairs, SolverPrecision.ladder(decoder.weights.dtype)[0]
+    )
     change = system.weights_at(max(n_seen + decoder.alpha, system.weakest_alpha))
     weights = decoder.weights.copy()
     weights[: len(change)] += change

@@ -1,4 +1,4 @@
-"""What the estimators share: checking input and settings, and saving. All take NaN as a gap."""
+"""The base of the estimators, which checks their input, and saves and loads them. NaN is a gap."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -31,12 +31,12 @@ _SHAPE_ONLY: dict[str, Any] = {"dtype": "numeric", "ensure_all_finite": False}
 class Model(BaseEstimator, ABC):
     """A scikit-learn estimator whose fitted state is arrays and plain values."""
 
-    _KIND: ClassVar[str]  # in the model file, also for a subclass
+    _KIND: ClassVar[str]  # the class's name in a model file; a user's subclass keeps it
     _TAKES_SPARSE: ClassVar[bool] = False
-    _fingerprint: str | None = None  # that of its file, until it is fitted again
-    # Those of the training table, as text. `feature_names_in_` has them only if they were text.
+    _fingerprint: str | None = None  # that of the file it was loaded from, until a new fit
+    # The training table's labels, as text. `feature_names_in_` is set only if they were text.
     _labels: list[str] | None = None
-    _published: tuple[str, ...] = ()
+    _published: tuple[str, ...] = ()  # the names of the read-only attributes
 
     _fitted_parameters: dict[str, Any]  # as they were for the fit, whatever has been set since
     calibration_: Calibration
@@ -54,10 +54,12 @@ class Model(BaseEstimator, ABC):
         return array_bytes(self._state())
 
     @abstractmethod
-    def _fitted_state(self) -> Record: ...
+    def _fitted_state(self) -> Record:
+        """The part of the stored record that is particular to this kind of model."""
 
     @abstractmethod
-    def _restore(self, state: Record) -> None: ...
+    def _restore(self, state: Record) -> None:
+        """Take up the fit from a record that includes what `_fitted_state` returned."""
 
     @abstractmethod
     def _describe(self) -> ModelDescription:
@@ -78,7 +80,10 @@ class Model(BaseEstimator, ABC):
         )
 
     def _publish(self, **attributes: Any) -> None:
-        """Show parts of the fit as attributes. Methods never read them, so none may be changed."""
+        """Show parts of the fit as read-only attributes.
+
+        The methods use the fit itself, so a change to such an attribute would have no effect.
+        """
         self.__dict__.update({name: _read_only(value) for name, value in attributes.items()})
         self._published = tuple(attributes)
 
@@ -91,12 +96,14 @@ class Model(BaseEstimator, ABC):
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # in which copies and pickles are writeable again
+        super().__setstate__(state)
+        # Copying or unpickling an array makes it writeable again.
         self.__dict__.update(
             {name: _read_only(state[name]) for name in self._published if name in state}
         )
 
     def _state(self) -> Record:
+        """The whole record that `save` writes."""
         check_is_fitted(self)
         parameters = self._fitted_parameters.items()
         state = {
@@ -112,7 +119,7 @@ class Model(BaseEstimator, ABC):
         return to_record(state)
 
     def _record_parameters(self) -> None:
-        """Those of the class that the file will load as, whatever a subclass adds."""
+        """Note this fit's parameters, without a subclass's own: its file loads as the base."""
         base: Any = next(base for base in type(self).__mro__ if "_KIND" in vars(base))
         self._fitted_parameters = {name: getattr(self, name) for name in base._get_param_names()}
 
@@ -135,6 +142,7 @@ class Model(BaseEstimator, ABC):
         return model
 
     def _training_rows(self, X: Any) -> Rows:
+        """Begin a fit: forget the last one, record X's shape and labels, and return its rows."""
         self.__dict__.pop("calibration_", None)  # so that a failed fit leaves no model
         self._record_parameters()
         self._fingerprint = None
@@ -154,10 +162,10 @@ class Model(BaseEstimator, ABC):
     def _weighted(
         self, rows: Rows, groups: ArrayLike | None, sample_weight: ArrayLike | None
     ) -> tuple[Rows, Array | None]:
-        """The rows that count, with their weights, and the labels of their groups.
+        """The rows whose weight is not zero, with their weights, and the labels of their groups.
 
-        Whole numbers say how often each row occurs. Other weights only compare rows, so they are
-        scaled to a mean of 1.
+        Weights that are all whole numbers say how often each row occurs. Other weights are only
+        relative, so they are scaled to a mean of 1.
         """
         labels = check_groups(groups, rows.n)
         if sample_weight is None:
@@ -174,6 +182,7 @@ class Model(BaseEstimator, ABC):
         return rows.picked(counted), None if labels is None else labels[counted]
 
     def _rows(self, X: Any) -> Rows:
+        """New rows for the fitted model, checked to have the columns of the fit."""
         self._require_fit()
         # scikit-learn's checks take longer than transforming one row, so plain arrays skip them.
         if _is_plain(X, self.n_features_in_) and not hasattr(self, "feature_names_in_"):
@@ -200,6 +209,7 @@ class Model(BaseEstimator, ABC):
         return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
 
     def _score_rows(self, T: ArrayLike) -> Rows:
+        """Scores, checked to have a column for each component."""
         self._require_fit()
         q = self.n_components_
         checked = _is_plain(T, q) or is_lazy(T)
@@ -212,7 +222,7 @@ class Model(BaseEstimator, ABC):
         return rows
 
     def _require_fit(self) -> None:
-        if not self.__sklearn_is_fitted__():
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow, so it only raises
             check_is_fitted(self)
 
     @property
@@ -243,10 +253,12 @@ def _read_only(value: Any) -> Any:
 
 
 def _storable(value: Any) -> Any:
+    """A parameter as a file can hold it: a list as an array, and a generator as None."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     return np.asarray(value) if np.ndim(value) and not isinstance(value, tuple) else value
 
 
 def _is_plain(X: object, width: int) -> bool:
+    """Whether X is a non-empty array of floats with `width` columns, which needs no validation."""
     return type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (width,) and len(X) > 0

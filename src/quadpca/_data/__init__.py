@@ -1,1 +1,1 @@
-"""Users' rows on the way in: types, checks, blocks, threads, Dask and devices."""
+"""Users' input as checked blocks of rows, and the threads, clusters and devices that run them."""

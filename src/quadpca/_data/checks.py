@@ -8,11 +8,12 @@ import numpy as np
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 
-MOST_CHOSEN = 64  # components, unless more are asked for: a decoder of so many fits in seconds
+# The most components that a model chooses for itself. A decoder of this many fits in seconds.
+MOST_CHOSEN = 64
 
 
 def check_n_components(n_components: object, rows: Rows, names: tuple[str, ...] = ()) -> None:
-    """`names` are the words that the estimator takes beside numbers and None."""
+    """Accept None, a share, a count that the rows can give, or one of the words in `names`."""
     if n_components is None or _is_share(n_components) or n_components in names:
         return
     if not is_count(n_components):
@@ -33,7 +34,11 @@ def check_several_rows(rows: Rows) -> None:
 
 
 def count_components(n_components: Any, variances: Array) -> int:
-    """A count as it is; for a share, the fewest components that hold that much of the variance."""
+    """The number of components that `n_components` asks for.
+
+    A share gives the fewest that hold that much of the variance. None stands for 90%, up to
+    `MOST_CHOSEN` components.
+    """
     if n_components is None:
         return min(count_components(0.9, variances), MOST_CHOSEN)
     if not _is_share(n_components):
@@ -53,7 +58,7 @@ def check_count(name: str, value: object) -> None:
 
 
 def check_seed(random_state: object) -> int:
-    """The seed of every draw in one fit. As in scikit-learn, None gives a fresh one each time."""
+    """The seed for all the draws of one fit. As in scikit-learn, None gives a fresh one."""
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -67,18 +72,22 @@ def check_seed(random_state: object) -> int:
 
 
 def check_vector(name: str, value: Any, size: int, each: str, used: Array | None = None) -> Array:
-    """One number for `each` of so many rows or columns. All, or those `used`, must be finite."""
+    """`value` as a vector of `size` finite floats. `each` is "row" or "column", for the messages.
+
+    If `used` is given, only the entries with those numbers need be finite.
+    """
     vector = np.array(value, float)
     if vector.shape != (size,):
         raise ValueError(
             f"`{name}` has shape {vector.shape}. Give one number for each of the {size} {each}s."
         )
-    counts = True if used is None else np.isin(np.arange(size), used)
-    _refuse_first(name, vector, ~np.isfinite(vector) & counts, each, "Give finite numbers.")
+    must_be_finite = True if used is None else np.isin(np.arange(size), used)
+    _refuse_first(name, vector, ~np.isfinite(vector) & must_be_finite, each, "Give finite numbers.")
     return vector
 
 
 def check_weights(name: str, value: Any, size: int, each: str) -> Array:
+    """As `check_vector`, for weights: none may be negative, and one must be positive."""
     weights = check_vector(name, value, size, each)
     remedy = "No weight may be negative: if that is only rounding, clip the weights at 0."
     _refuse_first(name, weights, weights < 0, each, remedy)
@@ -94,6 +103,7 @@ def _refuse_first(name: str, vector: Array, bad: Array, each: str, remedy: str) 
 
 
 def is_count(value: object) -> bool:
+    """Whether `value` is a whole number from 1."""
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 

@@ -1,4 +1,4 @@
-"""Containers that NumPy and scikit-learn would misread, as ones that they read rightly."""
+"""Convert the containers that NumPy and scikit-learn would misread into ones that they read."""
 
 import sys
 from typing import Any
@@ -12,13 +12,15 @@ _SEQUENCES = (list, tuple, np.ndarray)
 
 
 def library_of(X: object) -> str:
+    """The package that defines X's type, which is found without importing any."""
     return type(X).__module__.partition(".")[0]
 
 
 def unwrapped(X: Any, name: str = "X") -> Any:
-    """X with NaN for whatever it marks as missing, and with a list to a row spread over columns.
+    """X as plain numbers, with NaN wherever it marks a value as missing.
 
-    A frame with a number to a cell stays a frame, and so keeps its names.
+    A column that has a vector in each cell becomes a matrix, and a tensor becomes an array. A frame
+    with a number in each cell stays a frame, and so keeps its names.
     """
     if holds_lists(X):
         return _spread(X, name)
@@ -43,11 +45,11 @@ def unwrapped(X: Any, name: str = "X") -> Any:
 
 def holds_lists(X: Any) -> bool:
     """Whether X is a column, or a table with a column, that has a whole vector in each cell."""
-    return any(map(_is_list_column, _columns(X)))
+    return any(map(_is_list_column, _possible_list_columns(X)))
 
 
-def _columns(X: Any) -> list[Any]:
-    """Those columns of X, or X itself, whose type does not say that they are numbers."""
+def _possible_list_columns(X: Any) -> list[Any]:
+    """The columns of X whose type allows a list in a cell. X may itself be one column."""
     library = library_of(X)
     if library == "pandas" and X.ndim == 2:
         return [X.iloc[:, j] for j, dtype in enumerate(X.dtypes) if dtype.kind == "O"]
@@ -60,7 +62,7 @@ def _columns(X: Any) -> list[Any]:
 
 
 def _time_columns(X: Any) -> list[Any]:
-    """The names of a pandas frame's. Beside numbers, NumPy finds no common type for them."""
+    """The names of a pandas frame's date and duration columns, which NumPy cannot convert."""
     if library_of(X) != "pandas" or X.ndim != 2:
         return []
     return [name for name, dtype in X.dtypes.items() if dtype.kind in "mM"]
@@ -78,7 +80,8 @@ def _is_list_column(column: Any) -> bool:
 
 
 def _spread(X: Any, name: str) -> Array:
-    column = next(filter(_is_list_column, _columns(X)))
+    """X's column of vectors as a matrix. A missing vector becomes a row of NaN."""
+    column = next(filter(_is_list_column, _possible_list_columns(X)))
     if hasattr(X, "columns") and len(X.columns) > 1:
         raise ValueError(
             f"{name} has a column of vectors beside other columns. Give that column alone."
@@ -102,7 +105,7 @@ def _spread(X: Any, name: str) -> Array:
 
 
 def _plain_columns(X: Any) -> Any:
-    """pandas' nullable, Arrow-backed and mixed numeric columns, in one NumPy type."""
+    """A pandas object with its nullable, Arrow-backed or mixed numbers in one NumPy type."""
     dtypes = set(X.dtypes) if X.ndim == 2 else {X.dtype}
     is_plain = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
     held = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes]

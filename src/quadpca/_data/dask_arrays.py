@@ -1,4 +1,4 @@
-"""Passes over a Dask array. Each chunk goes through the local code, on a worker."""
+"""Passes over a Dask array, in which workers run the single-machine code on each chunk."""
 
 from collections.abc import Callable, Iterator
 from operator import add
@@ -9,10 +9,10 @@ import numpy as np
 from quadpca._data.progress import track
 from quadpca._data.types import Array
 
-# Takes a chunk, the number of its first row, and which of its own rows are left out.
+# A job takes a chunk, the number of its first row, and the excluded rows' numbers within the chunk.
 Job: TypeAlias = Callable[[Array, int, Array], Any]
 
-_WAVE_CHUNKS = 256  # whose results the client holds at once
+_WAVE_CHUNKS = 256  # chunks that are computed together, which bounds the results the client holds
 
 
 def is_dask(source: object) -> bool:
@@ -30,7 +30,7 @@ def over_chunks(array: Any, excluded: Array, job: Job, label: str | None) -> Ite
 
 
 def sum_chunks(array: Any, excluded: Array, job: Job) -> Any:
-    """The same results, added in pairs among the workers. Only the total comes back."""
+    """The sum of the chunks' results. Workers add them in pairs, so only the total comes back."""
     import dask
 
     tasks = _tasks(array, excluded, job)
@@ -42,11 +42,12 @@ def sum_chunks(array: Any, excluded: Array, job: Job) -> Any:
 
 
 def _tasks(array: Any, excluded: Array, job: Job) -> list[Any]:
+    """A delayed call of `job` for each chunk of whole rows, unless all its rows are excluded."""
     import dask
 
     array = array.rechunk({1: -1})
     starts = np.cumsum([0, *array.chunks[0]]).tolist()
-    shared = dask.delayed([job], traverse=False)  # as data, it travels once and not in every task
+    shared = dask.delayed([job], traverse=False)  # as data, it is sent once and not with each task
     tasks = []
     for chunk, start, stop in zip(array.to_delayed().ravel(), starts, starts[1:], strict=False):
         first, last = np.searchsorted(excluded, (start, stop))

@@ -1,7 +1,7 @@
 """Move arrays to and from a torch device. Between the two moves, code uses the array API.
 
-The one step outside that standard is `out=`, which NumPy and torch share. A device of None is
-NumPy itself, and costs nothing.
+That code's only departure from the standard is `out=`, which NumPy and torch both take. A device of
+None means NumPy, and then nothing is moved or copied.
 """
 
 import dataclasses
@@ -14,10 +14,11 @@ import numpy as np
 from quadpca._data.extras import require
 from quadpca._data.types import Array, DType
 
-Record = TypeVar("Record")
+Tree = TypeVar("Tree")  # a dataclass, whose fields may be dataclasses too
 
 
 def namespace(array: Any) -> Any:
+    """The module of array-API functions for an array or a tensor."""
     if isinstance(array, np.ndarray):
         return np
     return require("array_api_compat", "gpu").array_namespace(array)
@@ -52,12 +53,12 @@ def to_device(array: Array, device: Any, dtype: DType | None = None) -> Any:
 
 
 def beside(array: Array, other: Any, dtype: DType | None = None) -> Any:
-    """`array` wherever `other` is."""
+    """`array`, moved to the device that `other` is on."""
     return to_device(array, None if isinstance(other, np.ndarray) else other.device, dtype)
 
 
 def cast(array: Any, dtype: DType) -> Any:
-    """An array, a sparse matrix or a tensor in another type; itself if it has that type."""
+    """An array, a sparse matrix or a tensor as `dtype`. It is not copied if it has that type."""
     if hasattr(array, "astype"):
         return array.astype(dtype, copy=False)
     xp = namespace(array)
@@ -65,7 +66,7 @@ def cast(array: Any, dtype: DType) -> Any:
 
 
 def float_of(array: Any) -> DType:
-    """NumPy's name for the type of an array or tensor of float32 or float64."""
+    """The NumPy dtype of an array or a tensor that holds float32 or float64."""
     return np.dtype(f"f{array.itemsize}")
 
 
@@ -73,23 +74,23 @@ def to_host(array: Any) -> Array:
     return array.numpy(force=True) if hasattr(array, "requires_grad") else array
 
 
-def placed(record: Record, device: Any, dtype: DType) -> Record:
-    """A dataclass with its arrays on `device`, and at least as wide as `dtype`."""
+def placed(tree: Tree, device: Any, dtype: DType) -> Tree:
+    """A copy of the dataclass with its arrays on `device`, in types at least as wide as `dtype`."""
     if device is None:
-        return record
+        return tree
     return with_arrays(
-        record, lambda _, array: to_device(array, device, np.result_type(array, dtype))
+        tree, lambda _, array: to_device(array, device, np.result_type(array, dtype))
     )
 
 
-def with_arrays(record: Record, change: Callable[[str, Array], Any], path: str = "") -> Record:
-    """A tree of dataclasses with `change(its path, the array)` in place of each array."""
-    if isinstance(record, np.ndarray):
-        return change(path, record)
-    if not dataclasses.is_dataclass(record) or isinstance(record, type):
-        return record
+def with_arrays(tree: Tree, change: Callable[[str, Array], Any], path: str = "") -> Tree:
+    """A copy of the dataclass in which each array is replaced by `change(its path, the array)`."""
+    if isinstance(tree, np.ndarray):
+        return change(path, tree)
+    if not dataclasses.is_dataclass(tree) or isinstance(tree, type):
+        return tree
     values = {
-        field.name: with_arrays(getattr(record, field.name), change, f"{path}/{field.name}")
-        for field in dataclasses.fields(record)
+        field.name: with_arrays(getattr(tree, field.name), change, f"{path}/{field.name}")
+        for field in dataclasses.fields(tree)
     }
-    return dataclasses.replace(record, **values)
+    return dataclasses.replace(tree, **values)

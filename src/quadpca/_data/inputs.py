@@ -1,4 +1,4 @@
-"""Users' arrays, tensors and data frames on the way in, and frames again on the way out."""
+"""Turn users' arrays, tensors and data frames into rows, and turn results back into frames."""
 
 import reprlib
 from collections.abc import Callable, Sequence
@@ -19,7 +19,11 @@ Input: TypeAlias = ArrayLike | Matrix | Rows
 def as_rows(
     X: Any, width: int | None = None, name: str = "X", columns: list[str] | None = None
 ) -> Rows:
-    """Rows from anything that NumPy converts, or that is read by slicing. A vector is one row."""
+    """X as `Rows`. It may be anything that NumPy converts, or a matrix that is read by slicing.
+
+    A vector is one row. If `width` is given, X must have that many columns, and its labels must
+    agree with `columns`, which are those of the fit. Errors call X by `name`.
+    """
     if isinstance(X, Rows):
         return X
     source = X
@@ -49,6 +53,7 @@ def as_rows(
 
 
 def is_vector(X: Any) -> bool:
+    """Whether X is a single row. A column with a vector in each cell is not."""
     if type(X) is np.ndarray and X.dtype != object:
         return X.ndim == 1
     return not holds_lists(X) and (getattr(X, "ndim", None) or np.ndim(X)) == 1
@@ -65,13 +70,17 @@ def is_lazy(X: Any) -> bool:
 
 
 def column_names(X: Any) -> list[str] | None:
-    """The labels of a table's columns as text, unless they only count the columns from 0."""
+    """A table's column labels as text, or None if it has none or they only count from 0."""
     labels = _labels(X)
     return None if labels == _positions(len(labels)) else labels
 
 
 def check_labels(X: Any, fitted: list[str] | None, name: str = "X") -> None:
-    """Refuse a table whose labels show that its columns are not those of the fit."""
+    """Refuse a table whose labels show that its columns are not those of the fit.
+
+    They show it if both tables have names and those differ, or if the labels are the same but in
+    another order. A table without labels is always accepted.
+    """
     is_row = library_of(X) == "pandas" and hasattr(X, "index") and is_vector(X)
     given = [str(label) for label in X.index] if is_row else _labels(X)
     expected = fitted or _positions(len(given))
@@ -84,12 +93,15 @@ def check_labels(X: Any, fitted: list[str] | None, name: str = "X") -> None:
 
 
 def row_labels(X: Any) -> Array | None:
-    """The ids of `Vectors`, or the index of a pandas frame."""
+    """The ids of `Vectors`, the index of a pandas frame, or else None."""
     return np.asarray(X.index) if _frame_library(X) == "pandas" else getattr(X, "ids", None)
 
 
 def like(X: Any, values: Array, columns: Sequence[str] | Callable[[], Any] | None = None) -> Any:
-    """`values` with the row labels of X, if that is a data frame. The columns default to X's."""
+    """`values` as a frame of X's kind and with X's index, or as they are if X is no data frame.
+
+    `columns` are the frame's labels, or a function that returns them. They default to X's.
+    """
     library = _frame_library(X)
     if library not in ("pandas", "polars"):
         return values
@@ -121,6 +133,7 @@ def _is_dask_frame(X: Any) -> bool:
 
 
 def _lazy_source(X: Any) -> Matrix:
+    """The matrix to slice for X: its sparse or its Dask form if it has one, or else X itself."""
     if _is_dask_frame(X):
         return _partitions(X)
     if is_sparse(matrix := getattr(X, "sparse", None)):  # `Vectors` of sparse files
@@ -131,7 +144,7 @@ def _lazy_source(X: Any) -> Matrix:
 
 
 def _partitions(frame: Any) -> Matrix:
-    """A Dask frame as a Dask array, each of whose chunks a worker converts."""
+    """A Dask frame as a Dask array. The workers convert its partitions."""
     import dask
     import dask.array as da
 

@@ -1,7 +1,7 @@
 """Run one function over many blocks on all cores.
 
-NumPy's elementwise work is serial, so a pool of threads that each own a block and one BLAS
-thread beats a threaded BLAS that waits between products.
+NumPy's elementwise work uses one core, so a threaded BLAS leaves the others idle between products.
+It is quicker to give each of several threads a block of its own, and to hold BLAS to one thread.
 """
 
 import os
@@ -19,18 +19,18 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKING_BYTES = 2**31  # of all the workers together
+_WORKING_BYTES = 2**31  # the most working memory that all the workers together may use
 _WORKER_NAME = "quadpca-worker"
 
 
 class _Process:
-    """What all callers share: the pools, which outlive a call, and BLAS's thread count."""
+    """The state that all callers in a process share: the thread pools, and BLAS's thread count."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.pools: dict[int, ThreadPoolExecutor] = {}  # by their size
-        self.callers = 0
-        self.lowered: dict[Any, int] = {}  # each library that is held to one thread: its count
+        self.callers = 0  # calls that are using a pool now
+        self.lowered: dict[Any, int] = {}  # the usual count of each BLAS that is held to one
 
     @contextmanager
     def pool(self, size: int) -> Iterator[ThreadPoolExecutor]:
@@ -54,7 +54,10 @@ _process = _Process()
 
 
 def thread_count() -> int:
-    """As many as BLAS may use, so that OMP_NUM_THREADS, threadpoolctl and joblib govern us too."""
+    """How many threads to use: as many as BLAS may, and just one inside a worker.
+
+    Following BLAS lets OMP_NUM_THREADS, threadpoolctl and joblib govern this package too.
+    """
     if _is_worker(threading.current_thread()):
         return 1
     lowered = _process.lowered
@@ -87,13 +90,15 @@ def imap(
 
     def oldest() -> Result:
         future, item = pending.popleft()
-        # The pool may be full of another caller's work, and that work may be waiting for ours.
+        # The pool may be full of another caller's work, which may be waiting for this result. So
+        # an item that has not started is run here, to avoid a deadlock.
         return function(item) if _process.callers > 1 and future.cancel() else future.result()
 
     with serial_blas() as lowered, _process.pool(threads) as pool:
         try:
             for item in items:
                 pending.append((pool.submit(run, item), item))
+                # One item waits in the queue, unless memory is what limits the workers.
                 if len(pending) >= workers + (workers == threads):
                     yield oldest()
             while pending:
@@ -106,9 +111,9 @@ def imap(
 def serial_blas() -> Iterator[list[Any]]:
     """Hold BLAS to one thread, and yield the libraries that this call lowered.
 
-    The count belongs to the whole process. threadpoolctl in another thread, as scikit-learn uses
-    it, would take our 1 for the count to restore, and leave it for good. So in a program that runs
-    threads of its own, BLAS is left alone.
+    The count belongs to the whole process. If another thread used threadpoolctl meanwhile, as
+    scikit-learn does, it would save our 1 and later restore it, for good. So BLAS is left alone in
+    a program that runs threads of its own.
     """
     with ExitStack() as stack:
         libraries = []
@@ -124,7 +129,7 @@ def serial_blas() -> Iterator[list[Any]]:
 
 
 def _runs_alone() -> bool:
-    """Whether this is the main thread, and the others are ours or daemons, as a notebook's are."""
+    """Whether this is the main thread, and all others are workers or daemons (as in a notebook)."""
     main = threading.main_thread()
     others = (thread for thread in threading.enumerate() if thread is not main)
     return threading.current_thread() is main and all(t.daemon or _is_worker(t) for t in others)
@@ -135,7 +140,9 @@ def _is_worker(thread: threading.Thread) -> bool:
 
 
 def _blas_libraries() -> list[Any]:
-    return _find_blas("scipy.linalg" in sys.modules)  # which brings a second BLAS
+    return _find_blas(
+        "scipy.linalg" in sys.modules
+    )  # SciPy loads a second BLAS, so look again then
 
 
 @cache
@@ -151,7 +158,7 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The child has none of the parent's threads."""
+    """Start afresh, because the child has none of the parent's threads."""
     global _process
     _process.restore_blas()
     _process = _Process()

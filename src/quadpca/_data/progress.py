@@ -1,4 +1,4 @@
-"""A hook through which long loops can be watched, without their knowing by whom."""
+"""A hook that lets the command show the progress of long loops in the library."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 Item = TypeVar("Item")
+# A watcher takes a loop's items, its label and its length, and yields the same items.
 Watcher: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -19,6 +20,7 @@ def track(items: Iterable[Item], label: str | None, total: int) -> Iterable[Item
 
 @contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Send the loops that run inside this block through `watcher`."""
     token = _watcher.set(watcher)
     try:
         yield

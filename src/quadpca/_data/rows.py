@@ -1,4 +1,4 @@
-"""A matrix as re-readable blocks of finite floats."""
+"""`Rows`: any matrix as checked blocks of floats, over which a fit can make several passes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -17,17 +17,18 @@ from quadpca._data.types import FLOAT32, FLOAT64, Array, DType, Matrix
 
 Result = TypeVar("Result")
 
-_SMALL_VALUES = 2**25  # 256 MB at most: cheaper to keep than to compute again in each pass
+_SMALL_VALUES = 2**25  # computed rows up to this size (256 MB) are kept, to spare each later pass
 _NONE = np.empty(0, np.intp)
-BLOCK_VALUES = 2**19  # a few arrays of this size stay in cache
+BLOCK_VALUES = 2**19  # in one block, so that a few arrays of its size stay in cache
 
 
 def block_rows(width: int, least: int = 1) -> int:
-    """Rows to a block, when each takes `width` values of working space."""
+    """How many rows make a block, if each needs `width` values of working space."""
     return max(BLOCK_VALUES // width, least)
 
 
 def spans(count: int, size: int) -> list[slice]:
+    """Slices that cut `count` items into runs of `size`. The last may be shorter."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
@@ -38,6 +39,7 @@ def float_type(dtype: DType) -> DType:
 
 
 def has_gaps(X: Array) -> bool:
+    """Whether X has a NaN. Its minimum is then NaN, so no mask need be built."""
     return bool(X.size and np.isnan(X.min()))
 
 
@@ -51,21 +53,22 @@ def unmasked(values: Any) -> Any:
 
 
 class GapError(ValueError):
-    """NaN, where it is not allowed."""
+    """Raised for a NaN in rows that may have none."""
 
 
 @dataclass(frozen=True)
 class Rows:
     """The rows of `source`, less any `excluded`, converted and checked one block at a time.
 
-    Blocks may be views of the user's array: never write to one.
+    Row numbers and spans count the rows of `source`, the excluded ones too. Blocks may be views of
+    the user's array: never write to one.
     """
 
     source: Matrix
     allow_nan: bool = False
-    name: str = "X"
+    name: str = "X"  # what errors call the matrix
     first: int = 0  # the number that errors give to the first row
-    excluded: Array = field(default_factory=lambda: _NONE)  # sorted
+    excluded: Array = field(default_factory=lambda: _NONE)  # sorted row numbers
     weights: Array | None = None  # how many rows each row of the source counts as; all positive
     keeps_sparse: bool = False  # see `as_stored`
 
@@ -83,7 +86,7 @@ class Rows:
 
     @property
     def total_weight(self) -> float:
-        """How many rows these count as."""
+        """The sum of the rows' weights, which is n if they have none."""
         if self.weights is None:
             return self.n
         return float(np.delete(self.weights, self.excluded).sum())
@@ -96,15 +99,15 @@ class Rows:
 
     @property
     def stored_width(self) -> int:
-        """The values that a row of a block takes."""
+        """How many values a block stores for each row: d, or the mean count in a sparse block."""
         return self.sparse_matrix.nnz // self.source.shape[0] + 1 if self.keeps_sparse else self.d
 
     def as_stored(self) -> Self:
-        """These rows, for code that takes sparse blocks too: those of a sparse source stay so."""
+        """The same rows, whose blocks are sparse if the source is. Otherwise blocks are dense."""
         return self if self.sparse_matrix is None else replace(self, keeps_sparse=True)
 
     def without(self, indices: Array) -> Self:
-        """Also leave out the rows of `source` at `indices`."""
+        """The same rows, with those at `indices` excluded too."""
         return replace(self, excluded=np.union1d(self.excluded, indices))
 
     def window(self, span: slice) -> Self:
@@ -117,7 +120,7 @@ class Rows:
         return replace(self, source=source, first=self.first + span.start)
 
     def of_columns(self, numbers: Array) -> Self:
-        """Only the columns with these sorted numbers."""
+        """The same rows, with only the columns that have these sorted numbers."""
         source: Any = self.source
         narrow: Matrix
         if isinstance(source, Sparse):
@@ -133,7 +136,10 @@ class Rows:
         return replace(self, source=narrow)
 
     def through(self, function: Callable[[Array], Array]) -> "Rows":
-        """These rows as `function` turns them into others of the same shape."""
+        """The rows that `function` makes of these. It must return a block of the same shape.
+
+        A small result is computed now. A large one is computed afresh whenever it is read.
+        """
         if self.n * self.d <= _SMALL_VALUES:
             values = np.vstack(list(self.map(function)))
             return Rows(values, name=self.name, weights=self.weights_in())
@@ -142,15 +148,17 @@ class Rows:
             convert = lambda X: function(Rows(X, allow_nan=True).read())  # noqa: E731
             source = array.rechunk({1: -1}).map_blocks(convert, meta=np.empty((0, 0), self.dtype))
         else:
-            whole = replace(self, excluded=_NONE)
+            unexcluded = replace(self, excluded=_NONE)
 
             def read(key: slice | Array) -> Array:
-                return function(whole.read(key) if isinstance(key, slice) else whole.take(key))
+                block = unexcluded.read(key) if isinstance(key, slice) else unexcluded.take(key)
+                return function(block)
 
-            source = Computed(read, (whole.n, self.d), self.dtype, block_rows(self.d))
+            source = Computed(read, (unexcluded.n, self.d), self.dtype, block_rows(self.d))
         return Rows(source, name=self.name, excluded=self.excluded, weights=self.weights)
 
     def read(self, span: slice = slice(0, None)) -> Array:
+        """The rows in `span` that are not excluded, as one block."""
         block = self._block(span, range(self.source.shape[0])[span])
         if not len(self.excluded):
             return block
@@ -159,11 +167,11 @@ class Rows:
         return block[kept] if self.keeps_sparse else block.compress(kept, axis=0)
 
     def weights_in(self, span: slice = slice(0, None)) -> Array | None:
-        """Those of the rows that `read` gives."""
+        """The weights of the rows that `read(span)` returns, or None if they have none."""
         return None if self.weights is None else self.weights[span][self._kept_in(span)]
 
     def take(self, indices: Array) -> Array:
-        """The rows of `source` at the sorted `indices`."""
+        """The rows at the sorted `indices`, as one block."""
         return self._block(indices, indices)
 
     def sample_numbers(self, count: int, seed: int = 0) -> Array:
@@ -178,9 +186,9 @@ class Rows:
         return ranks + np.searchsorted(kept_before, ranks, side="right")
 
     def by_weight(self, numbers: Array) -> Array:
-        """As many sorted numbers, drawn from these in proportion to their rows' weights.
+        """Resample these sorted row numbers by their rows' weights. Their count stays the same.
 
-        Code that knows nothing of weights can then take plain averages over those rows.
+        Code that knows nothing of weights can then take plain averages over the resampled rows.
         """
         if self.weights is None:
             return numbers
@@ -189,17 +197,17 @@ class Rows:
         return numbers[np.searchsorted(bounds, evenly)]
 
     def sample(self, count: int, seed: int = 0) -> Array:
-        """The rows at `sample_numbers`, drawn `by_weight`."""
+        """A sample of at most `count` rows as one block, drawn in proportion to their weights."""
         if self.weights is not None:
             return self.gathered(self.by_weight(self.sample_numbers(count, seed))).read()
         return self.read() if self.n <= count else self.take(self.sample_numbers(count, seed))
 
     def drawn(self, count: int, seed: int = 0) -> Self:
-        """The rows at `sample_numbers`, with their weights, to be read only when needed."""
+        """A sample of at most `count` rows, which keep their weights and are read when needed."""
         return self if self.n <= count else self.picked(self.sample_numbers(count, seed))
 
     def picked(self, indices: Array) -> Self:
-        """The same as `take`, but read only when needed."""
+        """The rows at the sorted `indices`, which keep their weights and are read when needed."""
         source: Matrix
         if isinstance(self.source, Sparse):
             source = self.source.part(indices)
@@ -209,7 +217,7 @@ class Rows:
         return replace(self, source=source, excluded=_NONE, weights=weights)
 
     def gathered(self, indices: Array) -> "Rows":
-        """The rows at sorted `indices`, which may repeat: in memory, and without weights."""
+        """The rows at the sorted `indices`, which may repeat, in memory and without weights."""
         if isinstance(self.source, Sparse):
             return Rows(self.source.part(indices), self.allow_nan, self.name)
         distinct, places = np.unique(indices, return_inverse=True)
@@ -217,6 +225,7 @@ class Rows:
         return Rows(values if len(values) == len(indices) else values[places], self.allow_nan)
 
     def columns(self, span: slice) -> Array:
+        """The columns in `span`, of all the rows, as one block."""
         block = self._checked(self.source[:, span], range(self.source.shape[0]), span.start)
         return np.delete(block, self.excluded, axis=0) if len(self.excluded) else block
 
@@ -227,7 +236,11 @@ class Rows:
         label: str | None = None,
         block_bytes: int = 1,
     ) -> Iterator[Result]:
-        """Yield `function(block)` for each block of at most `size` rows, in order."""
+        """Yield `function(block)` for each block of at most `size` rows, in order.
+
+        The calls run on several threads, or on Dask's workers. `label` names the pass in a progress
+        bar. `block_bytes` is the working memory of one call, which limits how many run at once.
+        """
         return self.weighted_map(lambda block, _: function(block), size, label, block_bytes)
 
     def weighted_map(
@@ -283,7 +296,7 @@ class Rows:
         size: int | None = None,
         label: str | None = None,
     ) -> None:
-        """Write what `function(block, span)` returns for each block into `outputs[i][span]`."""
+        """Write the i-th result of each `function(block, span)` to `outputs[i][span]`."""
         size = size or block_rows(self.stored_width)
 
         def store(span: slice, results: tuple[Array, ...]) -> None:
@@ -291,14 +304,17 @@ class Rows:
                 output[span] = values
 
         def on_worker(rows: Rows, start: int) -> list[tuple[slice, tuple[Array, ...]]]:
-            moved = [(s, slice(start + s.start, start + s.stop)) for s in spans(rows.n, size)]
-            return [(there, function(rows.read(here), there)) for here, there in moved]
+            results = []
+            for in_chunk in spans(rows.n, size):
+                span = slice(start + in_chunk.start, start + in_chunk.stop)
+                results.append((span, function(rows.read(in_chunk), span)))
+            return results
 
         if is_dask(self.source):
             chunks = over_chunks(self.source, self.excluded, self._job(on_worker), label)
             for span, results in chain.from_iterable(chunks):
                 store(span, results)
-        elif 0 < self.n <= size:
+        elif 0 < self.n <= size:  # one block needs no threads, and small calls must be quick
             store(slice(0, self.n), function(self.read(), slice(0, self.n)))
         else:
             parts = spans(self.n, size)
@@ -307,12 +323,16 @@ class Rows:
                 pass
 
     def _job(self, function: Callable[["Rows", int], Any]) -> Job:
-        """`function(a chunk's rows, its first row)`, to send to workers without the source."""
+        """A Dask job that calls `function(a chunk's rows, the number of its first row)`.
+
+        The job does not capture `self`, which would send the whole source to every worker.
+        """
         allow_nan, name, first, weights = self.allow_nan, self.name, self.first, self.weights
 
         def job(chunk: Array, start: int, excluded: Array) -> Any:
-            own = None if weights is None else weights[start : start + len(chunk)]
-            return function(Rows(chunk, allow_nan, name, first + start, excluded, own), start)
+            chunk_weights = None if weights is None else weights[start : start + len(chunk)]
+            rows = Rows(chunk, allow_nan, name, first + start, excluded, chunk_weights)
+            return function(rows, start)
 
         return job
 
@@ -330,6 +350,7 @@ class Rows:
         return self._checked(self.source[key], numbers)
 
     def _checked(self, values: Array, numbers: range | Array, first_column: int = 0) -> Array:
+        """`values` as floats. An error names a bad cell by `numbers` and `first_column`."""
         block = np.asarray(unmasked(values), self.dtype)
         if np.isfinite(block).all():
             return block

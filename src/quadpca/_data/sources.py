@@ -1,4 +1,4 @@
-"""Sources that stand for a change to another source, and do the work only when sliced."""
+"""Matrices that wrap another matrix, and compute their values only when they are sliced."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -16,7 +16,7 @@ class Computed:
         self, read: Callable[[Any], Array], shape: tuple[int, int], dtype: DType, block: int
     ) -> None:
         self._read = read
-        self._block = block  # rows at a time, where only some columns are wanted
+        self._block = block  # the rows to read at a time, when a slice asks for whole columns
         self.shape = shape
         self.dtype = dtype
 
@@ -48,9 +48,10 @@ class Sparse:
 
     @cached_property
     def near_origin(self) -> tuple[Any, Array]:
-        """The matrix less a row, and that row, so that a large offset costs no digits.
+        """The matrix less an origin, and that origin. Then a large offset costs no digits.
 
-        Only a column with no empty cell, such as a time, can lie far from 0 beside its spread.
+        Only a column with no empty cell, such as a time, can lie far from 0 compared with its
+        spread. Each such column is shifted by its first value, so the matrix stays as sparse.
         """
         matrix, (n, d) = self.matrix, self.shape
         if np.bincount(matrix.indices, minlength=d).max() < n:
@@ -74,11 +75,12 @@ def is_sparse(X: object) -> bool:
 
 
 def dense(block: Any) -> Array:
+    """A sparse block as an array, and anything else as it is."""
     return block.toarray() if is_sparse(block) else block
 
 
 class Picked:
-    """Some rows of a source, which would be read from disk if they were picked now."""
+    """Some rows of a source. Indexing the source itself would read them all from disk at once."""
 
     def __init__(self, source: Matrix, rows: range | Array) -> None:
         self._source = source

@@ -16,14 +16,14 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Result = TypeVar("Result")
 
 PARTIAL_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
-_PATIENCE = 10.0 if os.name == "nt" else 0.0  # seconds
-# What a file system answers when it has no such way to flush, as some shared folders have none.
+_PATIENCE = 10.0 if os.name == "nt" else 0.0  # how many seconds `patiently` keeps trying
+# The errors of a file system that does not support a kind of flush, as some shared folders do not.
 _UNSUPPORTED = {errno.EINVAL, errno.EBADF, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}
 
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Give a file that replaces `path`, durably, once the block ends without an error."""
+    """Yield a new file, which durably replaces `path` if the block ends without an error."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
@@ -45,7 +45,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Give a place for a folder that moves to `path` once the block ends without an error."""
+    """Yield a path for a new folder, which moves to `path` if the block ends without an error."""
     refuse_to_replace(path)
     partial = _partial(path.resolve())
     try:
@@ -56,7 +56,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 def move_folder(folder: Path, path: Path) -> None:
-    """Durably, to where there is nothing or an empty folder."""
+    """Move a folder durably to `path`, where there must be nothing or an empty folder."""
     target = path.resolve()
     refuse_to_replace(target)
     if target.exists():  # Windows does not rename over even an empty folder
@@ -66,12 +66,16 @@ def move_folder(folder: Path, path: Path) -> None:
 
 
 def refuse_to_replace(path: Path, remedy: str = "choose another path") -> None:
+    """Raise FileExistsError if anything but an empty folder is at `path`."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise FileExistsError(f"{path} exists already. Remove it, or {remedy}.")
 
 
 def patiently(action: Callable[[], Result]) -> Result:
-    """Windows refuses to replace a file while it is read, or to read it while it is replaced."""
+    """Return `action()`, trying again for a while if Windows denies access.
+
+    Windows refuses to replace a file while it is read, and to read it while it is replaced.
+    """
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
@@ -103,7 +107,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def _if_supported(flush: Callable[[], object]) -> bool:
-    """Whether the file system could do it. A flush that it tried and that failed is an error."""
+    """Flush, and return whether the file system supports that. Any other failure is raised."""
     try:
         flush()
     except OSError as error:
@@ -114,4 +118,5 @@ def _if_supported(flush: Callable[[], object]) -> bool:
 
 
 def _partial(target: Path) -> Path:
+    """A hidden path beside `target`. A long name is cut, to leave room for the suffix."""
     return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")

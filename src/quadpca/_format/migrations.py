@@ -1,9 +1,10 @@
-"""Records of earlier format versions, each as the next version would hold it."""
+"""Migrations of stored models. Each turns a record of one format into a record of the next."""
 
 from typing import Any
 
 from quadpca._format.schema import Record
 
+# Format 1's keys, and the keys that later formats have in their place
 _KEYS_OF_FORMAT_1 = {
     "manifold": "surface",
     "calibration": "held_out",
@@ -18,11 +19,15 @@ _KEYS_OF_FORMAT_1 = {
     "misses": "coded_spreads",
     "tuning": "search",
 }
-_MONITOR_OF_FORMAT_1 = {"n_modes": 1, "robust": False}  # so that a refit is of the same kind
+# The settings under which a refit gives the kind of monitor that format 1 had
+_MONITOR_OF_FORMAT_1 = {"n_modes": 1, "robust": False}
 
 
 def from_format_1(state: Record) -> tuple[str, Record]:
-    """The kind and the record. Format 1 gave a subclass's own name, so the contents decide."""
+    """The model's kind, and its record in format 2.
+
+    The kind is told from the record's keys, because format 1 could store the name of a subclass.
+    """
     if "scheme" in state:
         kind = "Codec"
     elif "gaussian" in state:
@@ -34,7 +39,8 @@ def from_format_1(state: Record) -> tuple[str, Record]:
 
 
 def from_format_2(kind: str, state: Record) -> Record:
-    if "set_aside" in state:  # a monitor listed those rows, and gave no reason
+    """The record in format 3."""
+    if "set_aside" in state:  # a monitor stored the rows that it set aside, but not why
         return state | {"findings": [{"rows": state["set_aside"], "reason": 0}]}
     if kind == "Codec":
         # The stored parameters could be ones that were set after the fit.
@@ -43,7 +49,8 @@ def from_format_2(kind: str, state: Record) -> Record:
         return state | {"parameters": codec_settings_from_format_2(state["parameters"]) | fitted}
     if kind != "QuadraticPCA":
         return state
-    parameters = state["parameters"] | {"hold_out": "rows"}  # so that a refit is of the same kind
+    # These settings make a refit behave as the stored fit did.
+    parameters = state["parameters"] | {"hold_out": "rows"}
     if parameters.get("n_components") is None:
         parameters["n_components"] = "auto"
     return state | {"parameters": parameters, "rows_of_axes": state["n_samples"]}

@@ -21,13 +21,19 @@ _KEY = "quadpca"
 
 @dataclass(frozen=True)
 class ModelFile:
-    kind: str
+    """The contents of a model file, migrated to the present format."""
+
+    kind: str  # the name of the estimator's class
     state: Record
-    fingerprint: str  # by which codes name their model
+    fingerprint: str  # stored codes record this, to name the model that made them
 
 
 def write_model(path: PathLike, kind: str, state: Record, fingerprint: str | None = None) -> None:
-    """A model that came from a file passes its `fingerprint` on, so that its codes stay its own."""
+    """Write a model file, atomically.
+
+    A model that was loaded passes the `fingerprint` that it came with. Codes that it made before
+    then still match it, even if a migration has changed its record.
+    """
     arrays: dict[str, Array] = {}
     tree = _detach(to_record(state), "", arrays)
     description = {"format_version": FORMAT_VERSION, "kind": kind, "state": tree}
@@ -38,15 +44,17 @@ def write_model(path: PathLike, kind: str, state: Record, fingerprint: str | Non
 
 
 def is_model(path: PathLike) -> bool:
-    """Whether the file begins like a model, however damaged the rest."""
+    """Whether the file begins like a model, however damaged the rest may be."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
+        # A safetensors file has 8 bytes of length, and then its JSON header.
         return file.read(40)[8:].startswith(b'{"__metadata__":{"%s"' % _KEY.encode())
 
 
 def read_model(path: PathLike) -> ModelFile:
-    open(path, "rb").close()  # for the system's own error, which names the path
+    """Read a model file of any released format, and verify its checksum."""
+    open(path, "rb").close()  # so that an unreadable file gets the system's usual error
     try:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads((file.metadata() or {})[_KEY])
@@ -100,6 +108,7 @@ def _detach(node: Any, name: str, arrays: dict[str, Array]) -> Any:
 
 
 def _attach(node: Any, arrays: dict[str, Array]) -> Any:
+    """Undo `_detach`."""
     if isinstance(node, list):
         return [_attach(value, arrays) for value in node]
     if isinstance(node, dict):

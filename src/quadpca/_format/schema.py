@@ -1,8 +1,8 @@
-"""Fitted values to records and back, under the names that docs/formats gives them.
+"""Turn fitted dataclasses into records and back, under the keys that docs/formats describes.
 
-A dataclass is stored by marking each of its fields `Annotated[type, Key("name")]`. The key is the
-format and the attribute is not, so code can be renamed freely. A field with a default may be absent
-from a record, which is how a later release adds one.
+A dataclass is stored by marking each of its fields `Annotated[type, Key("name")]`. Only the key is
+part of the format, so attributes can be renamed freely. A field with a default may be absent from a
+record, which is how a later release adds a field.
 """
 
 from dataclasses import dataclass, fields, is_dataclass
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar, Union, cast, get_args, get_origin
 import numpy as np
 
 Record: TypeAlias = dict[str, Any]  # a tree of dicts, lists, JSON scalars and arrays
-Stored = TypeVar("Stored")
+Dataclass = TypeVar("Dataclass")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ def to_record(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def from_record(kind: type[Stored], record: Record) -> Stored:
+def from_record(kind: type[Dataclass], record: Record) -> Dataclass:
+    """Undo `to_record` for the dataclass `kind`. A field that is absent gets its default."""
     present = (entry for entry in _schema(cast(Any, kind)) if entry[0] in record)
     return kind(**{attribute: _value(hint, record[key]) for key, attribute, hint in present})
 
@@ -49,6 +50,7 @@ def array_bytes(value: Any) -> int:
 
 
 def _value(hint: Any, stored: Any) -> Any:
+    """A stored value, rebuilt as the type that its field declares."""
     if stored is None:
         return None
     if get_origin(hint) in (Union, UnionType):

@@ -74,7 +74,7 @@ class Contestant:
 
 
 class Quadpca(Contestant):
-    """`for_corpus` fits the smaller model that `quadpca compress` would."""
+    """`for_corpus` fits the model that `quadpca compress --keep-originals` would."""
 
     def __init__(self, n_bytes, reranked, for_corpus=False):
         self.n_bytes, self.reranked, self.for_corpus = n_bytes, reranked, for_corpus
@@ -87,8 +87,13 @@ class Quadpca(Contestant):
         return f"{self.reranked}-{crc_of('index/scan')}-{crc_of('_simd')}"
 
     def build(self, folder, corpus):
-        size = len(corpus.rows) if self.for_corpus else None
-        codec = Codec(self.n_bytes, metric=corpus.metric).fit(corpus.rows, corpus_size=size)
+        codec = Codec(self.n_bytes, metric=corpus.metric)
+        if self.for_corpus:  # the index fits its own, just as the command does
+            with Index.create(None, codec, keep_originals=True) as index:
+                index.add(corpus.rows)
+                codec = index.codec
+        else:
+            codec.fit(corpus.rows)
         Index.create(folder, codec).add(corpus.rows)
 
     def load(self, folder, corpus):

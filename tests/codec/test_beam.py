@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from quadpca.codec.beam import Beam, Breadth, nearest
+from quadpca.codec.beam import Beam, Breadth
 from quadpca.codec.bits import read_fields, write_fields
+from quadpca.codec.nearest import NearCentroids, nearest
 from quadpca.codec.scheme import Predictor
 
 
@@ -39,7 +40,7 @@ def test_a_wide_beam_does_as_well_as_trying_every_path(spacing):
 def test_the_starts_hold_the_nearest_centroid_also_in_tight_clusters(spacing):
     blobs = spacing * normal(2, 40)
     Y, centroids = (blobs.repeat(n, axis=0) + normal(2 * n, 40) for n in (30, 100))
-    starts = Beam(centroids, normal(1, 16, 40), np.ones(40, "f4")).starts(Y, 199)
+    starts = NearCentroids(centroids[:199]).of(Y, 4)
     assert (starts == nearest(Y, centroids[:199], 1)).any(axis=1).all()
 
 

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import Codec, Index, load
-from quadpca.codec.beam import nearest
 from quadpca.codec.encoder import encode
+from quadpca.codec.nearest import nearest
 from tests.data import errors
 
 

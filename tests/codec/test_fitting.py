@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.cluster import KMeans
 
-from quadpca import Codec, load
+from quadpca import Codec, Index, load
+from quadpca.codec import training
+from quadpca.codec.clusters import cluster
 from tests.data import embeddings
 
 X = embeddings(600)
@@ -39,3 +42,38 @@ def test_the_seed_decides_the_fit(tmp_path):
 def test_a_corpus_size_in_the_place_of_y_is_refused():
     with pytest.raises(ValueError, match="corpus_size=5000"):
         Codec(8).fit(X, 5000)
+
+
+def test_k_means_finds_planted_clusters_as_well_as_scikit_learn():
+    rng = np.random.default_rng(0)
+    Y = (rng.standard_normal((40, 120)).repeat(50, 0) + rng.standard_normal((2000, 120))).astype(
+        "f4"
+    )
+    labels = cluster(Y, 80, rng)[:, 0]
+    error = sum(Y[labels == k].var(axis=0).sum() * np.sum(labels == k) for k in set(labels))
+    assert error < KMeans(80, init="random", n_init=1, random_state=0).fit(Y).inertia_
+
+
+def test_an_index_with_originals_fits_for_speed_unless_told_otherwise():
+    def fitted(keep_originals, **settings):
+        index = Index.create(None, Codec(32, **settings), keep_originals=keep_originals, fit_at=100)
+        index.add(embeddings(3000))
+        return index.codec
+
+    quick, small, told = fitted(True), fitted(False), fitted(True, max_codebooks=1)
+    assert quick.n_codebooks_ == quick.n_predictor_inputs_ == 0 < told.n_predictor_inputs_
+    assert quick.n_clusters_ == told.n_clusters_ > small.n_clusters_
+    assert quick.get_params() == Codec(32).get_params()
+
+
+def test_a_size_that_was_tried_on_some_rows_is_fitted_to_all(monkeypatch):
+    monkeypatch.setattr(training, "LEAST_SAMPLE_ROWS", 100)
+    counts, fit_sizes = [], training._fit_sizes
+
+    def counting(rows, *arguments):
+        counts.append(len(rows.train))
+        return fit_sizes(rows, *arguments)
+
+    monkeypatch.setattr(training, "_fit_sizes", counting)
+    Codec(12).fit(embeddings(6000), corpus_size=1000)
+    assert counts[0] < counts[-1] == max(counts) > 4000

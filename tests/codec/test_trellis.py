@@ -64,3 +64,7 @@ def test_the_table_of_errors_is_true(rate):
 
 def test_bits_follow_the_variance():
     assert allot_bits(np.array([64, 16, 4, 1, 0.01]), 10).tolist() == [4, 3, 2, 1, 0]
+
+
+def test_the_first_axes_can_be_promised_a_bit():
+    assert_array_equal(allot_bits(np.array([1, 1e-9, 1, 1e-9]), 5, n_coded=2), [2, 1, 2, 0])

@@ -1,1 +1,1 @@
-"""Rows to a fixed number of bytes: a cluster, a trellis-coded residual and a prediction."""
+"""Code each row in a fixed number of bytes, by a centroid, codebooks, a trellis and a predictor."""

@@ -1,4 +1,8 @@
-"""Share the trellis's bits out among the axes, without a predictor and then around one."""
+"""Share the trellis's bits out among the axes, first without a predictor and then with one.
+
+The predictor's inputs are the *head*: the first q axes, as they will be decoded. Its targets are
+the offsets on the other axes, the *tail*. What it predicts needs no bits, so the shares change.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,71 +18,79 @@ from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.codebooks import Coarse, Offsets
 from quadpca.codec.encoder import row_scales
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import FLOOR_ROWS, TrainingSet
 from quadpca.codec.scheme import Predictor, level_steps
+from quadpca.codec.training_set import SUMMARY_ROWS, TrainingSet
 from quadpca.codec.trellis import quantise
 
-_HOPED_VARIANCE = 0.85  # of the tail, once predicted: the head's bits are settled on this guess
-_CHEAP_WEIGHTS = 2**17  # so few take about a microsecond a row even in floats
-_ROUNDING_NOISE = 0.003  # of the codes' error: the most that 8-bit products may add
+# The head's bits must be settled before the predictor is fitted. They are settled on the guess that
+# it will leave this share of the tail's variance.
+_HOPED_VARIANCE = 0.85
+_CHEAP_WEIGHTS = 2**17  # a predictor with fewer takes about a microsecond a row even in floats
+_ROUNDING_NOISE = 0.003  # the most that 8-bit products may add to the error, as a share of it
 
 
 @dataclass(frozen=True)
 class Allotment:
+    """Each axis's bits, and the deviations for which its levels are spaced."""
+
     rates: Array  # (r,) bits
-    spreads: Array  # (r,) the deviation of the offsets, once each row's own scale is taken out
-    misses: Array  # (r,) the same, of what the predictor leaves
-    scales: Array  # of the held-out rows
+    spreads: Array  # (r,) the deviation of the offsets, once each is divided by its row's scale
+    misses: Array  # (r,) the same, after the prediction is subtracted
+    scales: Array  # of each held-out row
     predictor: Predictor | None = None
 
 
-def allot(sample: TrainingSet, coarse: Coarse) -> Allotment:
-    """Without a predictor. Spreads, rates and the rows' scales each depend on the others."""
+def allot(training: TrainingSet, coarse: Coarse) -> Allotment:
+    """The allotment without a predictor.
+
+    The spreads, the rates and the rows' scales each depend on the others, so they are iterated.
+    """
     offsets = coarse.test_offsets
-    some_train = coarse.train_offsets[Rows(sample.train).sample_numbers(FLOOR_ROWS)]
-    spreads = np.sqrt(sample.variances_of(offsets, some_train))
+    some_train = coarse.train_offsets[Rows(training.train).sample_numbers(SUMMARY_ROWS)]
+    spreads = np.sqrt(training.variances_of(offsets, some_train))
     for _ in range(2):
-        coded = allot_bits(spreads**2 * sample.importance, coarse.bits) > 0
+        coded = allot_bits(spreads**2 * training.importance, coarse.bits) > 0
         scales = np.maximum(row_scales(offsets[:, coded], spreads[coded]), 1e-3)
-        spreads = np.sqrt(sample.variances_of(offsets / scales[:, None], some_train))
-    rates = allot_bits(spreads**2 * sample.importance, coarse.bits)
+        spreads = np.sqrt(training.variances_of(offsets / scales[:, None], some_train))
+    rates = allot_bits(spreads**2 * training.importance, coarse.bits)
     return Allotment(rates, spreads, spreads, scales)
 
 
 def with_predictors(
-    sample: TrainingSet, coarse: Coarse, linear: Allotment, most_inputs: int
+    training: TrainingSet, coarse: Coarse, linear: Allotment, most_inputs: int
 ) -> Iterator[Allotment]:
-    """Those that help held-out rows, of ever smaller heads. Each costs a fraction of the last."""
+    """Yield allotments with fewer and fewer predictor inputs, passing over any that do not help."""
     largest = min(most_inputs, int(np.count_nonzero(linear.rates)))
     for q in (largest // part for part in (1, 2, 4, 8)):
-        if q >= 2 and (found := _with_head(q, sample, coarse, linear)):
-            yield found
+        if q >= 2 and (allotment := _with_head(q, training, coarse, linear)):
+            yield allotment
 
 
-def _with_head(q: int, sample: TrainingSet, coarse: Coarse, linear: Allotment) -> Allotment | None:
-    """Predict the tail from the first q axes as they will be decoded."""
-    spreads, importance = linear.spreads, sample.importance
+def _with_head(
+    q: int, training: TrainingSet, coarse: Coarse, linear: Allotment
+) -> Allotment | None:
+    """The allotment with a predictor of q inputs, or None if held-out rows gain nothing by it."""
+    spreads, importance = linear.spreads, training.importance
     hoped = np.where(np.arange(len(spreads)) < q, 1, _HOPED_VARIANCE)
-    head_rates = np.maximum(allot_bits(spreads**2 * importance * hoped, coarse.bits)[:q], 1)
+    head_rates = allot_bits(spreads**2 * importance * hoped, coarse.bits, n_coded=q)[:q]
     tail_bits = coarse.bits - int(head_rates.sum())
-    if tail_bits < 0:
-        return None
 
     coded = spreads[: np.count_nonzero(linear.rates)]
-    train = _pairs(sample.train, coarse.train_offsets, head_rates, coded)
-    head, tail = np.hsplit(_pairs(sample.test, coarse.test_offsets, head_rates, coded), [q])
+    train = _pairs(training.train, coarse.train_offsets, head_rates, coded)
+    head, tail = np.hsplit(_pairs(training.test, coarse.test_offsets, head_rates, coded), [q])
     predictor = _fit_predictor(train, head, tail)
     if predictor is None:
         return None
 
-    guesses = predictor(head)
-    left = (squared_norms((tail - guesses).T) + 1e-20) / (squared_norms(tail.T) + 1e-20)
-    misses = spreads * np.append(np.ones(q), np.clip(np.sqrt(left), 0.05, 1))
+    predictions = predictor(head)
+    unexplained = (squared_norms((tail - predictions).T) + 1e-20) / (squared_norms(tail.T) + 1e-20)
+    # The floor leaves room for new rows that are predicted less well than the held-out ones.
+    misses = spreads * np.append(np.ones(q), np.clip(np.sqrt(unexplained), 0.05, 1))
     tail_rates = allot_bits((misses**2 * importance)[q:], tail_bits)
     rates = np.append(head_rates, tail_rates)
     if predictor.stored_weights.size > _CHEAP_WEIGHTS:
         quicker = replace(predictor, in_bytes=True)
-        noise = squared_norms(quicker(head) - guesses).mean()
+        noise = squared_norms(quicker(head) - predictions).mean()
         if noise < _ROUNDING_NOISE * (misses**2 @ ERRORS[rates]):
             predictor = quicker
     return replace(linear, rates=rates, misses=misses, predictor=predictor)
@@ -100,7 +112,7 @@ def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predicto
 
 
 def _pairs(Y: Array, offsets: Array | Offsets, rates: Array, spreads: Array) -> Array:
-    """The head as the predictor will see it, quantised, beside the tail's offset."""
+    """The predictor's data: each row's head as it will be decoded, and then its tail's offset."""
     q = len(rates)
     steps = level_steps(spreads[:q], rates)
     weights = (steps / steps.max()) ** 2

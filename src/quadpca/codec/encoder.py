@@ -1,4 +1,4 @@
-"""Choose each row's path and header, and code what they leave."""
+"""Turn rows into codes: choose each row's path and header, and trellis-code what they leave."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,25 +8,32 @@ import numpy as np
 
 from quadpca._data.types import FLOAT32, Array
 from quadpca._linalg.subspace import squared_norms
-from quadpca.codec.beam import add_entries
+from quadpca.codec.beam import path_sums
 from quadpca.codec.bits import write_fields
 from quadpca.codec.levels import ERRORS
 from quadpca.codec.scheme import Parts, Scheme
 from quadpca.codec.trellis import quantise
 
-_SUSPECT = 1.7  # times the error expected at the row's scale: beyond what chance does to a row
-# Factors on a row's scale, half a bit apart. Past 100, a spike on one axis would leave no precision
-# for the others. Codebooks take an unknown part of a row, and the scale is for what they leave.
+# A row has overrun the trellis's range if its error is this many times what is expected at its
+# scale. Chance alone seldom does that.
+_OVERRUN = 1.7
+# The factors by which a retry changes a row's scale, half a bit apart. They end near 100, past
+# which a spike on one axis would leave no precision for the others.
 _WIDENINGS = [1.4**step for step in range(15)]
+# A row that is coded from the mean needs a scale for what the codebooks leave, which is unknown.
 _NARROWINGS = [1.4**-step for step in range(1, 10)]
-_STRANGE = 2 / 3  # of the widest mode's scale, which is 1.8 times that of nearly all familiar rows
-_MISLED = 1.02  # times the error without prediction: less is not worth coding the row again
-_JUDGED_AXES = 64  # of the tail, at least, to tell whether a prediction misleads
+# A row is strange if its scale is above this share of the widest mode's. That mode's scale is 1.8
+# times that of nearly all familiar rows.
+_STRANGE = 2 / 3
+# A prediction has misled a row if it multiplies the squared offset by more than this. A smaller
+# harm is not worth coding the row again.
+_MISLED = 1.02
+_JUDGED_AXES = 64  # the least of the tail's axes on which that harm is measured
 
 
 @dataclass
 class Coded(Parts):
-    """Codes, and what `Scheme.parts` would make of them."""
+    """Codes, with the parts that they decode to."""
 
     codes: Array
 
@@ -38,21 +45,25 @@ class Coded(Parts):
         return Y - self.total()
 
     def update(self, rows: Array, other: Self, chosen: Array) -> None:
+        """Replace these rows by the `chosen` rows of `other`."""
         for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
             mine[rows] = theirs[chosen]
 
 
-def encode(scheme: Scheme, X: Array, whole: bool = True) -> Coded:
-    """Without `whole`, the codes are the same, but their predictions are left incomplete."""
-    coded = encode_coordinates(scheme, scheme.frame.project(X), whole)
+def encode(scheme: Scheme, X: Array, with_parts: bool = True) -> Coded:
+    """Code rows that are in their own units.
+
+    `with_parts=False` gives the same codes sooner, but leaves their predictions incomplete.
+    """
+    coded = encode_coordinates(scheme, scheme.frame.project(X), with_parts)
     if scheme.frame.metric == "cosine":
         header = scheme.header
         coded.codes[~X.any(axis=1)] = header.blank_codes(np.array([header.zero]), scheme.n_bytes)
     return coded
 
 
-def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
-    """Code every row the likeliest way, then look for a better way for those that went badly.
+def encode_coordinates(scheme: Scheme, Y: Array, with_parts: bool = True) -> Coded:
+    """Code rows that are in the frame, first in the usual way, and then again if that went badly.
 
     A large value can overrun its axis's range, a prediction can mislead, and a row can lie far
     from every path. Such rows are tried in other ways, and keep their best code.
@@ -60,13 +71,13 @@ def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     header = scheme.header
     paths = _best_paths(scheme, Y)
     predicting = scheme.predictor is not None
-    # Coding needs only the start of the prediction, which at few bytes is a small part of it.
+    # Only the coded axes need their prediction, and in a short code those are few.
     reach = max(scheme.coded, scheme.head + _JUDGED_AXES)
-    best = _attempt(scheme, Y, paths, predicting, reach=None if whole else reach)
+    best = _attempt(scheme, Y, paths, predicting, reach=None if with_parts else reach)
     overran, misled, strange = _diagnose(scheme, Y, best, reach)
 
     suspects = np.flatnonzero(overran | misled | strange)
-    if not whole:
+    if not with_parts:  # the suspects' errors need their whole predictions
         scheme.predict(suspects[header.predicted[header.read(best.codes[suspects])]], best)
     errors = np.zeros(len(Y))
     errors[suspects] = squared_norms(Y[suspects] - best.total(suspects))
@@ -74,7 +85,7 @@ def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
     def retry(
         chosen: Array, attempt: Callable[[Array, float], Coded], widenings: Sequence[float]
     ) -> None:
-        """Go through the `widenings` for as long as each row's error falls."""
+        """Code the chosen rows at each widening in turn, for as long as a row's error falls."""
         rows = np.flatnonzero(chosen)
         last = np.full(len(rows), np.inf)
         for widening in widenings:
@@ -103,7 +114,7 @@ def encode_coordinates(scheme: Scheme, Y: Array, whole: bool = True) -> Coded:
 
 
 def row_scales(offsets: Array, spreads: Array) -> Array:
-    """Each row's size on the coded axes, where a typical row has 1."""
+    """Each row's scale: the root mean square of its offset on the coded axes, in spreads."""
     relative = offsets[:, : len(spreads)] / spreads
     return np.sqrt(np.einsum("ij,ij->i", relative, relative, dtype=float) / len(spreads))
 
@@ -114,25 +125,27 @@ def _best_paths(scheme: Scheme, Y: Array) -> Array:
     if len(finalists) == 1:
         return finalists[0]
     errors = np.full(finalists.shape[:2], np.inf)
-    for paths, found in zip(finalists, errors, strict=True):
-        rows = paths[:, 0] == finalists[0, :, 0]  # the beam alone chooses the cluster
+    for paths, path_errors in zip(finalists, errors, strict=True):
+        rows = paths[:, 0] == finalists[0, :, 0]  # keep the cluster that the beam chose
         coded = _attempt(scheme, Y[rows], paths[rows], scheme.predictor is not None)
-        found[rows] = squared_norms(coded.misses(Y[rows]))
+        path_errors[rows] = squared_norms(coded.misses(Y[rows]))
     return finalists[errors.argmin(axis=0), np.arange(len(Y))]
 
 
 def _diagnose(scheme: Scheme, Y: Array, coded: Coded, reach: int) -> tuple[Array, Array, Array]:
-    """Which rows overran the trellis's range, which the prediction led further off, and which
-    might do better with the codebooks at another gain."""
+    """Three masks of rows that another attempt might code better: overran, misled and strange.
+
+    Strange rows are so unlike the training rows that the codebooks may suit them at another gain.
+    """
     header, headers = scheme.header, scheme.header.read(coded.codes)
-    guesses = coded.predictions[:, :reach]
+    predictions = coded.predictions[:, :reach]
     offsets = Y[:, :reach] - coded.centroids[:, :reach] - coded.shared[:, :reach]
-    left = offsets - guesses
+    left = offsets - predictions
     misled = np.vecdot(left, left) > _MISLED * np.vecdot(offsets, offsets)
     misses = left[:, : scheme.coded] - coded.residuals[:, : scheme.coded]
     scales = header.scales[headers]
     expected = scales**2 * (scheme.misses**2 @ ERRORS[scheme.rates])
-    overran = np.vecdot(misses, misses) > _SUSPECT * expected
+    overran = np.vecdot(misses, misses) > _OVERRUN * expected
     strange = (headers > header.zero) | (scales > _STRANGE * header.mode_scales.max())
     return overran, misled, strange & (len(scheme.codebooks) > 0)
 
@@ -147,13 +160,11 @@ def _attempt(
 ) -> Coded:
     """Code the rows along these paths, or from the mean where no mode has a scale for them.
 
-    `reach` is the number of axes to predict up to, or None for all.
+    `widening` multiplies each row's scale. `reach` is the axis to predict up to, or None for all.
     """
     header = scheme.header
     clusters, entries = paths[:, 0], paths[:, 1:].copy()
-    reached = scheme.centroids[clusters]
-    add_entries(scheme.codebooks, entries, reached)
-    offsets = Y - reached
+    offsets = Y - path_sums(scheme.centroids, scheme.codebooks, paths)
     headers, fits = header.choose(clusters, widening * row_scales(offsets, scheme.misses), False)
     if predicted:
         scales = widening * row_scales(offsets, scheme.spreads)
@@ -161,6 +172,7 @@ def _attempt(
         headers = np.where(fits_with_it, with_prediction, headers)
         fits |= fits_with_it
 
+    # A row that is very near the mean, such as a tiny one, is coded far more finely from there.
     nearer_the_mean = np.vecdot(Y, Y) < np.vecdot(offsets, offsets)
     from_mean = widening * row_scales(Y[nearer_the_mean], scheme.misses)
     fits[nearer_the_mean] &= from_mean > header.mode_scales.min() / 2
@@ -180,7 +192,7 @@ def _outside(scheme: Scheme, Y: Array, widening: float) -> tuple[Array, Array]:
 def _code(
     scheme: Scheme, Y: Array, headers: Array, entries: Array, reach: int | None = None
 ) -> Coded:
-    """Send the head through the trellis, predict the tail from it, and send the tail's miss."""
+    """Trellis-code the head, predict the tail from it, and trellis-code what that misses."""
     header = scheme.header
     codes = header.blank_codes(headers, scheme.n_bytes)
     write_fields(codes, header.bits, scheme.entry_bits, entries)

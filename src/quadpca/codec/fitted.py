@@ -100,7 +100,7 @@ class FittedCodec:
         scheme, rows = self.scheme, self.rows(X)
 
         def encode_block(block: Array, _: slice) -> tuple[Array]:
-            return (encode(scheme, block, whole=False).codes,)
+            return (encode(scheme, block, with_parts=False).codes,)
 
         codes = np.empty((rows.n, scheme.n_bytes), np.uint8)
         rows.fill((codes,), encode_block, scheme.block_rows)
@@ -131,7 +131,7 @@ class FittedCodec:
         scheme = self.scheme
 
         def total_error(block: Array) -> float:
-            decoded = scheme.decode(encode(scheme, block, whole=False).codes)
+            decoded = scheme.decode(encode(scheme, block, with_parts=False).codes)
             exact = unit_rows(block)[0] if scheme.frame.metric == "cosine" else block
             return float(np.sum(np.subtract(exact, decoded, dtype=float) ** 2))
 

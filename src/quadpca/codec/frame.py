@@ -1,4 +1,8 @@
-"""The coordinates in which rows are coded, and the metric in those coordinates."""
+"""The frame: the coordinates in which rows are coded, and the metric in those coordinates.
+
+A search orders rows by a *rank*, which is cheap to compute and is higher for nearer rows. Only the
+ranks of its results are turned into *scores*: cosines, dot products or squared distances.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,10 +18,12 @@ from quadpca._simd.pointers import ahead
 from quadpca._simd.tiles import QUERIES_AT_ONCE
 
 METRICS = ("cosine", "dot", "l2")
-_CALIBRATION_ROWS = 500
-_KNEE = 0.6  # of the way from an unrelated row's cosine to a row's own: see docs/search.md
-_NARROW_CONE = 0.02  # radians
-FARTHEST = 1e9  # from the mean, in units of the training rows' spread
+# Cosines are stretched only above this share of the way from that of two unrelated rows to that of
+# a row with its own code. `Frame._calibration` gives the reason.
+_KNEE = 0.6
+_NARROW_CONE = 0.02  # radians: the spread of unit vectors below which they are ranked by distance
+# The greatest distance of a row from the mean, in units. Products of such rows fit in float32.
+FARTHEST = 1e9
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,10 @@ class Frame:
 
     metric: Annotated[str, Key("metric")]
     mean: Annotated[Array, Key("mean")]  # (d,) float64
-    # the training rows' root mean square distance from their mean
+    # The training rows' root mean square distance from their mean.
     unit: Annotated[float, Key("unit")]
     stored_axes: Annotated[Array, Key("axes")]  # V: (r, d) float16
-    # of a decoded row's length, by which its cosines are divided
+    # A decoded row's cosines are divided by this power of its length.
     power: Annotated[float, Key("length_power")] = 1.0
     # The uncalibrated cosine of a typical row with its own code.
     own_score: Annotated[float, Key("own_score")] = 1.0
@@ -40,12 +46,12 @@ class Frame:
 
     @cached_property
     def dtype(self) -> DType:
-        """Of restored rows: float32, unless that is too coarse so far from the origin."""
+        """The type of restored rows: float32, unless it lacks the digits or the range for them."""
         fits = np.abs(self.mean).max() < 1e2 * self.unit and 1e-25 < self.unit < 1e25
         return FLOAT32 if fits else FLOAT64
 
     def centre(self, X: Array) -> Array:
-        """(x − mean) / unit in float32, at no loss to a large offset."""
+        """(x − mean) / unit in float32. The mean is subtracted in float64, to lose no digits."""
         return self._prepare(X, self.metric == "cosine", True)[0]
 
     def project(self, X: Array) -> Array:
@@ -59,13 +65,16 @@ class Frame:
 
     @cached_property
     def by_distance(self) -> bool:
-        """Whether rows are ranked by their distance. So are unit vectors in a narrow cone, whose
-        cosines would differ only in digits that float32 lacks."""
+        """Whether rows are ranked by their distance from the query.
+
+        Besides L2, that holds for unit vectors in a narrow cone, whose cosines would differ only in
+        digits that float32 lacks.
+        """
         return self.metric == "l2" or (self.metric == "cosine" and self.unit < _NARROW_CONE)
 
     @cached_property
     def multiplies(self) -> bool:
-        """Whether `row_terms` are factors, and not biases."""
+        """Whether a rank is multiplied by the row's term. Otherwise the term is added."""
         return self.metric == "cosine" and not self.by_distance
 
     @property
@@ -74,16 +83,16 @@ class Frame:
         return -(self.unit**-2) if self.metric == "cosine" and self.by_distance else 0.0
 
     def queries(self, Q: Array) -> tuple[Array, Array]:
-        """Q as `(prepared, extras)`. The extras are each query's product with the mean, its length,
-        and its squared length once prepared.
+        """The queries prepared for ranking, and three extra numbers for each.
 
-        A row y is ranked by prepared·(y axes) and its `row_terms`. Where those are factors, the
-        product with the mean is added first. `scores` turns the rank into the metric.
+        The extras are its product with the mean, its length, and its squared length once prepared.
+        A row's rank is its product with the prepared query, combined with its `row_terms`. If that
+        term is a factor, the query's product with the mean is added before it is applied.
         """
         return self._prepare(Q, self.metric != "l2", self.by_distance)
 
     def row_terms(self, Y: Array) -> Array:
-        """The factor unit / ‖x‖^power; or a bias: −‖y‖²/2 by distance, 0 for dot."""
+        """Each row's own part in its ranks: unit / ‖x‖^power, or −‖y‖²/2 by distance, or 0."""
         squares = np.vecdot(Y, Y)
         if not self.multiplies:
             return squares * (-0.5 if self.by_distance else 0)
@@ -93,7 +102,7 @@ class Frame:
         return (self.unit * lengths**-self.power).astype(FLOAT32)
 
     def ranks(self, V: Array, Y: Array) -> Array:
-        """For queries V and rows Y in these coordinates, (queries, rows): higher is nearer."""
+        """The ranks, (queries, rows), for queries V and rows Y that are both in this frame."""
         if self.by_distance:
             return V @ Y.T + self.row_terms(Y)
         return self._ranks(self.restore(V), Y)[0]
@@ -106,12 +115,12 @@ class Frame:
         """This frame, with cosines stretched so that `rows` score 1 against their `estimates`."""
         if self.metric != "cosine":
             return self
-        raw, sample = replace(self, own_score=1.0), slice(_CALIBRATION_ROWS)
-        own = raw.similarities(self.restore(rows[sample]), estimates[sample]).diagonal()
+        raw = replace(self, own_score=1.0)
+        own = raw.similarities(self.restore(rows), estimates).diagonal()
         return replace(self, own_score=float(np.median(own)))
 
     def scores(self, ranks: Array, extras: Array) -> Array:
-        """Cosines, dot products or squared distances."""
+        """Turn ranks into cosines, dot products or squared distances."""
         if self.metric == "dot":
             return (ranks * np.float64(self.unit) + extras[:, :1]) * extras[:, 1:2]
         if self.by_distance:
@@ -123,7 +132,7 @@ class Frame:
 
     @cached_property
     def _calibration(self) -> tuple[Array, Array]:
-        """Estimated cosines, and the scores that they become.
+        """The knots of the piecewise linear map from estimated cosines to scores.
 
         A code misses what is most particular to its row. That hardly changes its cosine with
         another row, but lowers that with the row itself. So only the top of the range is stretched.
@@ -167,9 +176,10 @@ class Frame:
 def _prepare(
     X: Array, mean: Array, unit: float, normalise: bool, centre: bool, out: Array, extras: Array
 ) -> float:
-    """Write the rows to `out`; and to `extras` each one's product with the mean, its length, and
-    its squared length after centring. Gives the farthest's distance, or NaN if a length
-    is out of range."""
+    """Write the rows to `out`, normalised and centred as asked, and fill in their `extras`.
+
+    Returns the length of the longest row written, or NaN if one cannot be normalised.
+    """
     d, origin, farthest = len(mean), ahead(mean, 0), 0.0
     shift, shrink = (1.0, 1 / unit) if centre else (0.0, 1.0)
     for i in range(len(X)):

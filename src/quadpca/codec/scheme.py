@@ -1,4 +1,8 @@
-"""Everything that a fitted codec knows, and what a code means."""
+"""The scheme: everything that a fitted codec stores, and how it turns a code back into a row.
+
+Shapes use r for the axes that are kept, K for the clusters, M for the codebooks, b for the bits of
+an entry's number, q for the predictor's inputs and m for its features.
+"""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -12,22 +16,23 @@ from quadpca._format.schema import Key
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.lift import Products
 from quadpca._linalg.subspace import Subspace, squared_norms
-from quadpca.codec.beam import Beam, Breadth, add_entries, nearest
+from quadpca.codec.beam import STARTS, Beam, Breadth, add_entries, path_sums
 from quadpca.codec.bits import read_fields
 from quadpca.codec.byte_products import ByteProducts
 from quadpca.codec.frame import Frame
 from quadpca.codec.header import Header
 from quadpca.codec.levels import FULL_SCALE, RANGES
+from quadpca.codec.nearest import NearCentroids, nearest
 from quadpca.codec.trellis import add_levels, plan_windows
 
-# In a code of few bytes the path has most of the bits, and luck decides how well the short trellis
-# fits what it leaves. So it pays to search harder, and to send several paths through the trellis.
+# In a short code the path has most of the bits, and luck decides how well the few trellis bits fit
+# what it leaves. So it pays to search harder, and to send several paths through the trellis.
 _FEW_BYTES = 16
 _USUAL = Breadth(width=16)
 _THOROUGH = Breadth(width=48, finalists=12)
 
 
-class _Cached:
+class _WithCaches:
     """A dataclass that is copied and pickled without the tables that it has cached."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -35,12 +40,12 @@ class _Cached:
 
 
 @dataclass(frozen=True)
-class Predictor(_Cached):
+class Predictor(_WithCaches):
     """A quadratic in the first q coordinates (the head) that predicts the others (the tail)."""
 
     whitening: Annotated[Array, Key("whitening")]  # (q,)
     stored_weights: Annotated[Array, Key("weights")]  # (m, r − q) float16
-    # whether 8-bit products are precise enough, beside the error of the codes
+    # Whether its products are taken in 8 bits. The fit allows that if it adds little error.
     in_bytes: Annotated[bool, Key("in_bytes")] = False
 
     @property
@@ -56,7 +61,7 @@ class Predictor(_Cached):
         return self.stored_weights.astype(FLOAT32)
 
     def __call__(self, head: Array, width: int | None = None) -> Array:
-        """The tail, or its first `width` coordinates."""
+        """Predict the tail, or only its first `width` coordinates."""
         Z = head * self.whitening
         if self.in_bytes:
             return self._byte_products.of_monomials(Z)[:, :width]
@@ -69,9 +74,9 @@ class Predictor(_Cached):
 
 @dataclass(frozen=True)
 class Tuning:
-    """What held-out rows said about searching these codes."""
+    """How a search scores codes, as chosen on held-out rows."""
 
-    # (coded,) the residual's weight in search, where 1 would give the least error
+    # (coded,) The factor on the decoded residual. 1 would give the least error, but less recall.
     boost: Annotated[Array, Key("boost")]
 
 
@@ -90,10 +95,10 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Scheme(_Cached):
-    """y ≈ centroid + gain·Σ entries + scale·step·level + the tail's prediction from the head.
+class Scheme(_WithCaches):
+    """A row y in the frame is coded as centroid + gain·Σ entries + scale·step·level + prediction.
 
-    The axes that get bits come first, and the head is the first q of those.
+    The *coded* axes, which get trellis bits, come first. The predictor's head is the first q.
     """
 
     n_bytes: Annotated[int, Key("n_bytes")]
@@ -101,46 +106,51 @@ class Scheme(_Cached):
     header: Annotated[Header, Key("header")]
     stored_centroids: Annotated[Array, Key("centroids")]  # (K, r) float16
     rates: Annotated[Array, Key("rates")]  # (coded,) bits
-    # (coded,) the deviation of a row from its centroid, at scale 1
+    # (coded,) The deviation of a row's offset from its path, for a row of scale 1.
     spreads: Annotated[Array, Key("spreads")]
-    misses: Annotated[Array, Key("coded_spreads")]  # (coded,) and that of what the predictor leaves
+    # (coded,) The same after the prediction is subtracted, which is what the trellis codes.
+    misses: Annotated[Array, Key("coded_spreads")]
     importance: Annotated[Array, Key("importance")]  # (coded,) the weight of each axis's error
-    # of the head's axes; without a predictor, of the leading ones
+    # The rows' variance on the axes that a monitor watches: the head, or else the leading ones.
     variances: Annotated[Array, Key("variances")]
     predictor: Annotated[Predictor | None, Key("predictor")]
     tuning: Annotated[Tuning, Key("search")]
     calibration: Annotated[Calibration, Key("held_out")]
     stored_codebooks: Annotated[Array | None, Key("codebooks")] = None  # (M, 2^b, r) float16
-    # (r,) how much each axis counts when entries are chosen
+    # (r,) How much each axis counts when a path is chosen.
     beam_weights: Annotated[Array | None, Key("codebook_weights")] = None
 
     @property
     def head(self) -> int:
-        """q, or 0 without a predictor."""
+        """The number of the predictor's inputs, or 0 if there is no predictor."""
         return 0 if self.predictor is None else self.predictor.q
 
     @property
     def coded(self) -> int:
+        """The number of axes that get trellis bits."""
         return len(self.rates)
 
     @property
     def block_rows(self) -> int:
+        """How many rows to code at a time. The trellis takes them in sixteens."""
         return block_rows(len(self.frame.mean) + len(self.centroids), least=512) // 16 * 16
 
     @cached_property
     def centroids(self) -> Array:
-        """With the mean as a last one."""
+        """The centroids in float32, followed by the origin, from which outside rows are coded."""
         return np.pad(self.stored_centroids.astype(FLOAT32), ((0, 1), (0, 0)))
 
     @cached_property
     def centroid_terms(self) -> Array:
-        """Each centroid's `Frame.row_terms`, with room to read a vector past the last."""
+        """Each centroid's `Frame.row_terms`, padded so that a SIMD load may pass the last."""
         return np.pad(self.frame.row_terms(self.centroids), (0, 16))
 
     @cached_property
     def is_tight(self) -> bool:
-        """Whether clusters are so much narrower than the data, fifty times, that ranks in float32
-        cannot tell their rows apart."""
+        """Whether clusters are fifty times narrower than the data, or more.
+
+        Ranks in float32 then cannot tell a cluster's rows apart, and decoded rows must be scored.
+        """
         return bool(self.spreads @ self.spreads < 50**-2)
 
     @cached_property
@@ -149,19 +159,19 @@ class Scheme(_Cached):
 
     @cached_property
     def codebooks(self) -> Array:
-        """(M, 2^b, r)."""
+        """The codebooks in float32, (M, 2^b, r). M may be 0."""
         if self.stored_codebooks is None:
             return np.empty((0, 1, self.centroids.shape[1]), FLOAT32)
         return self.stored_codebooks.astype(FLOAT32)
 
     @property
     def entry_bits(self) -> int:
-        """b."""
+        """Bits in each codebook index."""
         return (self.codebooks.shape[1] - 1).bit_length()
 
     @property
     def first_bit(self) -> int:
-        """Where the trellis's symbols start."""
+        """The bit of a code at which the trellis's symbols start."""
         return self.header.bits + len(self.codebooks) * self.entry_bits
 
     @cached_property
@@ -173,19 +183,23 @@ class Scheme(_Cached):
         assert self.beam_weights is not None
         return Beam(self.centroids, self.codebooks, self.beam_weights)
 
+    @cached_property
+    def _near_centroids(self) -> NearCentroids:
+        return NearCentroids(self.centroids[:-1])
+
     def entries(self, codes: Array) -> Array:
-        """(n, M): each row's entry in each codebook."""
+        """Each code's entry in each codebook, (n, M)."""
         return read_fields(codes, self.header.bits, self.entry_bits, len(self.codebooks))
 
     def paths(self, Y: Array, starts: Array | None = None) -> Array:
         """Each row's best few paths, (finalists, n, 1 + M): a cluster, and then the entries.
 
-        The cluster is one of the row's `starts`, or else near it.
+        The cluster is one of the row's `starts`, which by default are its nearest centroids.
         """
         if self.stored_codebooks is None:
             return (nearest(Y, self.centroids[:-1], 1) if starts is None else starts)[None]
         if starts is None:
-            starts = self._beam.starts(Y, self.header.n_clusters)
+            starts = self._near_centroids.of(Y, STARTS)
         return self._beam.search(Y, starts, _THOROUGH if self.n_bytes < _FEW_BYTES else _USUAL)
 
     def parts(self, codes: Array) -> Parts:
@@ -198,7 +212,7 @@ class Scheme(_Cached):
         return parts
 
     def coarse_parts(self, clusters: Array, entries: Array, gains: Array | None = None) -> Parts:
-        """With the residuals and the predictions still zero."""
+        """The parts of these paths, with the residuals and the predictions still zero."""
         centroids = self.centroids[clusters]
         parts = Parts(centroids, *(np.zeros_like(centroids) for _ in range(3)))
         add_entries(self.codebooks, entries, parts.shared, gains)
@@ -218,7 +232,7 @@ class Scheme(_Cached):
         return Y
 
     def decode(self, codes: Array) -> Array:
-        """The total of the parts, in the rows' own units. One array gathers them, for speed."""
+        """The rows in their own units. This adds up the parts in one array, which is quicker."""
         header, headers = self.header, self.header.read(codes)
         Y = self.centroids[header.clusters[headers]]
         add_entries(self.codebooks, self.entries(codes), Y, header.gains[headers])
@@ -239,15 +253,14 @@ class Scheme(_Cached):
         return Subspace(frame.mean, None, axes, variances, variances**-0.5, frame.unit**2)
 
     def tail_errors(self, Y: Array) -> tuple[Array, Array]:
-        """Each row's squared error past the head, from its path alone and with prediction."""
+        """Each row's squared error on the tail: from its path alone, and with the prediction."""
         q = len(self.variances)
-        paths = self.paths(Y)[0]
-        tail = (Y - self.coarse_parts(paths[:, 0], paths[:, 1:]).total())[:, q:]
+        tail = (Y - path_sums(self.centroids, self.codebooks, self.paths(Y)[0]))[:, q:]
         with np.errstate(over="ignore", invalid="ignore"):
             missed = tail if self.predictor is None else tail - self.predictor(Y[:, :q])
         return squared_norms(tail), squared_norms(missed)
 
 
 def level_steps(deviations: Array, rates: Array) -> Array:
-    """What one unit of level is worth on each axis."""
+    """The distance on each axis that one unit of level stands for, in a row of scale 1."""
     return (deviations * RANGES[rates] / FULL_SCALE).astype(FLOAT32)

@@ -1,4 +1,7 @@
-"""Fit a codec: centroids and codebooks, bits and the predictor, and then how search scores."""
+"""Fit a codec in three stages: centroids and codebooks, then bits and the predictor, then scoring.
+
+Every choice is made on held-out rows.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -14,22 +17,18 @@ from quadpca.codec.codebooks import Coarse, fit_coarse
 from quadpca.codec.encoder import Coded, encode_coordinates
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
-from quadpca.codec.sample import TrainingSet
 from quadpca.codec.scheme import Scheme, Tuning
 from quadpca.codec.settings import CodecSettings
 from quadpca.codec.sizes import CALIBRATION_ROWS, SizeLimits, Sizes, choose_sizes
+from quadpca.codec.training_set import LEAST_SAMPLE_ROWS, TrainingSet
 from quadpca.codec.tuning import tune
 
-_PREDICTED_MODES = 10  # of fifteen; the rest are for rows that the predictor misleads
-_WORTHWHILE = 0.01  # of the error: what a predictor, or codebooks, must save to earn their time
-_MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # of a corpus's codes: the sizes of model to try
-
-
-@dataclass(frozen=True)
-class _SchemeFit:
-    scheme: Scheme
-    error: float  # held-out and squared, in the rows' own units
-    byte_worth: float  # how far one more byte a row would lower the logarithm of that error
+_PREDICTED_MODES = 10  # of the fifteen. The others are for rows that the predictor misleads.
+_WORTHWHILE = 0.01  # the share of the error that a predictor, or codebooks, must save to be kept
+_MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # sizes of model to try, as shares of a corpus's codes
+# A size of model is tried on this many rows for each vector that it fits. With k rows for each, the
+# error is about 1/k above the least possible, which is small beside the steps between sizes.
+_TRIAL_ROWS_PER_VECTOR = 64
 
 
 @dataclass(frozen=True)
@@ -37,105 +36,138 @@ class _JudgedScheme:
     """A scheme that can code but is not yet tuned, and how it did on the held-out rows."""
 
     scheme: Scheme
-    order: Array  # that it gives the sample's axes
-    misses: Array  # (r,) the deviations that its trellis faces
-    coded: Coded
-    loss: float
+    order: Array  # takes the training set's axes to the scheme's order
+    misses: Array  # (r,) the deviations of what the trellis codes, in the training set's order
+    coded: Coded  # the held-out rows
+    loss: float  # their weighted squared error, raised for each part that must earn its time
+
+
+@dataclass(frozen=True)
+class _SchemeFit:
+    """A finished scheme, and what is needed to compare it with one of another size."""
+
+    scheme: Scheme
+    error: float  # mean squared, on held-out rows, in the rows' own units
+    byte_worth: float  # how far one more byte in each code would lower the logarithm of that error
 
 
 def fit_scheme(
     rows: Rows, settings: CodecSettings, seed: int, corpus_size: int | None
 ) -> tuple[Scheme, float]:
     """The scheme, and its mean squared error on held-out rows."""
-    sample = TrainingSet.of(rows, settings.metric, seed)
-    most_bytes = settings.max_model_bytes or np.inf
+    training = TrainingSet.of(rows, settings.metric, seed)
     limits = SizeLimits(
-        settings.bytes_for(rows.d), most_bytes, settings.max_codebooks, settings.quadratic
+        n_bytes=settings.bytes_for(rows.d),
+        model_bytes=settings.max_model_bytes or np.inf,
+        codebooks=settings.max_codebooks,
+        quadratic=settings.quadratic,
     )
     if corpus_size is None:
-        fitted = _fit_within(sample, limits, seed)
+        fit = _fit_sizes(training, _sizes(training, limits), limits.n_bytes, seed)
     else:
-        fitted = fit_smallest(sample, limits, seed, corpus_size)
-    return fitted.scheme, fitted.error
+        fit = _fit_for_corpus(training, limits, seed, corpus_size)
+    return fit.scheme, fit.error
 
 
-def _fit_within(sample: TrainingSet, limits: SizeLimits, seed: int) -> _SchemeFit:
-    sizes = _sizes(sample, limits)
-    left_out = float(sample.variances[sizes.axes :].sum())
-    sample = sample.leading(sizes.axes)
+def _fit_sizes(training: TrainingSet, sizes: Sizes, n_bytes: int, seed: int) -> _SchemeFit:
+    dropped_variance = float(training.variances[sizes.axes :].sum())
+    training = training.leading(sizes.axes)
 
-    bits = 8 * limits.n_bytes - Header.bits_for(sizes.clusters)
-    coarse_fits = fit_coarse(sample, sizes, bits, np.random.default_rng(seed))
-    candidates = [_best_after(coarse, sample, sizes, limits.n_bytes) for coarse in coarse_fits]
-    best = min(candidates, key=lambda candidate: candidate.loss)
-    del coarse_fits, candidates
+    bits = 8 * n_bytes - Header.bits_for(sizes.clusters)
+    coarse_fits = fit_coarse(training, sizes, bits, np.random.default_rng(seed))
+    best = _best_scheme(coarse_fits, training, sizes, n_bytes)
 
-    scheme = tune(best.scheme, sample, best.order, best.coded)
-    scheme = replace(scheme, calibration=_calibrate(scheme, sample))
-    error = squared_norms(best.coded.misses(sample.test[:, best.order])).mean() + left_out
-    return _SchemeFit(scheme, float(error) * sample.frame.unit**2, _byte_worth(best, left_out))
+    scheme = tune(best.scheme, training, best.order, best.coded)
+    scheme = replace(scheme, calibration=_calibrate(scheme, training))
+    errors = squared_norms(best.coded.misses(training.test[:, best.order]))
+    error = float(errors.mean() + dropped_variance) * training.frame.unit**2
+    return _SchemeFit(scheme, error, _byte_worth(best, dropped_variance))
 
 
-def fit_smallest(
-    sample: TrainingSet, limits: SizeLimits, seed: int, corpus_size: int
+def _fit_for_corpus(
+    training: TrainingSet, limits: SizeLimits, seed: int, corpus_size: int
 ) -> _SchemeFit:
-    """Grow the model while its bytes lower the error more than they would in the corpus's codes."""
+    """Grow the model while its bytes lower the error more than they would in the corpus's codes.
 
-    def cost(fitted: _SchemeFit) -> float:
-        bytes_a_row = array_bytes(fitted.scheme) / corpus_size
-        return float(np.log(fitted.error + 1e-300) + fitted.byte_worth * bytes_a_row)
-
-    largest = _sizes(sample, limits)
-    d = len(sample.frame.mean)
+    Each size is tried on only as many rows as it needs. The best is then fitted to all of them.
+    """
+    n, d = training.train.shape
+    largest = _sizes(training, limits)
     axes_bytes = Sizes(largest.coded).model_bytes(d)
-    fits: list[_SchemeFit] = []
+    least_cost = np.inf
     for share in _MODEL_SHARES:
         allowed = share * corpus_size * limits.n_bytes  # beside the axes
         # These sizes are four times apart, so one that is half the largest needs no fit of its own.
         is_last = 2 * allowed >= largest.model_bytes(d) - axes_bytes
-        tighter = limits if is_last else replace(limits, model_bytes=axes_bytes + allowed)
-        fits.append(_fit_within(sample, tighter, seed))
-        if min(fits, key=cost) is not fits[-1] or is_last:
+        sizes = _sizes(training, replace(limits, model_bytes=axes_bytes + allowed))
+        sizes = largest if is_last else sizes
+        count = max(_TRIAL_ROWS_PER_VECTOR * sizes.vectors, LEAST_SAMPLE_ROWS)
+        some = training if is_last else training.drawn(count, seed)
+        fit = _fit_sizes(some, sizes, limits.n_bytes, seed)
+        bytes_a_row = array_bytes(fit.scheme) / corpus_size
+        cost = np.log(fit.error + 1e-300) + fit.byte_worth * bytes_a_row
+        if cost >= least_cost:
             break
-    return min(fits, key=cost)
+        least_cost, best, best_sizes, had_all_rows = cost, fit, sizes, len(some.train) == n
+        if is_last:
+            break
+    return best if had_all_rows else _fit_sizes(training, best_sizes, limits.n_bytes, seed)
 
 
-def _sizes(sample: TrainingSet, limits: SizeLimits) -> Sizes:
-    rates = allot_bits(sample.variances * sample.importance, 8 * limits.n_bytes)
-    n, d = sample.train.shape
+def _sizes(training: TrainingSet, limits: SizeLimits) -> Sizes:
+    rates = allot_bits(training.variances * training.importance, 8 * limits.n_bytes)
+    n, d = training.train.shape
     return choose_sizes(n, d, int(np.count_nonzero(rates)), limits)
 
 
-def _best_after(coarse: Coarse, sample: TrainingSet, sizes: Sizes, n_bytes: int) -> _JudgedScheme:
-    """No predictor, or the best of ever smaller ones, by coding the held-out rows with each."""
+def _best_scheme(
+    coarse_fits: list[Coarse], training: TrainingSet, sizes: Sizes, n_bytes: int
+) -> _JudgedScheme:
+    """Choose among the coarse fits, each with and without a predictor, by coding held-out rows."""
 
-    def judge(allotment: Allotment) -> _JudgedScheme:
-        scheme, order = _assemble(n_bytes, sample, sizes, coarse, allotment)
-        rows = sample.test.take(order, axis=1)
+    def judge(coarse: Coarse, allotment: Allotment) -> _JudgedScheme:
+        scheme, order = _assemble(n_bytes, training, sizes, coarse, allotment)
+        rows = training.test.take(order, axis=1)
         blocks = Rows(rows).map(lambda Y: encode_coordinates(scheme, Y), scheme.block_rows)
         coded = Coded.stack(list(blocks))
-        loss = np.sum(coded.misses(rows) ** 2 @ sample.importance[order])
+        loss = np.sum(coded.misses(rows) ** 2 @ training.importance[order])
         extras = (scheme.predictor is not None) + (scheme.stored_codebooks is not None)
         loss *= (1 + _WORTHWHILE) ** extras
         return _JudgedScheme(scheme, order, allotment.misses, coded, float(loss))
 
-    linear = allot(sample, coarse)
-    best = judge(linear)
-    for allotment in with_predictors(sample, coarse, linear, sizes.head):
-        candidate = judge(allotment)
-        if candidate.loss < best.loss:
-            best = candidate
-        elif best.scheme.predictor is not None:
-            break
+    def with_best_predictor(
+        coarse: Coarse, linear: Allotment, best: _JudgedScheme
+    ) -> _JudgedScheme:
+        """Try smaller and smaller predictors, until one does worse than a larger one."""
+        for allotment in with_predictors(training, coarse, linear, sizes.head):
+            candidate = judge(coarse, allotment)
+            if candidate.loss < best.loss:
+                best = candidate
+            elif best.scheme.predictor is not None:
+                break
+        return best
+
+    best, hoped_ratio = None, 1.0
+    for coarse in reversed(coarse_fits):
+        linear = allot(training, coarse)
+        plain = judge(coarse, linear)
+        if best is None or plain.loss * hoped_ratio < best.loss:
+            candidate = with_best_predictor(coarse, linear, plain)
+            best = candidate if best is None or candidate.loss < best.loss else best
+            # A predictor is costly to fit. Without codebooks it has more to predict, so it is
+            # fitted there too unless even twice the gain that it had with them would not do.
+            hoped_ratio = (candidate.loss / (plain.loss or 1)) ** 2
+    assert best is not None
     return best
 
 
 def _assemble(
-    n_bytes: int, sample: TrainingSet, sizes: Sizes, coarse: Coarse, allotment: Allotment
+    n_bytes: int, training: TrainingSet, sizes: Sizes, coarse: Coarse, allotment: Allotment
 ) -> tuple[Scheme, Array]:
-    """The scheme, and the order that it gives the axes.
+    """An untuned scheme, and the order in which it takes the training set's axes.
 
-    The tail goes in order of rate, so that the coded axes come first, in long runs.
+    The head comes first, and then the tail by falling rate. The coded axes thus come before the
+    others, and in long runs of one rate, which unpack fastest.
     """
     predictor = allotment.predictor
     q = 0 if predictor is None else predictor.q
@@ -149,7 +181,7 @@ def _assemble(
     empty = np.empty(0, FLOAT32)
     return Scheme(
         n_bytes=n_bytes,
-        frame=replace(sample.frame, stored_axes=sample.frame.stored_axes[order]),
+        frame=replace(training.frame, stored_axes=training.frame.stored_axes[order]),
         header=_header(len(coarse.centroids), allotment, coded),
         stored_centroids=coarse.centroids.take(order, axis=1),
         stored_codebooks=coarse.codebooks.take(order, axis=2) if has_codebooks else None,
@@ -157,8 +189,8 @@ def _assemble(
         rates=allotment.rates[coded],
         spreads=allotment.spreads[coded].astype(FLOAT32),
         misses=allotment.misses[coded].astype(FLOAT32),
-        importance=sample.importance[coded].astype(FLOAT32),
-        variances=sample.variances[order[: q or (sizes.coded + 1) // 2]].astype(FLOAT32),
+        importance=training.importance[coded].astype(FLOAT32),
+        variances=training.variances[order[: q or (sizes.coded + 1) // 2]].astype(FLOAT32),
         predictor=predictor,
         tuning=Tuning(empty),
         calibration=Calibration(empty, empty, empty),
@@ -166,9 +198,10 @@ def _assemble(
 
 
 def _header(n_clusters: int, allotment: Allotment, coded: Array) -> Header:
-    """Scales for the familiar rows, and wider ones, without prediction, for unfamiliar rows."""
+    """A header whose modes have scales for familiar rows, and wider ones without prediction."""
 
     def ladder(scales: Array, count: int, headroom: float) -> Array:
+        """Evenly spaced in the logarithm, from the small rows' scale to beyond the largest."""
         low, middle, high = np.quantile(scales, (0.02, 0.5, 0.998))
         return np.geomspace(np.clip(low, middle / 5, middle / 1.2), high * headroom, count)
 
@@ -181,17 +214,18 @@ def _header(n_clusters: int, allotment: Allotment, coded: Array) -> Header:
     return Header(n_clusters, np.concatenate(ladders).astype(FLOAT32), predicted)
 
 
-def _byte_worth(candidate: _JudgedScheme, left_out: float) -> float:
+def _byte_worth(candidate: _JudgedScheme, dropped_variance: float) -> float:
+    """How far the logarithm of the error would fall if the trellis had eight more bits."""
     variances = candidate.misses**2
     bits = int(candidate.scheme.rates.sum())
     now, with_more = (variances @ ERRORS[allot_bits(variances, b)] for b in (bits, bits + 8))
-    return float(np.log((now + left_out) / (with_more + left_out)))
+    return float(np.log((now + dropped_variance) / (with_more + dropped_variance)))
 
 
-def _calibrate(scheme: Scheme, sample: TrainingSet) -> Calibration:
+def _calibrate(scheme: Scheme, training: TrainingSet) -> Calibration:
     """The held-out rows' statistics, against which a monitor judges new ones."""
     frame, subspace = scheme.frame, scheme.subspace
-    centred = sample.centred_test[:CALIBRATION_ROWS]
+    centred = training.centred_test[:CALIBRATION_ROWS]
     T, E = subspace.split(centred.astype(FLOAT64) * frame.unit + frame.mean)
     before, after = scheme.tail_errors(centred @ frame.axes.T)
     spe = squared_norms(E)

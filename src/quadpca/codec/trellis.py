@@ -1,8 +1,11 @@
-"""Trellis-coded quantisation: the Viterbi encoder and the unpacker, sixteen rows at a time.
+"""Trellis-coded quantisation: the Viterbi encoder and the decoder, each for sixteen rows at a time.
 
-A code ends with one R-bit symbol to an axis. The level's number is 2·symbol + p, where p is the
-parity bit of Ungerboeck's 256-state code, driven by each symbol's lowest bit. All of it is integer
-arithmetic.
+A code ends with one symbol of R bits for each coded axis. The symbol stands for level number
+2·symbol + p, where p is the parity bit of Ungerboeck's 256-state convolutional code. The lowest bit
+of each symbol drives that code to its next state. So R bits choose among twice as many levels as
+they could alone, and the encoder finds the sequence with the least total error.
+
+Decoding is all integer arithmetic, so it gives the same levels on every machine.
 """
 
 import numpy as np
@@ -27,33 +30,37 @@ from quadpca.codec.levels import CURVES, LEVELS, MOST_BITS
 _STATES = 256
 _H0, _H1 = 0o515, 0o362  # next state = (state ^ p·H0 ^ bit·H1) >> 1, with p = state & 1
 
-# Laid out as LEVELS: past entry i, level i + 4 is nearer than level i.
+# A value above entry i is nearer to level i + 4 than to level i. The layout is that of LEVELS.
 _BOUNDS = np.full_like(LEVELS, np.inf)
 for _count in 4 << np.arange(MOST_BITS):
     _BOUNDS[_count : 2 * _count - 4] = (LEVELS[_count:-4] + LEVELS[_count + 4 :])[: _count - 4] / 2
 
-# The unpacker keeps its state mirrored, with p at the top, where one shift spreads it to a mask.
+# `unpack` keeps the state's bits in reverse order. That puts p in the sign bit, which one shift
+# turns into a mask.
 _MIRRORED_H0, _MIRRORED_H1 = (
     np.uint16(int(f"{h >> 1:016b}"[::-1], 2)).astype(np.int16) for h in (_H0, _H1)
 )
 
 
-# By rate, in every lane: the unpacker's constants. Read from memory they cost less than shifts.
-_CONSTANTS = (
-    np.array(
-        [
-            [-1 << 16 - r, 1 << 15 - r, 2**15 | 1 << 14 - r, c, (2**15 - c) // 4, 2**r // 2, 2**r]
-            for r, c in enumerate(CURVES)
-        ]
-    )
-    .astype(np.int16)[..., None]
-    .repeat(LANES, axis=2)
-)
+def _unpacking_constants(rate: int) -> list[int]:
+    """What `unpack` needs for a symbol at the top of a 16-bit window. Loads beat shifts there."""
+    symbol_mask, parity_bit = -1 << 16 - rate, 1 << 15 - rate
+    centring = 2**15 | 1 << 14 - rate  # makes the level's number signed, and adds half a step
+    curve, slope = CURVES[rate], (2**15 - CURVES[rate]) // 4  # the cubic's coefficients
+    to_low_bit, to_next_symbol = 2**rate // 2, 2**rate  # factors that shift the window left
+    return [symbol_mask, parity_bit, centring, curve, slope, to_low_bit, to_next_symbol]
+
+
+# (rate, constant, lane)
+_CONSTANTS = np.array([_unpacking_constants(rate) for rate in range(MOST_BITS + 1)])
+_CONSTANTS = _CONSTANTS.astype(np.int16)[..., None].repeat(LANES, axis=2)
 
 
 def plan_windows(rates: Array, first_bit: int) -> tuple[Array, Array]:
-    """What `unpack` walks: (first bit, rate, count) for each run of equal symbols that fits in
-    sixteen bits, and its constants."""
+    """The plan that `unpack` follows: its windows, and its constants.
+
+    A window is a run of symbols of one rate that fits in sixteen bits: (first bit, rate, count).
+    """
     windows: list[list[int]] = []
     bit = first_bit
     for rate in rates.tolist():
@@ -69,15 +76,17 @@ def plan_windows(rates: Array, first_bit: int) -> tuple[Array, Array]:
 def quantise(
     values: Array, weights: Array, rates: Array, first_bit: int, states: Array, codes: Array
 ) -> None:
-    """Replace each row of `values` by the allowed path of levels with the least weighted error.
+    """Replace each row of `values` by the allowed levels that have the least weighted error.
 
-    The path leaves from the row's entry in `states`, which is updated, and its symbols are added
-    to `codes` from `first_bit` on.
+    Each row's sequence starts in its entry of `states`, which is set to the state in which it ends.
+    Its symbols are written to `codes` from `first_bit` on.
     """
     n, width = values.shape
-    choices = np.empty((width, _STATES), np.uint16)  # a bit to a lane
-    nearest = np.empty((width, 4, LANES), np.int16)
-    costs = np.zeros((4, LANES), np.float32)
+    # Levels fall into four subsets, by their number modulo 4. Each lane works on one row.
+    choices = np.empty((width, _STATES), np.uint16)  # each state's best predecessor: a bit a lane
+    nearest = np.empty((width, 4, LANES), np.int16)  # the number of each subset's nearest level
+    costs = np.zeros((4, LANES), np.float32)  # its weighted error, on the present axis
+    # The least total error with which each state can be reached, before and after that axis.
     old, new = np.empty(_STATES * LANES, np.float32), np.empty(_STATES * LANES, np.float32)
     last_bit = first_bit + rates.sum()
     for first in range(0, n, LANES):
@@ -89,14 +98,14 @@ def quantise(
             count = 2 << rates[j]
             for lane in range(lanes):
                 value = values[first + lane, j]
-                low = _first_of_nearest_four(value, count)  # one of each of the four subsets
+                low = _first_of_nearest_four(value, count)
                 for number in range(low, low + 4):
                     miss = value - LEVELS[np.uint64(count + number)]
                     put(costs, (number & 3) * LANES + lane, weights[j] * miss * miss)
                     put(nearest, (4 * j + (number & 3)) * LANES + lane, number)
             _advance(old, new, costs, choices, j * _STATES)
             old, new = new, old
-        for lane in range(lanes):
+        for lane in range(lanes):  # trace back from the best final state
             row = first + lane
             state = states[row] = np.argmin(old[lane::LANES])
             bit = last_bit
@@ -111,6 +120,7 @@ def quantise(
 
 @inline
 def _first_of_nearest_four(value: float, count: int) -> int:
+    """By bisection, the number of the first of the four nearest levels, which are one a subset."""
     number, step = 0, count >> 1
     while step:
         number += step * (_BOUNDS[np.uint64(count + number + step - 1)] < value)
@@ -120,7 +130,7 @@ def _first_of_nearest_four(value: float, count: int) -> int:
 
 @inline
 def _advance(old: Array, new: Array, costs: Array, choices: Array, at: int) -> None:
-    """Add, compare and select. Two states share their two predecessors."""
+    """One step of Viterbi's algorithm. States come in twins that have the same two predecessors."""
     for parity in range(2):
         clear, set_ = load(costs, parity * LANES), load(costs, (2 + parity) * LANES)
         for state in range(parity * _STATES // 2, parity * _STATES // 2 + _STATES // 4):
@@ -133,19 +143,21 @@ def _advance(old: Array, new: Array, costs: Array, choices: Array, at: int) -> N
 
 
 @inline
-def gather(codes: Array, row: int, lane: int, words: Array) -> int:
-    """Put a row's words in one lane of `words` (word, lane), and return its first."""
+def _gather(codes: Array, row: int, lane: int, words: Array) -> None:
+    """Copy one code's 16-bit words into a lane of `words`, which is (word, lane)."""
     size = codes.shape[1]
     for word in range(size >> 1):
         put(words, word * LANES + lane, load_word(codes, row * size + 2 * word))
     if size & 1:
         put(words, (size >> 1) * LANES + lane, np.int64(codes[row, size - 1]) << 8)
-    return load_word(codes, row * size) & 0xFFFF
 
 
 @inline
 def unpack(words: Array, plan: tuple[Array, Array], levels: Array) -> None:
-    """From `words` (word, lane), with a spare word at the end, to `levels` (axis, lane)."""
+    """Decode sixteen codes into `levels`, (axis, lane).
+
+    `words` is (word, lane), and must have a spare word at its end.
+    """
     windows, constants = plan
     state, at = splat(np.int16(0)), 0
     for i in range(len(windows)):
@@ -153,11 +165,11 @@ def unpack(words: Array, plan: tuple[Array, Array], levels: Array) -> None:
         rest = shift_in_zeros(shift_in_zeros(load(words, word + LANES), 1), 15 - used)
         window, c = load(words, word) << used | rest, windows[i, 1] * 7 * LANES
         for _ in range(windows[i, 2]):
-            top, unit = load(constants, c), load(constants, c + LANES)
-            centre, curve = load(constants, c + 2 * LANES), load(constants, c + 3 * LANES)
+            symbol_mask, parity_bit = load(constants, c), load(constants, c + LANES)
+            centring, curve = load(constants, c + 2 * LANES), load(constants, c + 3 * LANES)
             slope, to_low_bit = load(constants, c + 4 * LANES), load(constants, c + 5 * LANES)
             parity, low_bit = state >> 15, (window * to_low_bit) >> 15
-            u = (window & top) ^ centre | (parity & unit)
+            u = (window & symbol_mask) ^ centring | (parity & parity_bit)
             store(levels, at, high_product(u, high_product(high_product(u, u), curve) + slope))
             state = (state << 1) ^ (low_bit & _MIRRORED_H1) ^ (parity & _MIRRORED_H0)
             window, at = window * load(constants, c + 6 * LANES), at + LANES
@@ -174,7 +186,7 @@ def add_levels(
     for first in range(0, len(codes), LANES):
         lanes = min(LANES, len(codes) - first)
         for lane in range(lanes):
-            gather(codes, first + lane, lane, words)
+            _gather(codes, first + lane, lane, words)
         unpack(words, plan, levels)
         for lane in range(lanes):
             row, scale = out[first + lane], scales[first + lane]

@@ -1,4 +1,8 @@
-"""Build an index from a whole corpus, so that it appears complete and a killed build can resume."""
+"""Build an index from a whole corpus.
+
+The index is built as a draft in a hidden folder beside its path, and is moved there when complete.
+The draft is committed every so many rows, so a build that was killed can resume.
+"""
 
 import hashlib
 import shutil
@@ -23,7 +27,7 @@ from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.snapshot import Snapshot
 
-CHECKPOINT_ROWS = 500_000
+CHECKPOINT_ROWS = 500_000  # a killed build loses at most these, which is some seconds of work
 
 
 def build_index(
@@ -34,7 +38,10 @@ def build_index(
     row_numbers: bool,
     keep_originals: KeepOriginals,
 ) -> None:
-    """Fit a codec and store `vectors`. `job` describes the inputs: only the same job is resumed."""
+    """Fit a codec to `vectors`, and store them all in a new index at `path`.
+
+    `job` describes the inputs and the settings. A draft that another job left is discarded.
+    """
     path = local_folder(path).resolve()
     try:
         ids = as_ids(np.arange(len(vectors)) if row_numbers or vectors.ids is None else vectors.ids)
@@ -43,19 +50,20 @@ def build_index(
             pack_ids(ids[span])
     except ValueError as error:
         raise ValueError(f"{error} Or choose --id-column, or use --row-numbers.") from None
-    workshop = path.with_name(f".{path.name}.partial")
-    draft = workshop / hashlib.sha256(job.encode()).hexdigest()[:16]
-    workshop.mkdir(exist_ok=True)
-    lock = FileLock(workshop / "lock")
+    drafts = path.with_name(f".{path.name}.partial")
+    draft = drafts / hashlib.sha256(job.encode()).hexdigest()[:16]
+    drafts.mkdir(exist_ok=True)
+    lock = FileLock(drafts / "lock")
     if not lock.acquire(timeout=0):
         raise TimeoutError(f"Another command is building {path}. Wait for it.")
     try:
         try:
-            for other in workshop.iterdir():
+            for other in drafts.iterdir():
                 if other.is_dir() and other != draft:
                     shutil.rmtree(other)
             if not (draft / MANIFEST).exists():
-                codec = fit_for_corpus(settings, as_rows(vectors), column_names(vectors))
+                rows, names = as_rows(vectors), column_names(vectors)
+                codec = fit_for_corpus(settings, rows, names, bool(keep_originals))
                 reading = reading_of(vectors, ids)
                 empty = Snapshot(codec, keep_originals=keep_originals, reading=reading)
                 FolderStore(draft).start(empty, timeout=0)
@@ -65,9 +73,9 @@ def build_index(
             lock.release()
     except BaseException:
         if not (draft / MANIFEST).exists():  # nothing to resume from
-            shutil.rmtree(workshop, ignore_errors=True)
+            shutil.rmtree(drafts, ignore_errors=True)
         raise
-    shutil.rmtree(workshop, ignore_errors=True)
+    shutil.rmtree(drafts, ignore_errors=True)
 
 
 def _add_the_rest(draft: Path, vectors: Vectors, ids: Array) -> None:

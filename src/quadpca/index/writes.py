@@ -141,7 +141,7 @@ def _with_codec(
     if not has_enough_distinct_rows(rows, codec.metric):
         codec.check(rows.d)
         return replace(after, codec=codec, fit_at=next_fit_attempt(rows.n), feature_names=names)
-    codec = fit_for_corpus(codec, rows, names)
+    codec = fit_for_corpus(codec, rows, names, bool(before.keep_originals))
     if not before.keep_originals:  # then there will be nothing to refit from
         return replace(after, codec=codec)
     fit_at = _GROWTH * rows.n if rows.n < _LAST_FIT_ROWS else None

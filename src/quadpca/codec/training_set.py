@@ -1,4 +1,4 @@
-"""The rows that a fit sees: drawn, cleared of wild ones, split, and turned onto their axes."""
+"""Prepare the rows that a fit sees: draw them, drop outliers, hold some out, and find the axes."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,37 +16,41 @@ from quadpca._linalg.subspace import orient, squared_norms, unit_rows
 from quadpca._linalg.sums import Scatter
 from quadpca.codec.frame import Frame
 
-_SAMPLE_VALUES = 2**26  # a fit holds a few float32 copies of the sample, so about 1 GB
-_SAMPLE_ROWS = (20_000, 200_000)
-_MOST_HELD_OUT = 4000
-FLOOR_ROWS = 1000  # training rows, which put a floor under each held-out variance
-_SMOOTHED_BELOW = 500  # held-out rows; with more, a variance is good to 6%
-_MAGNITUDES = (1e-120, 1e120)  # squares stay within float64, also for rows 10⁹ times as far out
+_SAMPLE_VALUES = 2**26  # a fit holds a few float32 copies of its rows, so this takes about 1 GB
+# A codec needs the least of these, whatever memory they take, and gains little past the most.
+LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 20_000, 200_000
+_MOST_HELD_OUT = 4000  # the fit codes these rows many times over
+SUMMARY_ROWS = 1000  # enough for a median or a variance that need only be roughly right
+_SMOOTHED_BELOW = 500  # held-out rows. With so many, each variance is good to 6%.
+# Squares of values from 1e-120 to this stay within float64, also for rows 10⁹ times as far out.
+_LARGEST = 1e120
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Rows in the frame's coordinates, and what the held-out ones say about each axis."""
+    """The training and held-out rows in the frame's coordinates, and facts about each axis."""
 
     frame: Frame
     train: Array
-    test: Array
-    centred_test: Array  # before it was turned, so with nothing left out
-    variances: Array  # held-out, so unlike the eigenvalues they are not flattered
-    common: Array  # the energy that every query has on the axis; only dot products have any
-    importance: Array  # the weight of the axis's error
+    test: Array  # the held-out rows
+    centred_test: Array  # the same before they were turned onto the axes, so with all d columns
+    variances: Array  # measured on held-out rows, since eigenvalues overstate the leading ones
+    common: Array  # the mean's energy on each axis. It counts only under dot, and is otherwise 0.
+    importance: Array  # how much an error on each axis harms a search
 
     @classmethod
     def of(cls, rows: Rows, metric: str, seed: int) -> Self:
-        for _ in rows.map(len, label="checking"):  # a bad row is named now, sampled or not
+        for _ in rows.map(len, label="checking"):  # refuse a bad row now, whether drawn or not
             pass
-        X = rows.sample(int(np.clip(_SAMPLE_VALUES // rows.d, *_SAMPLE_ROWS)), seed)
+        count = np.clip(_SAMPLE_VALUES // rows.d, LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS)
+        X = rows.sample(int(count), seed)
         _check_magnitude(X)
-        frame, centred = _centre(_tame(unit_rows(X)[0] if metric == "cosine" else X), metric)
+        frame, centred = _centre(_inliers(unit_rows(X)[0] if metric == "cosine" else X), metric)
         del X
 
         folds = choose_held_out(Rows(centred), None, None, seed=seed)
-        held_out = folds[0][:_MOST_HELD_OUT] if folds else np.arange(len(centred) // 5)
+        # If all the rows are equal there is no fold, and any fifth of them will do.
+        held_out = folds[0][:_MOST_HELD_OUT] if folds else np.arange(max(len(centred) // 5, 1))
         kept = Rows(centred).without(held_out)
 
         # Under dot, the mean is part of every query, so it gets an axis of its own to code finely.
@@ -66,8 +70,12 @@ class TrainingSet:
             importance=_importance(variances, common),
         )
 
+    def drawn(self, count: int, seed: int) -> Self:
+        """This set with at most `count` of its training rows, and all of its held-out ones."""
+        return replace(self, train=Rows(self.train).sample(count, seed))
+
     def leading(self, count: int) -> Self:
-        """On the first `count` axes alone."""
+        """This set on its first `count` axes alone."""
         return replace(
             self,
             frame=replace(self.frame, stored_axes=self.frame.stored_axes[:count]),
@@ -79,34 +87,35 @@ class TrainingSet:
         )
 
     def variances_of(self, test_offsets: Array, train_offsets: Array) -> Array:
-        """Of the rows' offsets from something, on each axis."""
+        """The variance of these offsets on each axis, estimated as for `variances`."""
         return _variances(test_offsets, train_offsets, self.frame.metric)
 
 
 def _check_magnitude(X: Array) -> None:
     largest = max(float(X.max()), -float(X.min()))
-    if largest and not _MAGNITUDES[0] <= largest <= _MAGNITUDES[1]:
+    if largest and not 1 / _LARGEST <= largest <= _LARGEST:
         raise ValueError(
             f"The largest value in X is {largest:.1e} in size, and a codec needs one from "
-            f"{_MAGNITUDES[0]:.0e} to {_MAGNITUDES[1]:.0e}. Rescale X, or correct that value."
+            f"{1 / _LARGEST:.0e} to {_LARGEST:.0e}. Rescale X, or correct that value."
         )
 
 
-def _tame(X: Array) -> Array:
-    """The rows that are not wild. One wild row would take an axis, a centroid and most bits."""
+def _inliers(X: Array) -> Array:
+    """The rows that are not outliers. One outlier would take an axis, a centroid and most bits."""
     rows = Rows(X)
-    median = np.median(rows.sample(1000).astype(FLOAT64), axis=0)
+    median = np.median(rows.sample(SUMMARY_ROWS).astype(FLOAT64), axis=0)
     squares = np.concatenate(list(rows.map(lambda X: squared_norms(X - median))))
     # The second test catches a fill value that stands in more than 1% of the rows.
-    tame = is_inlier(squares, multiple=5) & is_inlier(squares, multiple=100, quantile=0.9)
-    return X if tame.all() else X[tame]
+    kept = is_inlier(squares, multiple=5) & is_inlier(squares, multiple=100, quantile=0.9)
+    return X if kept.all() else X[kept]
 
 
 def _centre(X: Array, metric: str) -> tuple[Frame, Array]:
-    """A frame that has no axes yet, and the rows as it centres and scales them."""
+    """A frame that has no axes yet, and the rows centred and scaled by it."""
     rows = Rows(X)
     mean = rows.sum(lambda X: X.sum(axis=0, dtype=FLOAT64)) / rows.n
     variance = rows.sum(lambda X: squared_norms(X - mean).sum()) / rows.n
+    # Equal rows have no spread but rounding, so the unit is kept above the mean's last digits.
     unit = float(np.sqrt(max(variance, 1e-26 * (mean @ mean)))) or 1.0
     frame = Frame(metric, mean, unit, np.empty((0, rows.d), np.float16))
     centred = np.empty(X.shape, FLOAT32)
@@ -119,24 +128,33 @@ def _all_axes(rows: Rows, mean: Array) -> Array:
     if 2 * rows.n > rows.d:
         matrix = Scatter.over(rows, FLOAT32).matrix / rows.n + np.outer(mean, mean)
         return eigenpairs(matrix, FLOAT32)[1]
+    # With few rows, their Gram matrix is the smaller one. QR fills out the axes that they span.
     X = np.vstack([rows.read(), rows.n**0.5 * mean])
     spanned = X.T @ eigenpairs(X @ X.T)[1].T
     return qr((spanned / (np.abs(spanned).max() or 1)).astype(FLOAT32))[0].T
 
 
 def _variances(test: Array, train: Array, metric: str) -> Array:
-    """From few rows they are noisy, so are smoothed to fall, but for the mean's axis under dot."""
+    """The mean square of the held-out rows on each axis, made safe against there being few.
+
+    Estimates from few rows are noisy, so they are smoothed to fall from each axis to the next.
+    Under dot the first axis is the mean's, whose variance may be anything, so it is not smoothed.
+    """
     variances = squared_norms(test.T) / len(test)
     if len(test) < _SMOOTHED_BELOW:
         first = int(metric == "dot")
         variances[first:] = isotonic_regression(variances[first:], increasing=False).x
-    # A few distinct held-out rows may not stir an axis at all, though the training rows do.
-    variances = np.maximum(variances, np.mean(Rows(train).sample(FLOOR_ROWS) ** 2, axis=0) / 16)
-    return np.maximum(variances, 1e-14 * max(variances.max(), 1e-6))
+    # A few distinct held-out rows may not vary on an axis at all, though the training rows do.
+    variances = np.maximum(variances, np.mean(Rows(train).sample(SUMMARY_ROWS) ** 2, axis=0) / 16)
+    return np.maximum(variances, 1e-14 * max(variances.max(), 1e-6))  # float32's rounding
 
 
 def _importance(variances: Array, common: Array) -> Array:
-    """Queries vary more along the leading axes, so errors there weigh more. Near neighbours differ
-    more evenly than rows at large do, hence the low power."""
+    """The weight of each axis's squared error.
+
+    Queries vary more along the leading axes, so errors there change scores more. The power is low
+    because a search must tell near neighbours apart, and those differ more evenly than rows at
+    large do. Under dot, every query also has the mean in it, so an error along the mean costs more.
+    """
     typical = float(variances @ variances / variances.sum())
     return (variances / typical) ** 0.25 + np.minimum(common / typical, 1e4)

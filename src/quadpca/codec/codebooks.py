@@ -20,8 +20,9 @@ from quadpca.codec.nearest import nearest
 from quadpca.codec.sizes import Sizes
 from quadpca.codec.training_set import TrainingSet
 
-# The share of the error that a further codebook must remove, since it slows encoding and search.
-_WORTH_A_CODEBOOK = 0.005
+# The share of the error that each codebook, and the predictor, must remove to be kept. Each of them
+# slows encoding and search.
+WORTHWHILE = 0.01
 # Rounds go on while each removes this share of the error for every bit of the code. A longer code
 # stops sooner, because the same share of its error costs it less recall.
 _WORTH_A_ROUND = 2.5e-5
@@ -76,7 +77,7 @@ def fit_coarse(
     for _ in track(range(sizes.codebooks), "codebooks", sizes.codebooks):
         learner.add_codebook()
         grown = learner.run_round()
-        if grown.expected_error >= (1 - _WORTH_A_CODEBOOK) * best.expected_error:
+        if grown.expected_error >= (1 - WORTHWHILE) * best.expected_error:
             learner.drop_codebook()
             break
         best = grown

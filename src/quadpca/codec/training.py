@@ -13,7 +13,7 @@ from quadpca._format.schema import array_bytes
 from quadpca._linalg.calibration import Calibration
 from quadpca._linalg.subspace import squared_norms
 from quadpca.codec.allotment import Allotment, allot, with_predictors
-from quadpca.codec.codebooks import Coarse, fit_coarse
+from quadpca.codec.codebooks import WORTHWHILE, Coarse, fit_coarse
 from quadpca.codec.encoder import Coded, encode_coordinates
 from quadpca.codec.header import OUTSIDE, Header
 from quadpca.codec.levels import ERRORS, allot_bits
@@ -24,7 +24,6 @@ from quadpca.codec.training_set import LEAST_SAMPLE_ROWS, TrainingSet
 from quadpca.codec.tuning import tune
 
 _PREDICTED_MODES = 10  # of the fifteen. The others are for rows that the predictor misleads.
-_WORTHWHILE = 0.01  # the share of the error that a predictor, or codebooks, must save to be kept
 _MODEL_SHARES = (1 / 64, 1 / 16, 1 / 4, 1)  # sizes of model to try, as shares of a corpus's codes
 # A size of model is tried on this many rows for each vector that it fits. With k rows for each, the
 # error is about 1/k above the least possible, which is small beside the steps between sizes.
@@ -132,7 +131,7 @@ def _best_scheme(
         coded = Coded.stack(list(blocks))
         loss = np.sum(coded.misses(rows) ** 2 @ training.importance[order])
         extras = (scheme.predictor is not None) + (scheme.stored_codebooks is not None)
-        loss *= (1 + _WORTHWHILE) ** extras
+        loss *= (1 + WORTHWHILE) ** extras
         return _JudgedScheme(scheme, order, allotment.misses, coded, float(loss))
 
     def with_best_predictor(

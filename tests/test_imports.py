@@ -1,6 +1,7 @@
 """Imports run one way and form no cycle, even inside functions or under TYPE_CHECKING."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -43,6 +44,13 @@ def test_each_folder_imports_only_from_those_before_it():
     pairs = [(module, used) for module, uses in IMPORTS.items() for used in uses]
     assert len(pairs) > len(MODULES)
     assert [(module, used) for module, used in pairs if layer(used) > layer(module)] == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in MODULES.values())
+    classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_there_is_no_cycle():

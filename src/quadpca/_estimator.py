@@ -179,7 +179,7 @@ class Model(BaseEstimator, ABC):
         rows = replace(rows, weights=weights)
         if len(counted) == rows.n:
             return rows, labels
-        return rows.picked(counted), None if labels is None else labels[counted]
+        return rows.subset(counted), None if labels is None else labels[counted]
 
     def _rows(self, X: Any) -> Rows:
         """New rows for the fitted model, checked to have the columns of the fit."""

@@ -62,6 +62,10 @@ class Rows:
 
     Row numbers and spans count the rows of `source`, the excluded ones too. Blocks may be views of
     the user's array: never write to one.
+
+    `read`, `take` and `sample` return one block, of the rows in a span, at given numbers, or drawn
+    at random. `window`, `subset` and `random_subset` choose rows in the same three ways, but return
+    `Rows` and read nothing yet.
     """
 
     source: Matrix
@@ -199,14 +203,14 @@ class Rows:
     def sample(self, count: int, seed: int = 0) -> Array:
         """A sample of at most `count` rows as one block, drawn in proportion to their weights."""
         if self.weights is not None:
-            return self.gathered(self.by_weight(self.sample_numbers(count, seed))).read()
+            return self.subset_in_memory(self.by_weight(self.sample_numbers(count, seed))).read()
         return self.read() if self.n <= count else self.take(self.sample_numbers(count, seed))
 
-    def drawn(self, count: int, seed: int = 0) -> Self:
+    def random_subset(self, count: int, seed: int = 0) -> Self:
         """A sample of at most `count` rows, which keep their weights and are read when needed."""
-        return self if self.n <= count else self.picked(self.sample_numbers(count, seed))
+        return self if self.n <= count else self.subset(self.sample_numbers(count, seed))
 
-    def picked(self, indices: Array) -> Self:
+    def subset(self, indices: Array) -> Self:
         """The rows at the sorted `indices`, which keep their weights and are read when needed."""
         source: Matrix
         if isinstance(self.source, Sparse):
@@ -216,7 +220,7 @@ class Rows:
         weights = None if self.weights is None else self.weights[indices]
         return replace(self, source=source, excluded=_NONE, weights=weights)
 
-    def gathered(self, indices: Array) -> "Rows":
+    def subset_in_memory(self, indices: Array) -> "Rows":
         """The rows at the sorted `indices`, which may repeat, in memory and without weights."""
         if isinstance(self.source, Sparse):
             return Rows(self.source.part(indices), self.allow_nan, self.name)

@@ -40,7 +40,7 @@ class Fold:
     @classmethod
     def of(cls, rows: Rows, indices: Array, spectrum: Spectrum) -> Self:
         tested = rows.by_weight(indices[:: ceil(len(indices) / _MOST_TESTED)])
-        return cls(indices, tested, rows.gathered(tested).as_stored(), spectrum)
+        return cls(indices, tested, rows.subset_in_memory(tested).as_stored(), spectrum)
 
     def subspace(self, q: int) -> Subspace:
         """Return the first q axes of the other rows. Past the rank of wide rows, they are zero.

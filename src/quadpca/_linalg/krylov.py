@@ -86,7 +86,7 @@ class KrylovSpectrum(Spectrum):
         total, kept = self.rows.total_weight, rest.rows.total_weight
         rest._trace *= kept / total
         if self.standard.reference is None:
-            removed = self.rows.picked(indices)
+            removed = self.rows.subset(indices)
             rest.mean = self.mean + (self.mean - _column_moments(removed)[0]) * (total / kept - 1)
         roots = _roots(rest.rows)
         if self._is_wide:

@@ -50,11 +50,11 @@ class Pairs:
     def sample(self, count: int, seed: int) -> tuple[Array, Array]:
         """Return Z and E for at most `count` rows, drawn in proportion to their weights."""
         numbers = self.rows.by_weight(self.rows.sample_numbers(count, seed))
-        return self.of(self.rows.gathered(numbers))
+        return self.of(self.rows.subset_in_memory(numbers))
 
-    def drawn(self, count: int, seed: int) -> Self:
+    def random_subset(self, count: int, seed: int) -> Self:
         """Return the pairs of at most `count` of the rows."""
-        return replace(self, rows=self.rows.drawn(count, seed))
+        return replace(self, rows=self.rows.random_subset(count, seed))
 
     def of(self, rows: Rows) -> tuple[Array, Array]:
         """Return Z and E for any other rows, as NumPy arrays."""

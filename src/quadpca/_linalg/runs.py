@@ -90,7 +90,7 @@ def _parts_gradually(rows: Rows, describe: Describe) -> bool:
     lags = 2 ** np.arange(max(rows.n // 2, 1).bit_length())
     anchors = np.unique(np.linspace(0, rows.n - 1 - lags[-1], _ANCHORS).astype(int))
     numbers, places = np.unique(anchors[:, None] + np.append(0, lags), return_inverse=True)
-    vectors = describe(rows.gathered(numbers))
+    vectors = describe(rows.subset_in_memory(numbers))
     # (anchors, lags): the squared distance from each anchor to the row that many places later
     distances = np.array([squared_norms(vectors[row[1:]] - vectors[row[0]]) for row in places])
     to_far_rows = np.median(distances[:, len(lags) // 2 :], axis=1)
@@ -112,7 +112,7 @@ def _drifts(rows: Rows, whiten: Describe) -> bool:
     if length < _SHORTEST_WINDOW:
         return False
     starts = np.linspace(0, rows.n - length, _WINDOWS).astype(int)
-    vectors = whiten(rows.gathered((starts[:, None] + np.arange(length)).ravel()))
+    vectors = whiten(rows.subset_in_memory((starts[:, None] + np.arange(length)).ravel()))
     means = vectors.reshape(_WINDOWS, length, -1).mean(axis=1)
     variances = np.linalg.svdvals(means) ** 2 / _WINDOWS
     return bool(np.sum(variances > _NEAR_COPY) >= 2) and _parts_gradually(Rows(means), Rows.read)

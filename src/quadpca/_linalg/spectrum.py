@@ -197,7 +197,7 @@ class TallSpectrum(Spectrum):
             return None
         scatter = None
         if 4 * len(indices) <= self.rows.n:
-            scatter = self.scatter - Scatter.over(self.rows.picked(indices), self.precision.dtype)
+            scatter = self.scatter - Scatter.over(self.rows.subset(indices), self.precision.dtype)
             size = np.trace if self.scale is None else np.diagonal
             if np.any(size(scatter.matrix) < 1e-2 * size(self.scatter.matrix)):
                 scatter = None  # those rows held nearly all the variance, so digits have cancelled

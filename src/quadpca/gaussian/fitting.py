@@ -91,7 +91,7 @@ def fit_by_em(
 ) -> tuple[Gaussian, Array]:
     """The Gaussian that EM reaches, and the mean log-likelihood at each iteration."""
     count = _axes_to_find(n_components)
-    filled = filled_with(observed_means(rows), rows.drawn(_sample_size(rows), seed))
+    filled = filled_with(observed_means(rows), rows.random_subset(_sample_size(rows), seed))
     spectrum = decompose(filled, Standardisation(unit_variance=is_diagonal), count)
     if n_components is None:
         start, floor = best_filler(*sample_with_groups(rows, groups, seed), spectrum, seed)
@@ -140,7 +140,7 @@ def sample_every_column(rows: Rows, count: int, seed: int = 0) -> tuple[Array, A
     If the sample misses all of a column's values, its first row gets the column's mean.
     """
     numbers = rows.by_weight(rows.sample_numbers(count, seed))
-    sample = np.array(rows.gathered(numbers).read())
+    sample = np.array(rows.subset_in_memory(numbers).read())
     missed = np.isnan(sample).all(axis=0)
     if missed.any():
         sample[0, missed] = observed_means(rows)[missed]

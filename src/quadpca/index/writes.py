@@ -117,7 +117,7 @@ def with_unsuited_baseline(snapshot: Snapshot) -> Snapshot:
 
 
 def _select(rows: Rows, numbers: Array) -> Rows:
-    """Return some of the rows, lazily. Unlike with `Rows.picked`, errors give their old numbers."""
+    """Return some of the rows, lazily. Unlike with `Rows.subset`, errors give their old numbers."""
     shape = len(numbers), rows.d
     dtype = rows.source.dtype  # the type that they were given in, which kept originals take
     source = Computed(lambda key: rows.take(numbers[key]), shape, dtype, block_rows(rows.d))

@@ -34,7 +34,7 @@ def picked(rows: Rows, numbers: Array) -> Rows:
     if len(numbers) == rows.n:
         return rows
     if len(numbers) * rows.d > _MOST_COPIED:
-        return rows.picked(numbers)
+        return rows.subset(numbers)
     return replace(rows, source=rows.take(numbers))
 
 

@@ -52,14 +52,14 @@ class DecoderFit:
         self._residuals = Residuals.cheapest(
             spectrum, subspace, self._size.features, settings.device
         )
-        self._final_rows = rows.drawn(self._size.rows, settings.seed)
+        self._final_rows = rows.random_subset(self._size.rows, settings.seed)
 
         is_small_fold = len(folds) == 1 and len(self._held_out) <= _SMALL_FOLD * rows.n
         # Other wide rows have their folds in n coordinates, where the final axes do not apply.
         self._on_final_axes = is_small_fold and (self._is_sketched or rows.n >= rows.d)
         if self._on_final_axes:
             fold_spaces = [subspace]
-            training = [rows.without(self._held_out).drawn(self._size.rows, settings.seed)]
+            training = [rows.without(self._held_out).random_subset(self._size.rows, settings.seed)]
         else:
             training = [fold.spectrum.rows for fold in folds]
         self._fold_residuals = [self._quick_residuals(axes) for axes in fold_spaces]
@@ -126,7 +126,7 @@ class DecoderFit:
             return None
         if self._settings.alpha is None:
             return regression.first_fit()
-        return regression.extend(self._residuals.pairs(self._rows.picked(self._held_out)))
+        return regression.extend(self._residuals.pairs(self._rows.subset(self._held_out)))
 
     def _final_quadratic(self) -> Lift:
         return self._size.make_lift(self._quick_residuals(self._subspace).pairs(self._final_rows))

@@ -51,7 +51,7 @@ def fit_guard(
     tested = np.concatenate(folds)
     order = np.argsort(tested, kind="stable")  # which is the order of `calibration`
     numbers = np.union1d(rows.sample_numbers(_SAMPLE_ROWS, seed), tested)
-    Z = subspace.all_scores(rows.picked(numbers)) * subspace.whitening
+    Z = subspace.all_scores(rows.subset(numbers)) * subspace.whitening
 
     t2 = squared_norms(Z)
     lowest, highest = (t2.min(), t2.max()) if len(Z) == rows.n else t2_range(rows, subspace)

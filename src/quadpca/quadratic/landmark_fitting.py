@@ -56,11 +56,13 @@ class LandmarkSpace:
         The metric A has AAᵀ equal to the mean of JᵀJ, where J is the derivative of a quadratic fit.
         So distances count along the directions in which the residual changes.
         """
-        subspace, sample = residuals.subspace, rows.drawn(_ROWS_PER_LANDMARK * count, seed)
+        subspace, sample = residuals.subspace, rows.random_subset(_ROWS_PER_LANDMARK * count, seed)
         Z = subspace.all_scores(sample) * subspace.whitening
         Z = Rows(Z, weights=sample.weights_in()).sample(len(Z))  # each row as often as it weighs
         Z = Z[is_inlier(squared_norms(Z))]
-        pairs = residuals.pairs(rows).drawn(max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed)
+        pairs = residuals.pairs(rows).random_subset(
+            max(len(Z), _ROWS_PER_LANDMARK * quadratic.size), seed
+        )
         system = build_system(quadratic, pairs, SolverPrecision.ladder(Z.dtype)[0])
         weights = system.weights_at(
             max(_SLOPE_RIDGE * pairs.rows.total_weight, system.weakest_alpha)
@@ -70,7 +72,9 @@ class LandmarkSpace:
             J = quadratic.slopes(block, weights).astype(FLOAT64)
             return np.sum(J @ J.mT, axis=0)
 
-        values, vectors = eigenpairs(Rows(Z).drawn(_SLOPE_ROWS, seed).sum(squared_slopes, 64))
+        values, vectors = eigenpairs(
+            Rows(Z).random_subset(_SLOPE_ROWS, seed).sum(squared_slopes, 64)
+        )
         metric = vectors.T * np.sqrt(values / (values.mean() or 1) + _LEAST_SLOPE)
         metric *= _RADIUS / (np.sqrt(squared_norms(Z @ metric).mean()) or 1)
         return cls(quadratic, Z, metric.astype(Z.dtype), seed)

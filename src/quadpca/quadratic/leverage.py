@@ -59,7 +59,7 @@ def fit_leverage(
     pca_error, error = calibration.mean_errors()
     if error >= _NEARLY_EXACT * pca_error:
         return None
-    sample = rows.drawn(_ROWS_PER_FEATURE * decoder.lift.size, seed)
+    sample = rows.random_subset(_ROWS_PER_FEATURE * decoder.lift.size, seed)
     Z = subspace.all_scores(sample) * subspace.whitening
     probes = _fit_probes(Z, decoder.lift, decoder.alpha * sample.n / rows.total_weight, seed)
 

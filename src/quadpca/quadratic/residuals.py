@@ -187,6 +187,6 @@ class SketchedResiduals(Residuals):
         def along_mixes(X: Array) -> Array:
             return (mixes @ self.prepare(X)[1].T) @ subspace.split(X)[1]
 
-        spanned = rows.drawn(len(sketch)).sum(along_mixes, block_rows(rows.d, least=count))
+        spanned = rows.random_subset(len(sketch)).sum(along_mixes, block_rows(rows.d, least=count))
         both = np.vstack([subspace.components, spanned])
         return orthonormal_completion(both, len(both))[subspace.q :]

@@ -80,7 +80,9 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
         return None
     held_out = folds[0]
     residuals = Residuals(subspace)
-    split = TrainTestSplit.of(residuals.pairs(rows.without(held_out)), rows.gathered(held_out))
+    split = TrainTestSplit.of(
+        residuals.pairs(rows.without(held_out)), rows.subset_in_memory(held_out)
+    )
     size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
     regression = Regression(
         [split], [size.make_lift(split.train)], subspace.components.dtype, settings.alpha
@@ -88,7 +90,7 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
     if not regression.helps:
         return None
     decoder = residuals.decoder(*regression.first_fit(), regression.alpha)
-    linear = _measure(plane, rows.picked(held_out))
+    linear = _measure(plane, rows.subset(held_out))
     calibration = replace(linear, decoded_spe=linear.spe * regression.ratios)
     guard = fit_guard(rows, subspace, decoder, calibration, [held_out], settings.seed)
     return replace(plane, calibration=calibration, decoder=decoder, guard=guard)

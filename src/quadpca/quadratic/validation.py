@@ -295,7 +295,7 @@ def _as_shares(errors: Array) -> Array:
 
 def _row_errors(manifold: Manifold, rows: Rows) -> Array:
     """The errors of PCA and of `inverse_transform` on whole rows, as shares of the variance."""
-    errors = manifold.errors(rows.drawn(_MEASURED_ROWS))
+    errors = manifold.errors(rows.random_subset(_MEASURED_ROWS))
     return _as_shares(np.array([errors.mean, errors.pca, errors.scores_only]))
 
 

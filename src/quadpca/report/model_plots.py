@@ -166,7 +166,7 @@ def guard_comparison(model: FittedModel, X: Any) -> Figure:
     figure : matplotlib.figure.Figure
     """
     monitored = MonitoredModel.of(model)
-    rows = monitored.windows(X).drawn(MOST_POINTS)
+    rows = monitored.windows(X).random_subset(MOST_POINTS)
     t2, errors = np.empty(rows.n), np.empty((3, rows.n))
     for manifold, numbers in _by_mode(monitored, rows):
         in_mode = picked(rows, numbers)

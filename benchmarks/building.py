@@ -26,10 +26,10 @@ def rate(function, rows):
 def measure_codec(codec, dataset):
     _, seconds = timed(codec.fit, dataset.train)
     with scratch_index(codec, dataset.base) as index:
-        found = recall(index.search(dataset.queries, effort=1)[1], dataset.neighbours)
+        exhaustive_recall = recall(index.search(dataset.queries, effort=1)[1], dataset.neighbours)
     codes = codec.encode(dataset.base[:TIMED_ROWS])
     rates = rate(codec.encode, dataset.base), rate(codec.decode, codes)
-    return codec.n_bytes, codec.model_bytes_ / 1e6, found, seconds, *rates
+    return codec.n_bytes, codec.model_bytes_ / 1e6, exhaustive_recall, seconds, *rates
 
 
 def measure_peer(peer, dataset):
@@ -42,7 +42,7 @@ def measure_peer(peer, dataset):
 
 
 def measure_greedy_residual(size, X):
-    """Its speed does not depend on what its codebooks hold, so they are random."""
+    """Time the residual quantiser at beam 1. Its codebooks are random, which costs it no speed."""
     quantiser = faiss.ResidualQuantizer(X.shape[1], size, 8)
     codebooks = np.random.default_rng(0).standard_normal(size * 256 * X.shape[1], np.float32) / 100
     faiss.copy_array_to_vector(codebooks, quantiser.codebooks)

@@ -1,4 +1,4 @@
-"""Error, recall and relevance at equal bytes. Peers take long to train, so theirs are cached."""
+"""Error, recall and relevance at equal bytes. Peers train slowly, so their figures are cached."""
 
 import json
 from collections.abc import Callable
@@ -34,28 +34,29 @@ def half_of_fashion_mnist():
 
 
 CONTESTS = (
-    Contest(datasets.wordnet_minilm, (8, 16, 24, 48, 96, 192), 48, 16, greedy_residual_at=96),
-    Contest(datasets.sift, (8, 16, 32), 32, 8),
-    Contest(datasets.wordnet_e5, (8, 16, 48, 192), 16),
+    Contest(datasets.wordnet_minilm, (8, 16, 24, 48, 96, 192), 48, 24, greedy_residual_at=96),
+    Contest(datasets.sift, (8, 16, 32), 32, 16),
+    Contest(datasets.wordnet_e5, (16, 48, 192), 16),
     Contest(half_of_fashion_mnist, (8, 16, 48, 192), 16, greedy_residual_at=16),
 )
 
 
 def additive_peers(contest, d, size):
-    found = {}
+    """The residual quantiser and LSQ, where the contest runs them."""
+    peers = {}
     if size <= contest.residual_up_to:
         for beam in (5, 32):
             peer = Residual(d, size, beam, contest.residual_up_to)
-            found[f"residual quantiser, beam {beam}"] = peer
+            peers[f"residual quantiser, beam {beam}"] = peer
     if size == contest.greedy_residual_at:
-        found["residual quantiser, beam 1"] = Residual(d, size, 1, size, training_beam=1)
+        peers["residual quantiser, beam 1"] = Residual(d, size, 1, size, training_beam=1)
     if size <= contest.lsq_up_to:
-        found["LSQ"] = Faiss(d, f"LSQ{size}x8")
-    return found
+        peers["LSQ"] = Faiss(d, f"LSQ{size}x8")
+    return peers
 
 
 def other_peers(d, size, metric):
-    """Each at its most accurate within `size` bytes a vector."""
+    """The peers that are not additive, each at its most accurate within `size` bytes a vector."""
     recipes = {
         "OPQ": f"OPQ{size}_{opq_width(d, size, 16 * max(size, 24))},PQ{size}",
         "PQ": f"Pad{-(-d // size) * size},PQ{size}" if d % size else f"PQ{size}",
@@ -66,21 +67,21 @@ def other_peers(d, size, metric):
         recipes["OPQ, fast scan"] = f"OPQ{2 * size}_{width},PQ{2 * size}x4fs"
     if 0 < 8 * (size - 8) < d:
         recipes["PCA + RaBitQ"] = f"PCAR{8 * (size - 8)},RaBitQ"
-    found = {name: Faiss(d, recipe) for name, recipe in recipes.items()}
+    peers = {name: Faiss(d, recipe) for name, recipe in recipes.items()}
     for bits in (1, 2, 3, 4):
         width = min((size - (12 if bits == 1 else 20)) * 8 // bits // 64 * 64, d)
         if width >= 64 and width < d * (1 + 1 / bits) and (bits > 1) == (size > 60):
-            found[f"rabitqlib, {width} × {bits} bits"] = Rabitq(width, bits, 256)
+            peers[f"rabitqlib, {width} × {bits} bits"] = Rabitq(width, bits, 256)
         width = min((size - 4) * 8 // bits // 8 * 8, d)
         if bits in (2, 4) and metric == "cosine":
-            found[f"turbovec, {width} × {bits} bits"] = Turbovec(width, bits)
-    return found
+            peers[f"turbovec, {width} × {bits} bits"] = Turbovec(width, bits)
+    return peers
 
 
 def whole_vector_peers(d, metric):
-    """Those that choose their own size when they are given every dimension."""
-    found = {"RaBitQ": Faiss(d, "RR,RaBitQ"), "rabitqlib": Rabitq(d, 1, 256)}
-    return found | ({"turbovec": Turbovec(d, 2)} if metric == "cosine" else {})
+    """The peers that are given every dimension, and whose size follows from that."""
+    peers = {"RaBitQ": Faiss(d, "RR,RaBitQ"), "rabitqlib": Rabitq(d, 1, 256)}
+    return peers | ({"turbovec": Turbovec(d, 2)} if metric == "cosine" else {})
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,12 @@ class Figures:
 
 
 def figures(n_bytes, model_bytes, error, answers, dataset):
-    """Of several ways to answer the queries, the best counts."""
-    best = max(recall(found, dataset.neighbours) for found in answers)
+    """`answers` has the hits of each way in which a method can search. The best way counts."""
+    best = max(recall(hits, dataset.neighbours) for hits in answers)
     relevance = None
     if dataset.relevant is not None:
         grades = [{row: 1} for row in dataset.relevant.tolist()]
-        relevance = max(ndcg(found, grades) for found in answers)
+        relevance = max(ndcg(hits, grades) for hits in answers)
     return Figures(int(n_bytes), model_bytes / 1e6, error, best, relevance)
 
 
@@ -136,7 +137,7 @@ def peer_figures(peer, dataset):
 
 
 def measure_codec(size, quadratic, dataset):
-    """Its figures in an exhaustive search, and its recall at the default effort."""
+    """The codec's figures in an exhaustive search, and its recall at the default effort."""
     codec = Codec(size, metric=dataset.metric, quadratic=quadratic).fit(dataset.train)
     with scratch_index(codec, dataset.base) as index:
         error = errors(dataset.base, index.get(np.arange(len(index)))).mean()

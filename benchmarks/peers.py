@@ -47,7 +47,7 @@ class Faiss:
         return self
 
     def share_rotation(self, trained):
-        """Take another's OPQ rotation, which takes a minute and suits any lists."""
+        """Copy a trained peer's OPQ rotation, which takes a minute to fit and suits any lists."""
         mine, theirs = (
             faiss.downcast_VectorTransform(p.index.chain.at(0)) for p in (self, trained)
         )
@@ -112,7 +112,7 @@ class Residual(Faiss):
 
 
 class _Projected:
-    """For quantisers with a fixed number of bits a value: PCA first, to make them fit."""
+    """A quantiser with a fixed number of bits a value, after a PCA that makes it fit a size."""
 
     def _fit_projection(self, X, centre):
         self.mean = X.mean(axis=0) * centre

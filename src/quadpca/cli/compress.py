@@ -14,7 +14,7 @@ from quadpca.cli.info import describe
 @output_option
 @click.option("-b", "--bytes", "n_bytes", type=int, required=True, help="The size of each code.")
 @metric_option
-@click.option("--max-model-bytes", type=int, help="[default: what is best for the total size]")
+@click.option("--max-model-bytes", type=int, help="[default: what suits the index best]")
 @click.option(
     "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
 )

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quadpca._data.parallel import imap
+from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import FLOAT32, Array
 from quadpca._simd.compiling import inline, kernel
 from quadpca._simd.pointers import Pointer, ahead, pointers, prefetch
@@ -65,9 +67,15 @@ class Beam:
         first_rows = np.append(0, np.cumsum(heights))
         products = np.empty((heights.sum(), size), np.int16)
         units = np.empty(heights.sum(), FLOAT32)
-        for m, weighted in enumerate(codebooks * weights):
-            rows = slice(*first_rows[m : m + 2])
-            _to_int16(earlier[: heights[m]] @ weighted.T, products[rows], units[rows])
+        weighted = codebooks * weights
+
+        def fill(part: tuple[int, slice]) -> None:
+            m, span = part
+            rows = slice(first_rows[m] + span.start, first_rows[m] + span.stop)
+            _to_int16(earlier[span] @ weighted[m].T, products[rows], units[rows])
+
+        step = block_rows(size)
+        list(imap(fill, [(m, span) for m in range(count) for span in spans(heights[m], step)]))
         self._table = products, units, first_rows
 
     def search(

@@ -41,15 +41,6 @@ class _JudgedScheme:
     loss: float  # their weighted squared error, raised for each part that must earn its time
 
 
-@dataclass(frozen=True)
-class _SchemeFit:
-    """A finished scheme, and what is needed to compare it with one of another size."""
-
-    scheme: Scheme
-    error: float  # mean squared, on held-out rows, in the rows' own units
-    byte_worth: float  # how far one more byte in each code would lower the logarithm of that error
-
-
 def fit_scheme(
     rows: Rows, settings: CodecSettings, seed: int, corpus_size: int | None
 ) -> tuple[Scheme, float]:
@@ -65,27 +56,21 @@ def fit_scheme(
         fit = _fit_sizes(training, _sizes(training, limits), limits.n_bytes, seed)
     else:
         fit = _fit_for_corpus(training, limits, seed, corpus_size)
-    return fit.scheme, fit.error
+
+    scheme = tune(fit.scheme, training, fit.order, fit.coded)
+    return replace(scheme, calibration=_calibrate(scheme, training)), _error(fit, training)
 
 
-def _fit_sizes(training: TrainingSet, sizes: Sizes, n_bytes: int, seed: int) -> _SchemeFit:
-    dropped_variance = float(training.variances[sizes.axes :].sum())
+def _fit_sizes(training: TrainingSet, sizes: Sizes, n_bytes: int, seed: int) -> _JudgedScheme:
     training = training.leading(sizes.axes)
-
     bits = 8 * n_bytes - Header.bits_for(sizes.clusters)
     coarse_fits = fit_coarse(training, sizes, bits, np.random.default_rng(seed))
-    best = _best_scheme(coarse_fits, training, sizes, n_bytes)
-
-    scheme = tune(best.scheme, training, best.order, best.coded)
-    scheme = replace(scheme, calibration=_calibrate(scheme, training))
-    errors = squared_norms(best.coded.misses(training.test[:, best.order]))
-    error = float(errors.mean() + dropped_variance) * training.frame.unit**2
-    return _SchemeFit(scheme, error, _byte_worth(best, dropped_variance))
+    return _best_scheme(coarse_fits, training, sizes, n_bytes)
 
 
 def _fit_for_corpus(
     training: TrainingSet, limits: SizeLimits, seed: int, corpus_size: int
-) -> _SchemeFit:
+) -> _JudgedScheme:
     """Grow the model while its bytes lower the error more than they would in the corpus's codes.
 
     Each size is tried on only as many rows as it needs. The best is then fitted to all of them.
@@ -104,7 +89,7 @@ def _fit_for_corpus(
         some = training if is_last else training.drawn(count, seed)
         fit = _fit_sizes(some, sizes, limits.n_bytes, seed)
         bytes_a_row = array_bytes(fit.scheme) / corpus_size
-        cost = np.log(fit.error + 1e-300) + fit.byte_worth * bytes_a_row
+        cost = np.log(_error(fit, training) + 1e-300) + _byte_worth(fit, training) * bytes_a_row
         if cost >= least_cost:
             break
         least_cost, best, best_sizes, had_all_rows = cost, fit, sizes, len(some.train) == n
@@ -213,10 +198,18 @@ def _header(n_clusters: int, allotment: Allotment, coded: Array) -> Header:
     return Header(n_clusters, np.concatenate(ladders).astype(FLOAT32), predicted)
 
 
-def _byte_worth(candidate: _JudgedScheme, dropped_variance: float) -> float:
+def _error(fit: _JudgedScheme, training: TrainingSet) -> float:
+    """The held-out rows' mean squared error, in their own units."""
+    errors = squared_norms(fit.coded.misses(training.test[:, fit.order]))
+    dropped_variance = training.variances[len(fit.order) :].sum()
+    return float(errors.mean() + dropped_variance) * training.frame.unit**2
+
+
+def _byte_worth(fit: _JudgedScheme, training: TrainingSet) -> float:
     """How far the logarithm of the error would fall if the trellis had eight more bits."""
-    variances = candidate.misses**2
-    bits = int(candidate.scheme.rates.sum())
+    dropped_variance = training.variances[len(fit.order) :].sum()
+    variances = fit.misses**2
+    bits = int(fit.scheme.rates.sum())
     now, with_more = (variances @ ERRORS[allot_bits(variances, b)] for b in (bits, bits + 8))
     return float(np.log((now + dropped_variance) / (with_more + dropped_variance)))
 

@@ -91,6 +91,7 @@ def sift():
     corpus = Corpus("SIFT", *datasets.sift_million(), "l2")
     reranked = [
         Quadpca(32, reranked=True),
+        Quadpca(32, reranked=True, for_corpus=True),
         FaissLists("IVF2048,PQ64x4fs", reranked=True),
         FaissLists("IVF4096,PQ64x4fs", reranked=True),
         Scann(4096, 2),

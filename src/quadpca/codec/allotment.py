@@ -25,7 +25,6 @@ from quadpca.codec.trellis import quantise
 # The head's bits must be settled before the predictor is fitted. They are settled on the guess that
 # it will leave this share of the tail's variance.
 _HOPED_VARIANCE = 0.85
-_CHEAP_WEIGHTS = 2**17  # a predictor with fewer takes about a microsecond a row even in floats
 _ROUNDING_NOISE = 0.003  # the most that 8-bit products may add to the error, as a share of it
 
 
@@ -84,19 +83,20 @@ def _with_head(
 
     predictions = predictor(head)
     unexplained = (squared_norms((tail - predictions).T) + 1e-20) / (squared_norms(tail.T) + 1e-20)
-    # The floor leaves room for new rows that are predicted less well than the held-out ones.
+    # The floor keeps the levels apart on an axis that is predicted almost exactly.
     misses = spreads * np.append(np.ones(q), np.clip(np.sqrt(unexplained), 0.05, 1))
     tail_rates = allot_bits((misses**2 * importance)[q:], tail_bits)
     rates = np.append(head_rates, tail_rates)
-    if predictor.stored_weights.size > _CHEAP_WEIGHTS:
-        quicker = replace(predictor, in_bytes=True)
-        noise = squared_norms(quicker(head) - predictions).mean()
-        if noise < _ROUNDING_NOISE * (misses**2 @ ERRORS[rates]):
-            predictor = quicker
+
+    in_bytes = replace(predictor, in_bytes=True)
+    noise = squared_norms(in_bytes(head) - predictions).mean()
+    if noise < _ROUNDING_NOISE * (misses**2 @ ERRORS[rates]):
+        predictor = in_bytes
     return replace(linear, rates=rates, misses=misses, predictor=predictor)
 
 
 def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predictor | None:
+    """The ridge regression of the tail on the head's products, or None if it does not help."""
     q = test_head.shape[1]
     whitening = (1 / (train[:, :q].std(axis=0) + 1e-9)).astype(FLOAT32)
 
@@ -104,8 +104,8 @@ def _fit_predictor(train: Array, test_head: Array, test_tail: Array) -> Predicto
         return block[:, :q] * whitening, block[:, q:]
 
     pairs = Pairs(Rows(train), split, q, test_tail.shape[1])
-    trial = TrainTestSplit(pairs, test_head * whitening, test_tail)
-    regression = Regression([trial], [Products(q)], FLOAT32)
+    held_out = TrainTestSplit(pairs, test_head * whitening, test_tail)
+    regression = Regression([held_out], [Products(q)], FLOAT32)
     if not regression.helps:
         return None
     return Predictor(whitening, regression.first_fit()[1].astype(np.float16))

@@ -9,7 +9,7 @@ import numpy as np
 
 from quadpca._data.types import Array
 
-MOST_BITS = 10  # for one axis.
+MOST_BITS = 10  # for one axis
 FULL_SCALE = 4096  # the level that the cubic gives at the end of its range
 
 # These are indexed by rate, and were found by minimising the trellis's error on a unit Gaussian.

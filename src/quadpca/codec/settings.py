@@ -9,9 +9,11 @@ import numpy as np
 from quadpca._data.checks import check_choice, check_count, is_count
 from quadpca.codec.frame import METRICS
 
-LEAST_BYTES = 8
+LEAST_BYTES = 8  # the header alone takes up to two
 LEAST_ROWS = 100  # to fit an index's codec: fewer rows say too little about those still to come
-MOST_COLUMNS = 4096
+MOST_COLUMNS = 4096  # a fit decomposes the whole covariance, in time that grows as the cube of this
+# Squares of values from 1e-120 to this stay within float64, also for rows 10⁹ times as far out.
+LARGEST_VALUE = 1e120
 MOST_CODEBOOKS = 8  # the encoder's table grows as the square of this, to 90 MB
 
 

@@ -15,6 +15,7 @@ from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.subspace import orient, squared_norms, unit_rows
 from quadpca._linalg.sums import Scatter
 from quadpca.codec.frame import Frame
+from quadpca.codec.settings import LARGEST_VALUE
 
 _SAMPLE_VALUES = 2**26  # a fit holds a few float32 copies of its rows, so this takes about 1 GB
 # A codec needs the least of these, whatever memory they take, and gains little past the most.
@@ -22,8 +23,6 @@ LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 20_000, 200_000
 _MOST_HELD_OUT = 4000  # the fit codes these rows many times over
 SUMMARY_ROWS = 1000  # enough for a median or a variance that need only be roughly right
 _SMOOTHED_BELOW = 500  # held-out rows. With so many, each variance is good to 6%.
-# Squares of values from 1e-120 to this stay within float64, also for rows 10⁹ times as far out.
-_LARGEST = 1e120
 
 
 @dataclass(frozen=True)
@@ -93,10 +92,10 @@ class TrainingSet:
 
 def _check_magnitude(X: Array) -> None:
     largest = max(float(X.max()), -float(X.min()))
-    if largest and not 1 / _LARGEST <= largest <= _LARGEST:
+    if largest and not 1 / LARGEST_VALUE <= largest <= LARGEST_VALUE:
         raise ValueError(
             f"The largest value in X is {largest:.1e} in size, and a codec needs one from "
-            f"{1 / _LARGEST:.0e} to {_LARGEST:.0e}. Rescale X, or correct that value."
+            f"{1 / LARGEST_VALUE:.0e} to {LARGEST_VALUE:.0e}. Rescale X, or correct that value."
         )
 
 

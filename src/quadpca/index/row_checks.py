@@ -7,20 +7,19 @@ from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.subspace import unit_rows
 from quadpca.codec.frame import FARTHEST
 from quadpca.codec.scheme import Scheme
-from quadpca.codec.settings import LEAST_ROWS
+from quadpca.codec.settings import LARGEST_VALUE, LEAST_ROWS
 from quadpca.index.fitting import SAMPLE_ROWS
 from quadpca.index.snapshot import Snapshot
 
-_LARGEST = 1e120  # as in a codec's fit: squares then stay within float64
 _FEWEST_TO_COMPARE = 10  # among fewer rows, the median size is no guide to which row is odd
 
 
 def refuse_extreme_rows(snapshot: Snapshot, rows: Rows, ids: Array) -> None:
     """While the index has no codec, refuse a row that its future codec would be unable to code."""
     sizes = np.concatenate(list(rows.map(_largest_magnitudes)))
-    least, most = 0.0, _LARGEST
+    least, most = 0.0, LARGEST_VALUE
     if snapshot.metric == "cosine":  # lengths do not matter, so long as they can be computed
-        least = 1 / _LARGEST
+        least = 1 / LARGEST_VALUE
     else:
         stored = snapshot.originals_of(snapshot.sample_ids(SAMPLE_ROWS))
         all_sizes = np.append(sizes, _largest_magnitudes(stored))
@@ -62,7 +61,7 @@ def has_enough_distinct_rows(rows: Rows, metric: str) -> bool:
     for block in rows.map(np.asarray, LEAST_ROWS):
         keys, lengths = unit_rows(block.astype(FLOAT64))
         if metric != "cosine":
-            keys = np.column_stack([keys, np.log(np.maximum(lengths, 1 / _LARGEST))])
+            keys = np.column_stack([keys, np.log(np.maximum(lengths, 1 / LARGEST_VALUE))])
         distinct.update(map(bytes, np.rint(keys / resolution).astype(np.int64)))
         if len(distinct) >= LEAST_ROWS:
             return True

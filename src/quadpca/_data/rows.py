@@ -52,6 +52,21 @@ def unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(float_type(values.dtype), copy=False), np.nan)
 
 
+def transformed(source: Matrix, function: Callable[[Array], Array]) -> Matrix:
+    """A matrix that passes the rows of `source` through `function` whenever they are read."""
+    n, d = source.shape
+    no_rows = function(np.empty((0, d), source.dtype))  # shows the width and the type of the result
+    shape = n, no_rows.shape[1]
+    return Computed(lambda rows: function(source[rows]), shape, no_rows.dtype, block_rows(d))
+
+
+def with_columns(source: Matrix, numbers: Array | list[int]) -> Matrix:
+    """These columns of a matrix. A sparse or a Dask one stays so, and no other is read yet."""
+    if isinstance(source, Sparse):
+        return source.part((slice(None), numbers))
+    return source[:, numbers] if is_dask(source) else transformed(source, lambda X: X[:, numbers])
+
+
 class GapError(ValueError):
     """Raised for a NaN in rows that may have none."""
 
@@ -125,19 +140,9 @@ class Rows:
 
     def of_columns(self, numbers: Array) -> Self:
         """The same rows, with only the columns that have these sorted numbers."""
-        source: Any = self.source
-        narrow: Matrix
-        if isinstance(source, Sparse):
-            narrow = source.part((slice(None), numbers))
-        elif type(source) is np.ndarray:
-            narrow = source.take(numbers, axis=1)
-        elif is_dask(source):
-            narrow = source[:, numbers]
-        else:
-            shape = source.shape[0], len(numbers)
-            read = lambda key: source[key][:, numbers]  # noqa: E731
-            narrow = Computed(read, shape, source.dtype, block_rows(self.d))
-        return replace(self, source=narrow)
+        if type(self.source) is np.ndarray:
+            return replace(self, source=self.source.take(numbers, axis=1))
+        return replace(self, source=with_columns(self.source, numbers))
 
     def through(self, function: Callable[[Array], Array]) -> "Rows":
         """The rows that `function` makes of these. It must return a block of the same shape.

@@ -14,7 +14,7 @@ from quadpca.files.listing import signature
 from quadpca.files.locations import is_url
 from quadpca.files.options import Options
 from quadpca.files.shards import Shard, ShardReader, check_shards, join_shards
-from quadpca.files.vectors import Piece, Vectors
+from quadpca.files.vectors import Reopened, Vectors
 
 CHUNK_VALUES = 2**24  # 64 MB of float32, near the size of chunk that Dask advises
 
@@ -54,12 +54,8 @@ def open_on_workers(source: str, options: Options) -> Vectors:
         ]
         return arrays.concatenate(chunks)
 
-    parts = list(map(as_dask_array, shards))
-    shards = [
-        replace(shard, pieces=[Piece(part.shape, dtype, part.copy)])
-        for shard, part in zip(shards, parts, strict=True)
-    ]
-    return join_shards(source, shards, options, arrays.concatenate(parts))
+    shards = [replace(shard, pieces=[as_dask_array(shard)]) for shard in shards]
+    return join_shards(source, shards, options)
 
 
 @lru_cache(8)  # so that a worker parses a shard once for all of its chunks
@@ -73,7 +69,7 @@ def _describe(task: _ShardTask) -> Shard:
     if not shard.pieces:
         return shard
     rows = Vectors(task.name, shard.pieces)
-    return replace(shard, pieces=[Piece(rows.shape, rows.dtype, np.ndarray)])  # type: ignore[arg-type]
+    return replace(shard, pieces=[Reopened(rows.shape, rows.dtype, np.ndarray)])  # type: ignore[arg-type]
 
 
 def _read_rows(task: _ShardTask, span: slice, dtype: DType) -> Array:

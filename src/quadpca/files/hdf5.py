@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from quadpca._data.extras import require
-from quadpca._data.rows import block_rows, float_type
-from quadpca._data.sources import Computed
+from quadpca._data.rows import block_rows, float_type, transformed
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.limits import check_array
 from quadpca.files.options import USUAL_KEYS, Options, choose_key, with_gaps
-from quadpca.files.vectors import RawArray, batch_rows
+from quadpca.files.vectors import RawArray
 
 _METRICS = {"angular": "cosine", "cosine": "cosine", "euclidean": "l2", "dot": "dot", "ip": "dot"}
 _UNWRITTEN_ROWS = 64  # real data may end in a few rows of zeros, but not in this many
@@ -96,15 +95,14 @@ def _unpacked(values: Matrix, dataset: Any) -> Matrix:
         return values
     dtype = np.result_type(float_type(stored_type), *scale, *offset)
 
-    def unpack(rows: Any) -> Array:
-        stored = np.asarray(values[rows]).view(stored_type)
+    def unpack(rows: Array) -> Array:
+        stored = np.asarray(rows).view(stored_type)
         readings = with_gaps(stored, gap_codes).astype(dtype)
         if valid:
             readings[(stored < valid[0]) | (stored > valid[1])] = np.nan
         return readings * (scale[0] if scale else 1) + (offset[0] if offset else 0)
 
-    n, d = values.shape
-    return Computed(unpack, (n, d), dtype, batch_rows(d))
+    return transformed(values, unpack)
 
 
 def _stored_type(dataset: Any) -> DType:

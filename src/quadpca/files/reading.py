@@ -5,15 +5,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from quadpca._data.sources import Sparse
 from quadpca._format.atomic import PathLike
 from quadpca.files.listing import list_shards
 from quadpca.files.names import Names
 from quadpca.files.options import Options
 from quadpca.files.shards import ShardReader, join_ids, join_shards
 from quadpca.files.tables.plan import LeftOutWarning
-from quadpca.files.vectors import Piece, Vectors
+from quadpca.files.vectors import Vectors
 
 
 def read_vectors(
@@ -123,11 +122,6 @@ def _transposed(vectors: Vectors, options: Options) -> Vectors:
             raise ValueError(f"Cannot read {vectors.name}, once transposed: {error}") from None
         names = list(options.expected)
     ids = None if vectors.columns is None else join_ids([vectors.columns], typed=False)
-    piece = Piece(values.shape, np.dtype(values.dtype), lambda: values)
-    return replace(
-        vectors,
-        _pieces=[piece if vectors.sparse is None else Piece.of_sparse(values)],
-        columns=names,
-        ids=ids,
-        id_name=None if ids is None else "id",
-    )
+    piece = values if vectors.sparse is None else Sparse(values, values.dtype)
+    id_name = None if ids is None else "id"
+    return replace(vectors, _pieces=[piece], columns=names, ids=ids, id_name=id_name)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from quadpca._data.rows import transformed, with_columns
 from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, Matrix
 from quadpca.files.formats import explain_errors, open_file
 from quadpca.files.locations import LocalFile
 from quadpca.files.names import Names
 from quadpca.files.options import Options, with_gaps
-from quadpca.files.vectors import Piece, RawArray, Spool, Vectors
+from quadpca.files.vectors import RawArray, Reopened, Spool, Vectors
 
 if TYPE_CHECKING:  # Arrow is slow to import, and arrays do not need it
     from quadpca.files.tables.roles import ColumnCandidates
@@ -28,7 +29,7 @@ class Shard:
     """The rows of one file. An array may also have `ids` and a `metric`; a table has a summary."""
 
     name: str
-    pieces: list[Piece]
+    pieces: list[Matrix]
     ids: Array | None = None
     metric: str | None = None
     summary: "TableSummary | None" = None
@@ -62,15 +63,15 @@ class ShardReader:
         if isinstance(values, Iterator):
             pieces = list(map(self._spool.keep, values))
         elif isinstance(values, Sparse):
-            pieces = [Piece.of_sparse(values.matrix)]
+            pieces = [values]
         else:
-            pieces = [Piece(values.shape, values.dtype, partial(self._map, file))]
+            pieces = [Reopened(values.shape, values.dtype, partial(self._map, file))]
         n = sum(piece.shape[0] for piece in pieces)
         if array.ids is not None and len(array.ids) != n:
             raise ValueError(f"it has {len(array.ids)} ids for {n} rows. Give one a row.")
         if n and (options.columns is not None or options.leave_out):
             selected = Names(None, pieces[0].shape[1]).select(options.columns, options.leave_out)
-            pieces = [piece.with_columns(selected) for piece in pieces]
+            pieces = [with_columns(piece, selected) for piece in pieces]
         if options.gap_codes:
             pieces = [_with_gaps(piece, options.gap_codes) for piece in pieces]
         return Shard(file.name, pieces if n else [], array.ids, array.metric)
@@ -90,13 +91,11 @@ class ShardReader:
         return Shard(file.name, pieces, summary=summary)
 
 
-def join_shards(
-    source: str, shards: list[Shard], options: Options, distributed: Matrix | None = None
-) -> Vectors:
-    """Return the shards as one matrix. `distributed` is the same rows as a Dask array."""
+def join_shards(source: str, shards: list[Shard], options: Options) -> Vectors:
+    """Return the shards as one matrix."""
     shards = check_shards(source, shards)
     pieces = [piece for shard in shards for piece in shard.pieces]
-    vectors = Vectors(source, pieces, metric=shards[0].metric, distributed=distributed)
+    vectors = Vectors(source, pieces, metric=shards[0].metric)
     if summaries := {shard.name: shard.summary for shard in shards if shard.summary}:
         from quadpca.files.tables.joining import join_tables
 
@@ -141,10 +140,10 @@ def join_ids(parts: Sequence[object], typed: bool) -> Array | None:
     return np.array(ids) if first_repeat(ids) is None else None
 
 
-def _with_gaps(piece: Piece, gap_codes: list[float]) -> Piece:
+def _with_gaps(piece: Matrix, gap_codes: list[float]) -> Matrix:
     """Return the piece with NaN for each code. A sparse one stays sparse, unless 0 is a code."""
-    if piece.sparse is None or 0 in gap_codes:
-        return piece.through(partial(with_gaps, gap_codes=gap_codes))
-    matrix = piece.sparse.copy()
+    if not isinstance(piece, Sparse) or 0 in gap_codes:
+        return transformed(piece, partial(with_gaps, gap_codes=gap_codes))
+    matrix = piece.matrix.copy()
     matrix.data = with_gaps(matrix.data, gap_codes)
-    return Piece.of_sparse(matrix)
+    return Sparse(matrix, matrix.dtype)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from quadpca._data.dask_arrays import is_dask
 from quadpca._data.rows import block_rows, spans
-from quadpca._data.sources import Computed, Sparse
+from quadpca._data.sources import Sparse
 from quadpca._data.types import Array, DType, Matrix
 from quadpca.files.tables.plan import TablePlan
 
@@ -33,33 +34,15 @@ class RawArray:
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Consecutive rows of `Vectors`. `load` returns them, and opens their file only if need be."""
+class Reopened:
+    """A matrix in a file that is not kept open. `open` returns it, whenever it is sliced."""
 
     shape: tuple[int, ...]
     dtype: DType
-    load: Callable[[], Matrix]
-    sparse: Any = None  # the same rows as a CSR array, if that is how they are held
+    open: Callable[[], Matrix]
 
-    @classmethod
-    def of_sparse(cls, matrix: Any) -> "Piece":
-        rows = Sparse(matrix, matrix.dtype)
-        return cls(rows.shape, rows.dtype, lambda: rows, rows.matrix)
-
-    def with_columns(self, positions: Array | list[int]) -> "Piece":
-        if self.sparse is not None:
-            return Piece.of_sparse(self.sparse[:, positions])
-        return self.through(lambda X: X[:, positions])
-
-    def through(self, function: Callable[[Array], Array]) -> "Piece":
-        """Return a piece that passes these rows through `function` whenever they are read."""
-        no_rows = function(np.empty((0, self.shape[1]), self.dtype))
-        shape, dtype = (self.shape[0], no_rows.shape[1]), no_rows.dtype
-
-        def read(rows: Any) -> Array:
-            return function(np.asarray(self.load()[rows]))
-
-        return Piece(shape, dtype, lambda: Computed(read, shape, dtype, batch_rows(self.shape[1])))
+    def __getitem__(self, key: Any) -> Array:
+        return self.open()[key]
 
 
 @dataclass(eq=False, repr=False)
@@ -94,7 +77,7 @@ class Vectors:
     """
 
     name: str
-    _pieces: list[Piece]
+    _pieces: list[Matrix]  # consecutive runs of the rows
     columns: list[str] | None = None
     ids: Array | None = None
     id_name: str | None = None
@@ -103,7 +86,6 @@ class Vectors:
     metric: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     note: str = ""
-    distributed: Matrix | None = None  # the same rows as a Dask array, if workers opened them
     _source_table: Any = None  # for a table, the `SourceTable` that reads its other columns
     ndim = 2
 
@@ -115,18 +97,30 @@ class Vectors:
     @property
     def mapped(self) -> Array | None:
         """The whole matrix with no copy, if it is one array on disk or in memory."""
-        values = self._pieces[0].load() if len(self._pieces) == 1 else None
+        if len(self._pieces) > 1:
+            return None
+        (piece,) = self._pieces
+        values = piece.open() if isinstance(piece, Reopened) else piece
         return values if isinstance(values, np.ndarray) and values.dtype.isnative else None
 
     @cached_property
     def sparse(self) -> Any:
         """The whole matrix as a SciPy CSR array if its files are sparse, and otherwise None."""
-        parts = [piece.sparse for piece in self._pieces]
-        if any(part is None for part in parts):
+        parts = [piece.matrix for piece in self._pieces if isinstance(piece, Sparse)]
+        if len(parts) < len(self._pieces):
             return None
         import scipy.sparse
 
         return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
+
+    @cached_property
+    def distributed(self) -> Any:
+        """The whole matrix as a Dask array if workers opened its files, and otherwise None."""
+        if not is_dask(self._pieces[0]):
+            return None
+        import dask.array
+
+        return dask.array.concatenate(self._pieces)
 
     def batches(self, size: int | None = None) -> Iterator[Array]:
         """Yield the rows in order, `size` at a time. By default, sizes vary to avoid copying."""
@@ -175,7 +169,7 @@ class Vectors:
         distinct, order = np.unique(numbers.astype(np.intp) % len(self), return_inverse=True)
         by_piece = np.split(distinct, np.searchsorted(distinct, self._starts[1:-1]))
         parts = [self[:0, columns]] + [
-            np.asarray(piece.load()[wanted - start])[:, columns]
+            np.asarray(piece[wanted - start])[:, columns]
             for piece, start, wanted in zip(self._pieces, self._starts, by_piece, strict=False)
             if len(wanted)
         ]
@@ -205,7 +199,7 @@ class Vectors:
         first = min(int(np.searchsorted(self._starts, rows.start, "right")), len(self._pieces)) - 1
         last = max(int(np.searchsorted(self._starts, rows.stop)), first + 1)
         parts = [
-            self._pieces[i].load()[max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
+            self._pieces[i][max(rows.start - start, 0) : max(rows.stop - start, 0), columns]
             for i, start in enumerate(self._starts[first:last].tolist(), first)
         ]
         arrays = [np.asarray(part, self.dtype) for part in parts]  # a Dask array is computed here
@@ -219,21 +213,21 @@ class Spool:
         self._n_bytes = 0
         self._file: Any = None
 
-    def keep(self, values: Array) -> Piece:
-        """Return a piece that gives these rows again. Rows that are mapped stay in their file."""
+    def keep(self, values: Array) -> Matrix:
+        """Return a matrix that gives these rows again. Rows that are mapped stay in their file."""
         shape, dtype = values.shape, values.dtype
         self._n_bytes += 0 if isinstance(values, np.memmap) else values.nbytes
         if isinstance(values, np.memmap) or not values.size or self._n_bytes <= _IN_MEMORY_BYTES:
-            return Piece(shape, dtype, lambda: values)
+            return values
         self._file = file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         offset = file.tell()
         file.write(np.ascontiguousarray(values).data)
         file.flush()
-        return Piece(shape, dtype, lambda: np.ndarray(shape, dtype, self._mapped, offset))
+        return Reopened(shape, dtype, lambda: np.ndarray(shape, dtype, self._mapped, offset))
 
     @cached_property
     def _mapped(self) -> mmap.mmap:
-        """The temporary file. No piece is loaded until all are kept, so the file is complete."""
+        """The temporary file. No rows are read until all are kept, so the file is complete."""
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def __del__(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from quadpca._data.rows import with_columns
 from quadpca._data.types import Array
 from quadpca.files.formats import explain_errors, open_file
 from quadpca.files.locations import LocalFile
@@ -64,7 +65,8 @@ def join_tables(raw: Vectors, summaries: dict[str, TableSummary], options: Optio
         raise ValueError(f"Cannot read {raw.name}: it has no column of numbers. {remedy}.")
     vectors = raw
     if len(values) < len(candidates.values):
-        vectors = _with_columns(raw, np.searchsorted(candidates.values, values))
+        wanted = np.searchsorted(candidates.values, values)
+        vectors = replace(raw, _pieces=[with_columns(piece, wanted) for piece in raw._pieces])
     _refuse_unclear_ids(vectors, values, candidates, id_parts, first.decimal, options)
 
     plan = _make_plan(summaries, values, empty, id_column)
@@ -117,14 +119,6 @@ def _choose_id(
                 "another `id_column`, or give `id_column=False` and name this one in `leave_out`."
             )
     return None, None
-
-
-def _with_columns(raw: Vectors, wanted: Array) -> Vectors:
-    return replace(
-        raw,
-        _pieces=[piece.with_columns(wanted) for piece in raw._pieces],
-        distributed=None if raw.distributed is None else raw.distributed[:, wanted],
-    )
 
 
 def _refuse_unclear_ids(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quadpca._data.rows import has_gaps
-from quadpca._data.types import Array
+from quadpca._data.types import Array, Matrix
 from quadpca.files.names import Names
 from quadpca.files.options import Options, with_gaps
 from quadpca.files.tables.arrays import as_lists, as_numbers, is_text, unwrapped
@@ -19,7 +19,7 @@ from quadpca.files.tables.cells import AMOUNT, LIST, STATUS, matches
 from quadpca.files.tables.roles import CellCounts, ColumnCandidates, find_candidates
 from quadpca.files.tables.table import Block, RawTable, map_ahead
 from quadpca.files.tables.totals import TotalsFinder
-from quadpca.files.vectors import Piece, Spool
+from quadpca.files.vectors import Spool
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class TableSummary:
 
 def read_rows(
     table: RawTable, options: Options, candidates: ColumnCandidates | None, spool: Spool
-) -> tuple[list[Piece], TableSummary | None]:
+) -> tuple[list[Matrix], TableSummary | None]:
     """Return the values of every candidate column, and a summary; or none, if there are no rows.
 
     `candidates` is None for the first shard. Later shards use the candidates of that one.
@@ -54,7 +54,7 @@ def read_rows(
         table.float_columns.update(set(candidates.values).difference(id_parts))
     totals = TotalsFinder([0, *candidates.labels, *id_parts])
     counts = CellCounts()
-    pieces: list[Piece] = []
+    pieces: list[Matrix] = []
     for block, values, block_counts in map_ahead(convert, table.blocks):
         if not table.typed and (is_total := totals.find(block, values, block_counts.errors)).any():
             table.lines.setdefault("total", []).extend(block.line_numbers[is_total].tolist())

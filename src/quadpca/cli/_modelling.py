@@ -22,7 +22,7 @@ metric_option = click.option(
     "--metric", type=click.Choice(["cosine", "dot", "l2"]), default="cosine", show_default=True
 )
 _CHEMOMETRIC_OPTIONS = [
-    click.option("--scale", is_flag=True, help="Give each column unit variance."),
+    click.option("--scale/--no-scale", default=None, help="Whether columns get unit variance."),
     click.option("--snv", is_flag=True, help="Give each row mean 0 and deviation 1."),
     click.option("--savgol", type=integers, help="Savitzky–Golay: window,order,derivative."),
     click.option("--groups", help="A column whose equal values mark replicates."),
@@ -52,7 +52,7 @@ def read_grouped(
 
     if groups is not None and time_blocks:
         raise click.UsageError("Give --groups or --time-blocks, not both.")
-    left_out = [*(read.leave_out or "").split(","), groups, label]
+    left_out = [*str(read.options.leave_out or "").split(","), groups, label]
     vectors = read(data, leave_out=list(filter(None, left_out)))
     if groups is not None:
         return vectors, vectors.labels(groups)

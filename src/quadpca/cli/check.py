@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from quadpca.cli._reading import Reader, reads_data
-from quadpca.cli._shared import (
-    PATH,
-    Answer,
-    command,
-    protect_inputs,
-    refuse_options,
-    table,
-)
+from quadpca.cli._shared import PATH, Answer, command, protect_inputs, refuse_options, table
 
 if TYPE_CHECKING:
     from quadpca.monitor.monitor import Monitor
@@ -76,11 +69,10 @@ def _watch_input(monitor: "Monitor", read: Reader, top: int) -> int:
     from quadpca.report.drift import too_many_alarms
 
     as_json = click.get_current_context().params["as_json"]
-    lines = click.open_file("-", encoding=read.encoding, errors="replace")
+    lines = click.open_file("-", encoding=read.options.encoding, errors="replace")
+    streamed = read.stream(lines, monitor._describe().feature_names)
     rows = alarms = 0
-    for line in print_verdicts(
-        monitor, read.stream(lines, monitor._describe().feature_names), top, as_json
-    ):
+    for line in print_verdicts(monitor, streamed, top, as_json):
         rows += 1
         alarms += line["alarm"]
     return DRIFTED if too_many_alarms(alarms, rows, monitor.false_alarm_rate) else 0

@@ -52,20 +52,17 @@ def run(
         queries=None if queries is None else read(queries, X.columns, usual_key="test"),
         judgements=None if qrels is None else read_judgements(qrels),
     )
-    size, reranked_size = (
-        evaluation.smallest_size(recall),
-        evaluation.smallest_size(recall, reranked=True),
-    )
-    advised = {"smallest_size": size, "smallest_reranked_size": reranked_size}
+    advised = {
+        "smallest_size": evaluation.smallest_size(recall),
+        "smallest_reranked_size": evaluation.smallest_size(recall, reranked=True),
+    }
     text = "\n\n".join([_method(evaluation), _results(evaluation), _advice(evaluation, recall)])
     return Answer(asdict(evaluation) | {"wanted_recall": recall} | advised, text)
 
 
 def _advice(evaluation: "Evaluation", recall: float) -> str:
-    size, reranked_size = (
-        evaluation.smallest_size(recall),
-        evaluation.smallest_size(recall, reranked=True),
-    )
+    size = evaluation.smallest_size(recall)
+    reranked_size = evaluation.smallest_size(recall, reranked=True)
     alone = "no size reached it. Try larger --bytes" if size is None else f"{size} bytes"
     reranked = "no size reached it. Try `search --effort 1`"
     for result in evaluation.results:

@@ -74,7 +74,6 @@ _LISTED = 10  # the most reasons for setting rows aside that are listed, and the
 @click.option("--detect-stuck/--no-detect-stuck", default=True, help="Alarm on a held value.")
 @click.option("--modes", "n_modes", type=int, help="Operating modes.  [default: worked out]")
 @click.option("--robust/--no-robust", default=True, help="Whether gross rows are set aside.")
-@click.option("--no-scale", is_flag=True, help="Keep the monitor's columns in their own units.")
 @click.option("--seed", "random_state", type=int, help="Of the fit's draws.  [default: 0]")
 @reads_data
 def run(
@@ -83,7 +82,7 @@ def run(
     """Fit a model to the rows of DATA: scores, a codec with --bytes, or a --monitor."""
     protect_inputs(output, data)
     if not monitor:
-        refuse_options((*_OF_MONITORS, "no_scale"), "without --monitor")
+        refuse_options(_OF_MONITORS, "without --monitor")
     if n_bytes is not None:
         others = ("monitor", "n_components", "groups", "time_blocks", *_PREPROCESSING, *_OF_SCORES)
         refuse_options(others, "with --bytes")
@@ -93,8 +92,6 @@ def run(
     refuse_options(_OF_CODECS, "without --bytes")
     if monitor:
         refuse_options(_OF_SCORES, "with --monitor")
-    if options["no_scale"]:
-        refuse_options(["scale"], "with --no-scale")
     vectors, groups = read_grouped(read, data, options["groups"], options["time_blocks"])
     model = _fit_axes(vectors, groups, monitor, options)
     model.save(output)
@@ -120,8 +117,6 @@ def _fit_axes(vectors: Any, groups: Any, monitor: bool, options: dict[str, Any])
     from quadpca import Monitor, QuadraticPCA, cross_validate
 
     settings = _given(options, *_PREPROCESSING, *_OF_SCORES, *_OF_MONITORS, "random_state")
-    if options["no_scale"]:
-        settings["scale"] = False
     count = options["n_components"]
     if count == "cv":
         refuse_options(["monitor"], "with --components cv")

@@ -29,13 +29,13 @@ def run(path: str, verify: bool, read: Reader) -> Answer:
 def describe(path: str, read: Reader | None = None, verify: bool = False) -> dict[str, Any]:
     """The facts of whatever is at `path`. Only a data file needs `read`."""
     from quadpca._format.model_file import is_model
-    from quadpca.files.codes import open_codes
+    from quadpca.files.codes import open_npy_codes
 
     if (Path(path) / "manifest.json").is_file():
         return {"path": path, **index_facts(Path(path), verify)}
     if is_model(path):
         return {"path": path, **model_facts(path), "file_bytes": Path(path).stat().st_size}
-    if Path(path).is_file() and (codes := open_codes(Path(path), tables=False)):
+    if Path(path).is_file() and (codes := open_npy_codes(Path(path))):
         facts = {"kind": "codes", "rows": codes.values.shape[0], "model": codes.model}
         return {"path": path, **facts, "file_bytes": Path(path).stat().st_size}
     assert read is not None

@@ -13,7 +13,7 @@ from quadpca.cli._modelling import (
     read_grouped,
 )
 from quadpca.cli._reading import Reader, reads_data
-from quadpca.cli._shared import Answer, command, output_option, protect_inputs, refuse_options
+from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 
 
 @command("report")
@@ -31,7 +31,6 @@ from quadpca.cli._shared import Answer, command, output_option, protect_inputs, 
 @click.option("--label-column", help="A column to colour the scores by.")
 @metric_option
 @chemometric_options
-@click.option("--no-scale", is_flag=True, help="Keep the columns in their own units.")
 @reads_data
 def run(
     data: str,
@@ -43,8 +42,6 @@ def run(
     metric: Any,
     groups: str | None,
     time_blocks: int | None,
-    scale: bool,
-    no_scale: bool,
     read: Reader,
     **settings: Any,
 ) -> Answer:
@@ -54,10 +51,8 @@ def run(
     from quadpca.report.page import build_report
 
     protect_inputs(output, data, against)
-    if no_scale:
-        refuse_options(["scale"], "with --no-scale")
-    if scale or no_scale:
-        settings["scale"] = scale
+    if settings["scale"] is None:
+        del settings["scale"]  # the report then decides
     X, group_labels = read_grouped(read, data, groups, time_blocks, label_column)
     metric = chosen_metric(metric, X)
     report = build_report(

@@ -44,7 +44,7 @@ def run(
     opened = Index.open(index)
     Q = read(queries, opened._snapshot().column_names, usual_key="test")
     if allowed is not None:
-        options["allowed"] = _allowed_ids(opened, allowed, read.encoding)
+        options["allowed"] = _allowed_ids(opened, allowed, read.options.encoding)
     if threshold is None:
         scores, ids = map(list, opened.search(Q, k, **options))
     else:

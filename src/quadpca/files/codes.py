@@ -75,10 +75,8 @@ def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: 
     write_npy(path, dtype, (n,), map(records, parts))
 
 
-def open_codes(path: Path, tables: bool = True) -> Codes | None:
-    """Return the codes in a file, or None if it holds something else."""
-    if tables and path.suffix.lower() in TABLES:
-        return _open_table(path)
+def open_npy_codes(path: Path) -> Codes | None:
+    """Return the codes in a .npy file, whatever its ending, or None if it holds something else."""
     with open(path, "rb") as file:
         if file.read(len(MAGIC_PREFIX)) != MAGIC_PREFIX:
             return None
@@ -98,7 +96,7 @@ def open_codes(path: Path, tables: bool = True) -> Codes | None:
 
 def read_codes(path: Path, model: str) -> Codes:
     """Return the codes in a file. Raises ValueError unless they are this model's."""
-    codes = open_codes(path)
+    codes = _open_table(path) if path.suffix.lower() in TABLES else open_npy_codes(path)
     if codes is None:
         raise ValueError(f"{path} holds no quadpca codes. Give a file written by `quadpca encode`.")
     if codes.model != model[:_SHORT]:

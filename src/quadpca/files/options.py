@@ -53,6 +53,9 @@ class Options:
             raise ValueError(f'`decimal` is {given["decimal"]!r}. Give "." or ",".')
         return cls(**given)
 
+    def changed(self, **changes: Any) -> Self:
+        return self.of(**self.arguments() | changes)
+
     def arguments(self) -> dict[str, Any]:
         """Return the options that differ from their defaults, in a form that JSON can hold."""
         given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}

@@ -6,7 +6,7 @@ model's fingerprint in the title of its first field, and a table in the name of 
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -58,21 +58,17 @@ def write_codes(path: Path, model: str, n: int, parts: Iterable[Array], labels: 
         ids = ids if ids.dtype.kind in "iu" else np.array([text.encode() for text in ids])
         fields.append(((f"column {labels.id_name or 'id'!a}", "id"), ids.dtype))
     dtype = np.dtype(fields)
-    start = 0
 
-    def records(part: Array) -> Array:
-        nonlocal start
-        out = np.empty(len(part), dtype)
-        if are_bytes:
-            out["code"] = part
-        else:
-            out["scores"], out["gain"] = part[:, :-1], gain_levels(part[:, -1])
-        if ids is not None:
-            out["id"] = ids[start : start + len(part)]
-        start += len(part)
-        return out
+    def records() -> Iterator[Array]:
+        start = 0
+        for part in parts:
+            columns = [part] if are_bytes else [part[:, :-1], gain_levels(part[:, -1])]
+            if ids is not None:
+                columns.append(ids[start : start + len(part)])
+            yield np.rec.fromarrays(columns, dtype)
+            start += len(part)
 
-    write_npy(path, dtype, (n,), map(records, parts))
+    write_npy(path, dtype, (n,), records())
 
 
 def open_npy_codes(path: Path) -> Codes | None:

@@ -29,7 +29,7 @@ from quadpca.files.tables.joining import SourceTable
 from quadpca.files.tables.table import Block, RawTable
 from quadpca.files.tables.text import open_text
 from quadpca.files.vectors import Vectors, batch_rows
-from quadpca.files.writing import Labels, NamedColumns, check_writable, write_table, write_vectors
+from quadpca.files.writing import Labels, check_writable, write_table, write_vectors
 
 RowsInSpan = Callable[[slice], Array]  # returns a value for every cell of these rows
 
@@ -37,6 +37,7 @@ RowsInSpan = Callable[[slice], Array]  # returns a value for every cell of these
 class _FilledBlock(NamedTuple):
     table: RawTable
     block: Block
+    span: slice  # its place among the table's rows
     values: Array  # with the gaps filled
     gaps: Array  # a mask of where they were
 
@@ -117,7 +118,7 @@ def _filled_blocks(vectors: Vectors, fill: RowsInSpan) -> Iterator[_FilledBlock]
             gaps = np.isnan(values)
             if gaps.any():
                 values = np.where(gaps, fill(span), values)
-        yield _FilledBlock(table, block, values, gaps)
+        yield _FilledBlock(table, block, span, values, gaps)
 
 
 def _fill_transposed(vectors: Vectors, fill: RowsInSpan) -> tuple[Array, Array]:
@@ -145,7 +146,7 @@ def _write_lines(path: Path, source: SourceTable, blocks: Iterator[_FilledBlock]
     with atomic_write(path) as binary:
         output = codecs.getwriter(encoding)(binary)
         output.write(head.replace("\n", newline))
-        for table, block, values, gaps in chain([first], blocks):
+        for table, block, _, values, gaps in chain([first], blocks):
             assert block.chunk is not None
             lines = [line.decode() + "\n" for line in block.chunk.lines]
             is_complete = np.count_nonzero(gaps, axis=1) == 0
@@ -217,7 +218,7 @@ def _write_columns(path: Path, vectors: Vectors, blocks: Iterator[_FilledBlock])
         names = schema.names  # without pandas' RangeIndex, which stays in the metadata
         metadata = _pandas_metadata(schema, [names[i] for i in rewritten])
 
-    def column(i: int, block: Block, values: Array, start: int) -> Any:
+    def column(i: int, block: Block, values: Array, span: slice) -> Any:
         original = block.columns[i]
         if i in rewritten:
             if pa.types.is_integer(original.type) and np.any(abs(values[:, rewritten[i]]) >= 2**53):
@@ -231,16 +232,14 @@ def _write_columns(path: Path, vectors: Vectors, blocks: Iterator[_FilledBlock])
         if schema is not None:
             return original.cast(first.block.columns[i].type)
         if plan.roles[i] == "id" and vectors.ids is not None and not source.options.transpose:
-            return vectors.ids[start : start + len(block)]
+            return vectors.ids[span]
         return pc.cast(as_text(original), pa.string())
 
-    def batches() -> Iterator[NamedColumns]:
-        start = 0
-        for _, block, values, _ in chain([first], blocks):
-            yield [(name, column(i, block, values, start)) for i, name in enumerate(names)]
-            start += len(block)
-
-    write_table(path, batches(), metadata)
+    batches = (
+        [(name, column(i, block, values, span)) for i, name in enumerate(names)]
+        for _, block, span, values, _ in chain([first], blocks)
+    )
+    write_table(path, batches, metadata)
 
 
 def _pandas_metadata(schema: Any, rewritten: list[str]) -> dict[str, str] | None:

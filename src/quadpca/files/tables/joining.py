@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -47,18 +46,10 @@ class SourceTable:
 
 def join_tables(raw: Vectors, summaries: dict[str, TableSummary], options: Options) -> Vectors:
     """Narrow `raw`, which has every candidate column, to the values. Add ids, names and a plan."""
-    first = next(iter(summaries.values()))
-    candidates, names = first.candidates, first.candidates.names
-    counts = CellCounts()
-    for shard, summary in summaries.items():
-        counts.add(summary.counts, f"Cannot read {shard}: ")
-    id_parts = {
-        i: [part for summary in summaries.values() for part in summary.id_parts[i]]
-        for i in first.id_parts
-    }
-
-    values, empty = decide_values(candidates, counts)
-    id_column, ids = _choose_id(raw, candidates, id_parts, options)
+    summary = _joined(summaries)
+    candidates, names = summary.candidates, summary.candidates.names
+    values, empty = decide_values(candidates, summary.counts)
+    id_column, ids = _choose_id(raw, summary, options)
     values = [i for i in values if i != id_column]
     if not values:
         remedy = "Name any in `columns`" if candidates.typed else "Check `delimiter`"
@@ -67,10 +58,14 @@ def join_tables(raw: Vectors, summaries: dict[str, TableSummary], options: Optio
     if len(values) < len(candidates.values):
         wanted = np.searchsorted(candidates.values, values)
         vectors = replace(raw, _pieces=[with_columns(piece, wanted) for piece in raw._pieces])
-    _refuse_unclear_ids(vectors, values, candidates, id_parts, first.decimal, options)
+    _refuse_unclear_ids(vectors, values, summary, options)
 
-    plan = _make_plan(summaries, values, empty, id_column)
-    titles = plan.columns
+    titles = [*map(names.title, range(names.width)), *summary.extra_columns]
+    role_of = dict.fromkeys(empty, "empty") | dict.fromkeys(values, "value")
+    roles = ["id" if i == id_column else role_of.get(i, "label") for i in range(len(titles))]
+    lines = {shard: one.lines for shard, one in summaries.items() if one.lines}
+    plan = TablePlan(titles, roles, values, lines, summary.delimiter, summary.decimal)
+
     ignored = _ignored_columns(plan, names)
     asked = ignored if options.columns is not None else names.positions(options.leave_out)
     unasked = [titles[i] for i in sorted(set(ignored).difference(asked))]
@@ -83,7 +78,7 @@ def join_tables(raw: Vectors, summaries: dict[str, TableSummary], options: Optio
         id_column=False if id_column is None else titles[id_column],
         expected=options.expected if options.transpose else None,
     )
-    shards = {shard: summary.options for shard, summary in summaries.items()}
+    shards = {shard: one.options for shard, one in summaries.items()}
     return replace(
         vectors,
         columns=list(map(names.name, values)) if has_names else None,
@@ -97,17 +92,32 @@ def join_tables(raw: Vectors, summaries: dict[str, TableSummary], options: Optio
     )
 
 
+def _joined(summaries: dict[str, TableSummary]) -> TableSummary:
+    """Return the first shard's summary, with the counts, ids and extra columns of all shards."""
+    first = next(iter(summaries.values()))
+    counts = CellCounts()
+    for shard, summary in summaries.items():
+        counts.add(summary.counts, f"Cannot read {shard}: ")
+    id_parts = {
+        i: [part for summary in summaries.values() for part in summary.id_parts[i]]
+        for i in first.id_parts
+    }
+    extra = dict.fromkeys(name for summary in summaries.values() for name in summary.extra_columns)
+    return replace(first, counts=counts, id_parts=id_parts, extra_columns=list(extra))
+
+
 def _choose_id(
-    raw: Vectors, candidates: ColumnCandidates, id_parts: dict[int, list[Any]], options: Options
+    raw: Vectors, summary: TableSummary, options: Options
 ) -> tuple[int | None, Array | None]:
     """Return the first candidate that is filled and distinct in every row, and its ids."""
+    candidates = summary.candidates
     for i in candidates.ids:
         # Only the first column of a transposed table can be a candidate for both roles. It is the
         # id if it runs in order, as wavelengths do.
         may_be_value = i in candidates.values and candidates.kinds[i] == "numbers"
         if may_be_value and not is_monotonic(raw[:, :1][:, 0]):
             continue
-        ids = as_labels(id_parts[i], candidates.typed)
+        ids = as_labels(summary.id_parts[i], candidates.typed)
         if (row := first_repeat(ids)) is None:
             return i, np.array(ids)
         if options.id_column is not None:
@@ -122,14 +132,10 @@ def _choose_id(
 
 
 def _refuse_unclear_ids(
-    vectors: Vectors,
-    values: list[int],
-    candidates: ColumnCandidates,
-    id_parts: dict[int, list[Any]],
-    decimal: str,
-    options: Options,
+    vectors: Vectors, values: list[int], summary: TableSummary, options: Options
 ) -> None:
     """Raise ValueError for a column that is as likely to name the rows as to measure them."""
+    candidates = summary.candidates
 
     def unclear(i: int, cause: str, remedy_for_data: str) -> ValueError:
         title = candidates.names.title(i)
@@ -140,26 +146,14 @@ def _refuse_unclear_ids(
         )
 
     for i in candidates.numeric_ids:
-        numbers = (as_numbers([part], decimal, ())[0] for part in id_parts[i] if len(part))
+        parts = filter(len, summary.id_parts[i])
+        numbers = (as_numbers([part], summary.decimal, ())[0] for part in parts)
         if any(np.any(np.isfinite(part) & (part != np.rint(part))) for part in numbers):
             cause = "has no name, or that of an id, but holds fractions"
             raise unclear(i, cause, "list it with the others in `columns`")
     is_decided = candidates.values_are_final or candidates.typed or options.id_column is False
     if not is_decided and (j := find_counter(vectors)) is not None:
         raise unclear(values[j], "holds distinct whole numbers", "`id_column=False`")
-
-
-def _make_plan(
-    summaries: dict[str, TableSummary], values: list[int], empty: list[int], id_column: int | None
-) -> TablePlan:
-    first = next(iter(summaries.values()))
-    names = first.candidates.names
-    extra = dict.fromkeys(name for summary in summaries.values() for name in summary.extra_columns)
-    titles = [*map(names.title, range(names.width)), *extra]
-    role_of = dict.fromkeys(empty, "empty") | dict.fromkeys(values, "value")
-    roles = ["id" if i == id_column else role_of.get(i, "label") for i in range(len(titles))]
-    lines = {shard: summary.lines for shard, summary in summaries.items() if summary.lines}
-    return TablePlan(titles, roles, values, lines, first.delimiter, first.decimal)
 
 
 def _ignored_columns(plan: TablePlan, names: Names) -> list[int]:

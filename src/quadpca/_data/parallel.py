@@ -140,9 +140,8 @@ def _is_worker(thread: threading.Thread) -> bool:
 
 
 def _blas_libraries() -> list[Any]:
-    return _find_blas(
-        "scipy.linalg" in sys.modules
-    )  # SciPy loads a second BLAS, so look again then
+    # SciPy loads a second BLAS, so the search is repeated once it has been imported.
+    return _find_blas("scipy.linalg" in sys.modules)
 
 
 @cache

@@ -69,7 +69,7 @@ class AllowedRows:
         return np.concatenate([number << 32 | rows for number, rows in enumerate(by_segment)])
 
     def ids_at(self, rows: Array) -> Array:
-        return self._at(rows, Segment.ids_at)
+        return self._at(rows, lambda segment, within: segment.ids.at(within))
 
     def slots_at(self, rows: Array) -> Array:
         """Return the rows' numbers in the file of originals."""

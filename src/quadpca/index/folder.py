@@ -183,9 +183,6 @@ class FolderStore(Store):
                 if file.seek(0, os.SEEK_END) > originals.matrix.nbytes:
                     file.truncate(originals.matrix.nbytes)
 
-    def unlock(self) -> None:
-        self._lock.release()
-
     def _new_lock(self) -> Any:
         return FileLock(self.path / _LOCK)
 

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +23,7 @@ from quadpca.index.snapshot import Snapshot
 _PACKED_IDS: weakref.WeakKeyDictionary[Vectors, PackedIds] = weakref.WeakKeyDictionary()
 
 
-class Originals(Protocol):
-    def rows_of(self, ids: Array) -> tuple[Array, Array]:
-        """Return a C-contiguous matrix, and its row for each id, in the shape of `ids`."""
-
-
-def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
+def open_originals(snapshot: Snapshot, given: Any) -> "RowsById | _RowsFromFunction | None":
     """Open an array, `Vectors`, a path or a function of ids. Return None if `given` is False.
 
     All but a function are checked against the codes, once for each snapshot.
@@ -38,7 +33,7 @@ def open_originals(snapshot: Snapshot, given: Any) -> Originals | None:
     if callable(given):
         return _RowsFromFunction(given, snapshot.width)
     cached: _CachedOriginals | None = snapshot.cache.get("originals")
-    if cached is not None and cached.given is not given and cached.key != _cache_key(given):
+    if cached and cached.given is not given and _cache_key(cached.given) != _cache_key(given):
         cached = None
     if cached is None or cached.snapshot() is not snapshot:
         cached = snapshot.cache["originals"] = _open_and_check(snapshot, given, cached)
@@ -61,6 +56,7 @@ class RowsById:
         return self.ids.rows_of(ids).astype(np.intp)
 
     def rows_of(self, ids: Array) -> tuple[Array, Array]:
+        """Return a C-contiguous matrix, and its row for each id, in the shape of `ids`."""
         numbers = ids if self._are_row_numbers(ids) else self._find_all(ids)
         if self._matrix is not None:
             return self._matrix, numbers
@@ -140,7 +136,6 @@ class _CachedOriginals:
     """The originals of the last search, opened and checked against `snapshot`."""
 
     given: Any  # kept alive, so that no other object can take its address
-    key: object
     version: object  # of its files, if it is a path
     X: Any  # `given`, once opened
     rows: RowsById
@@ -157,7 +152,7 @@ def _open_and_check(
     else:
         X = open_input(snapshot, given)
     rows = match_originals(snapshot, X, snapshot.rows(X, "originals"))
-    return _CachedOriginals(given, _cache_key(given), version, X, rows, weakref.ref(snapshot))
+    return _CachedOriginals(given, version, X, rows, weakref.ref(snapshot))
 
 
 def _cache_key(given: Any) -> object:

@@ -20,7 +20,7 @@ from quadpca.index.ids import as_ids, check_distinct
 from quadpca.index.inputs import file_ids, new_ids, open_input, reading_of, with_first_input
 from quadpca.index.row_types import KeepOriginals
 from quadpca.index.searching import Searchable
-from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
+from quadpca.index.settings import check_settings, check_timeout, own_codec
 from quadpca.index.snapshot import Snapshot
 from quadpca.index.stats import IndexStats
 from quadpca.index.store import MemoryStore, Store
@@ -90,9 +90,7 @@ class Index(Searchable):
         -------
         Index
         """
-        check_timeout(timeout)
-        check_fit_at(fit_at)
-        check_keep_originals(keep_originals)
+        check_settings(timeout, keep_originals, fit_at)
         new_codec = own_codec(codec)
         fitted = isinstance(new_codec, FittedCodec)
         keep = not fitted if keep_originals is None else keep_originals

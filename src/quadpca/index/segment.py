@@ -43,7 +43,7 @@ class Segment:
     @classmethod
     def merge(cls, scheme: Scheme | None, picks: list[tuple[Self, Array]]) -> Self:
         """Copy rows into a new segment. `picks` pairs each segment with the rows to take."""
-        ids = np.concatenate([segment.ids_at(rows) for segment, rows in picks])
+        ids = np.concatenate([segment.ids.at(rows) for segment, rows in picks])
         slot_parts = [segment.slots[rows] for segment, rows in picks if segment.slots is not None]
         slots = np.concatenate(slot_parts) if slot_parts else None
         if scheme is None:
@@ -83,9 +83,8 @@ class Segment:
 
     @cached_property
     def _n_live(self) -> int:
-        return self.size - (
-            0 if self.tombstones is None else int(np.count_nonzero(self.tombstones))
-        )
+        n_deleted = 0 if self.tombstones is None else int(np.count_nonzero(self.tombstones))
+        return self.size - n_deleted
 
     @cached_property
     def n_unsuited(self) -> int:
@@ -100,9 +99,6 @@ class Segment:
         if self.unsuited is None:
             return np.zeros(self.size, bool)
         return np.unpackbits(self.unsuited, count=self.size).view(bool)
-
-    def ids_at(self, rows: Array) -> Array:
-        return self.ids.at(rows)
 
     def live_rows(self) -> Array:
         return np.arange(self.size) if self.tombstones is None else np.flatnonzero(~self.tombstones)

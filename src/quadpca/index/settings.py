@@ -34,10 +34,8 @@ def check_timeout(timeout: object) -> None:
         )
 
 
-def check_keep_originals(keep_originals: object) -> None:
+def check_settings(timeout: object, keep_originals: object, fit_at: int) -> None:
+    check_timeout(timeout)
     check_choice("keep_originals", keep_originals, (None, True, False, *ROUNDINGS))
-
-
-def check_fit_at(fit_at: int) -> None:
     if not is_count(fit_at) or fit_at < LEAST_ROWS:
         raise ValueError(f"`fit_at={fit_at!r}` is not valid. Give a count from {LEAST_ROWS}.")

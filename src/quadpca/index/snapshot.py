@@ -90,7 +90,7 @@ class Snapshot:
         return as_rows(X, self.width, name, self.column_names)
 
     def live_ids(self) -> Array:
-        ids = [segment.ids_at(segment.live_rows()) for segment in self.segments]
+        ids = [segment.ids.at(segment.live_rows()) for segment in self.segments]
         return np.concatenate([as_ids([], self.id_kind), *ids])
 
     def sample_ids(self, count: int) -> Array:
@@ -102,7 +102,7 @@ class Snapshot:
             rows = ranks[(ranks >= 0) & (ranks < len(segment))]
             if segment.tombstones is not None:
                 rows = segment.live_rows()[rows]
-            ids.append(segment.ids_at(rows))
+            ids.append(segment.ids.at(rows))
             ranks -= len(segment)
         return np.concatenate(ids)
 

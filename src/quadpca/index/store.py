@@ -71,6 +71,11 @@ class Store(ABC):
             "Try again when it is done, or open the index with a longer timeout."
         )
 
+    def unlock(self) -> None:
+        """Release the lock if this thread holds it, and otherwise do nothing."""
+        with suppress(RuntimeError):  # an RLock raises this if the thread does not hold it
+            self._lock.release()
+
     @property
     def _lock(self) -> Any:
         process = os.getpid()
@@ -112,10 +117,6 @@ class Store(ABC):
     def commit(self, snapshot: Snapshot) -> None: ...
 
     @abstractmethod
-    def unlock(self) -> None:
-        """Release the lock if this thread holds it, and otherwise do nothing."""
-
-    @abstractmethod
     def _new_lock(self) -> Any: ...
 
     @abstractmethod
@@ -137,10 +138,6 @@ class MemoryStore(Store):
 
     def commit(self, snapshot: Snapshot) -> None:
         self._latest = snapshot
-
-    def unlock(self) -> None:
-        with suppress(RuntimeError):
-            self._lock.release()
 
     def _new_lock(self) -> Any:
         return RLock()  # unlike a plain lock, it refuses to be released by another thread

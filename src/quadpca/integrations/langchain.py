@@ -25,7 +25,7 @@ from quadpca.index.folder import local_folder
 from quadpca.index.index import Index
 from quadpca.index.manifest import MANIFEST
 from quadpca.index.row_types import KeepOriginals
-from quadpca.index.settings import check_fit_at, check_keep_originals, check_timeout, own_codec
+from quadpca.index.settings import check_settings, own_codec
 from quadpca.integrations._arguments import (
     as_list,
     as_stored_documents,
@@ -95,9 +95,7 @@ class QuadpcaVectorStore(VectorStore):
         keep_originals: KeepOriginals | None = None,
         fit_at: int = 10_000,
     ) -> None:
-        check_timeout(timeout)
-        check_fit_at(fit_at)
-        check_keep_originals(keep_originals)
+        check_settings(timeout, keep_originals, fit_at)
         if codec is not None:
             own_codec(codec)  # refuses a bad one before any file is made
         self._embedding = embedding

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quadpca import Codec, Index
-from quadpca._linalg.neighbours import exact_scores
+from quadpca._linalg.neighbours import ExactScorer
 from tests.data import codec, embeddings
 
 X = embeddings(300, seed=4)
@@ -69,7 +69,7 @@ def test_rounded_originals_are_small_near_and_scored_as_they_are(
     assert np.all(np.abs(kept - rows) <= error * np.abs(rows).max(axis=1, keepdims=True))
 
     scores, ids = index.search(X[100:120], k=5, effort=1)
-    exact = exact_scores(X[100:120], kept, metric)
+    exact = ExactScorer(kept, metric).scores(X[100:120])
     best = np.sort(exact) if metric == "l2" else -np.sort(-exact)
     assert_allclose(scores, best[:, :5], atol=1e-5)
     assert_allclose(scores, np.take_along_axis(exact, ids, 1), atol=1e-5)

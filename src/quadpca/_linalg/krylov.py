@@ -3,9 +3,7 @@
 The matrix is never centred or copied, so a sparse one stays sparse.
 """
 
-from contextlib import nullcontext
-from copy import copy
-from dataclasses import replace
+from contextlib import nullcontext, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -48,14 +46,19 @@ def is_quicker(rows: Rows, leading: int, precision: SolverPrecision) -> bool:
 class KrylovSpectrum(Spectrum):
     """The leading axes, by Lanczos' method on XᵀX or XXᵀ, whichever is smaller. Neither is formed.
 
-    Making one raises `NotConvergedError` if the method is too slow on these rows.
+    Making one raises `NotConvergedError` if the method is too slow on these rows. `near` is the
+    spectrum of these rows and a few more. The iteration then starts from its axes, and is short.
     """
 
     is_complete = False
-    _by_axis = ("variances", "_axes")
 
     def __init__(
-        self, rows: Rows, standard: Standardisation, precision: SolverPrecision, leading: int
+        self,
+        rows: Rows,
+        standard: Standardisation,
+        precision: SolverPrecision,
+        leading: int,
+        near: Self | None = None,
     ) -> None:
         super().__init__(rows, standard, precision)
         mean, squares = _column_moments(rows)
@@ -67,44 +70,30 @@ class KrylovSpectrum(Spectrum):
             self._trace = float(np.sum((squares + n * (mean - self.mean) ** 2) / units**2))
         self._check_range(self._trace, self._trace)
 
-        matrix, self._origin = _stored(rows)
+        matrix, origin = _stored(rows)
+        roots = _roots(rows)
         operator = CentredOperator(
-            matrix, np.ones(matrix.shape[0]), self.mean - self._origin, _roots(rows), 1 / units
+            matrix, np.ones(len(roots)), self.mean - origin, roots, 1 / units
         )
         # For wide rows the eigenvectors are those of XXᵀ, and one more product gives the axes.
-        self._is_wide = rows.n < rows.d
+        self._is_wide = len(roots) < rows.d
         self._operator = operator.transposed() if self._is_wide else operator
         tolerance, width = 16 * precision.value, operator.width
-        self._solve(self._random_block(width), leading, tolerance)
-        if may_have_missed(self.variances[:leading], width, precision.dtype):
-            self._solve(self._random_block(leading), leading, tolerance)
+        if near is None:
+            self._solve(self._random_block(width), leading, tolerance)
+            if may_have_missed(self.variances[:leading], width, precision.dtype):
+                self._solve(self._random_block(leading), leading, tolerance)
+        else:
+            start = near._vectors * (self._operator.right > 0)
+            # Products come in whole blocks, so random vectors fill up the last one.
+            spare = self._random_block(-leading % width) / np.sqrt(start.shape[1])
+            self._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
 
     def without(self, indices: Array, leading: int) -> Self | None:
-        """Restart the iteration from the present axes. The columns keep their present scale."""
-        rest = copy(self)
-        rest.rows = self.rows.without(indices)
-        total, kept = self.rows.total_weight, rest.rows.total_weight
-        rest._trace *= kept / total
-        if self.standard.reference is None:
-            removed = self.rows.subset(indices)
-            rest.mean = self.mean + (self.mean - _column_moments(removed)[0]) * (total / kept - 1)
-        roots = _roots(rest.rows)
-        if self._is_wide:
-            rest._operator = replace(self._operator, u=rest.mean - self._origin, right=roots)
-            start = self._vectors * (roots > 0)
-        else:
-            rest._operator = replace(self._operator, v=rest.mean - self._origin, left=roots)
-            start = self._vectors
-        # Products come in whole blocks, so random vectors fill up the last one.
-        spare = self._random_block(-leading % self._operator.width) / np.sqrt(start.shape[1])
-        try:
-            rest._solve(np.vstack([start, spare]), leading, _FOLD_TOLERANCE)
-        except NotConvergedError:
-            return None
-        return rest
-
-    def combine(self, weights: Array, start: int = 0) -> Array:
-        return weights @ self._axes[start : start + weights.shape[1]]
+        rest = self.rows.without(indices)
+        with suppress(NotConvergedError, OverflowError):
+            return type(self)(rest, self.standard, self.precision, leading, near=self)
+        return None
 
     def _leading(self, q: int) -> Array:
         if self.variances[q - 1] <= self.noise_floor:

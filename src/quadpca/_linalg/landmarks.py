@@ -10,7 +10,7 @@ from quadpca._data.devices import namespace
 from quadpca._data.rows import block_rows, spans
 from quadpca._data.types import FLOAT64, Array, DType
 from quadpca._format.schema import Key
-from quadpca._linalg.lift import Lift, matching
+from quadpca._linalg.lift import Lift, Quadratic, matching
 
 _PANELS = 4  # multiplying by a triangular matrix in so many parts skips most of its zeros
 
@@ -33,10 +33,6 @@ class Landmarks:
         """Return s² from each landmark to each row: (k, rows). Rounding may make it negative."""
         return _squared_distances(matching(self.centres, Z), Z @ matching(self.metric, Z))
 
-    def __call__(self, Z: Array) -> Array:
-        """Return the features: (k, rows)."""
-        return matern(self.squared_distances(Z))
-
     def slopes(self, Z: Array, weights: Array) -> Array:
         """Return the derivative of k(z) W at each row: (rows, q, width).
 
@@ -47,51 +43,17 @@ class Landmarks:
         pulls *= decays[:, None]
         return np.tensordot(pulls, weights, 1)
 
-    def whitener(self, dtype: DType) -> Array:
-        """Return L⁻¹, where LLᵀ = K is the kernel among the landmarks.
-
-        The raw features are nearly dependent. L⁻¹k is well conditioned, and a plain ridge on it
-        penalises wᵀKw, the kernel's own norm. K's diagonal is raised a little, so that the weights
-        stay small enough to cancel in `dtype`.
-        """
-        from scipy.linalg import cholesky, lapack
-
-        centres = self.centres.astype(FLOAT64)
-        K = np.empty((self.count, self.count))
-        for span in spans(self.count, block_rows(self.count)):  # so that K is the one large array
-            K[span] = matern(_squared_distances(centres[span], centres))
-        K.flat[:: self.count + 1] += self.count * np.finfo(dtype).eps
-        lower = cholesky(K.T, lower=True, overwrite_a=True, check_finite=False)
-        return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].astype(dtype, copy=False)
-
 
 @dataclass(frozen=True)
 class WithLandmarks(Lift):
-    """A quadratic's features, and then the landmarks'."""
+    """A quadratic's features and then the landmarks', mixed so that one ridge suits them all.
 
-    quadratic: Lift
-    landmarks: Landmarks
-
-    @property
-    def size(self) -> int:
-        return self.quadratic.size + self.landmarks.count
-
-    def __call__(self, Z: Array) -> Array:
-        return namespace(Z).concat([self.quadratic(Z), self.landmarks(Z)])
-
-    def slopes(self, Z: Array, weights: Array) -> Array:
-        m = self.quadratic.size
-        return self.quadratic.slopes(Z, weights[:m]) + self.landmarks.slopes(Z, weights[m:])
-
-
-@dataclass(frozen=True)
-class Preconditioned(Lift):
-    """The lift that is fitted: the features of `plain`, mixed so that one ridge suits them all.
-
-    The quadratic's features then have a total square of about 1, and so do the landmarks'.
+    The quadratic's features then have a total square of about 1, and so do the landmarks'. The
+    mixing serves only the fit, and a decoder stores the weights that `unmixed` gives.
     """
 
-    plain: WithLandmarks
+    quadratic: Quadratic
+    landmarks: Landmarks
     dtype: DType
 
     # A fold with a landmark at each of its rows can do well with no ridge, where the final fit,
@@ -100,36 +62,42 @@ class Preconditioned(Lift):
 
     @property
     def size(self) -> int:
-        return self.plain.size
+        return self.quadratic.size + self.landmarks.count
 
     @property
     def usual_alpha(self) -> float:
         return 1.0
 
     def __call__(self, Z: Array) -> Array:
-        xp, raw = namespace(Z), self.plain.landmarks(Z)
+        raw = matern(self.landmarks.squared_distances(Z))
         panels = spans(len(raw), -(-len(raw) // _PANELS))
         whitened = [
             matching(self._whitener[span, : span.stop], Z) @ raw[: span.stop] for span in panels
         ]
-        return xp.concat([self.plain.quadratic(Z) * self._shrinkage, *whitened])
+        return namespace(Z).concat([self.quadratic(Z) * self.quadratic.size**-0.5, *whitened])
 
-    def slopes(self, Z: Array, weights: Array) -> Array:
-        return self.plain.slopes(Z, self.as_plain(weights)[1])
-
-    def as_plain(self, weights: Array) -> tuple[Lift, Array]:
-        m = self.plain.quadratic.size
-        return self.plain, np.vstack(
-            [weights[:m] * self._shrinkage, self._whitener.T @ weights[m:]]
-        )
-
-    @property
-    def _shrinkage(self) -> float:
-        return self.plain.quadratic.size**-0.5
+    def unmixed(self, weights: Array) -> Array:
+        """Return the weights that predict the same from the features before they are mixed."""
+        m = self.quadratic.size
+        return np.vstack([weights[:m] * m**-0.5, self._whitener.T @ weights[m:]])
 
     @cached_property
     def _whitener(self) -> Array:
-        return self.plain.landmarks.whitener(self.dtype)
+        """L⁻¹, where LLᵀ = K is the kernel among the landmarks.
+
+        The raw features are nearly dependent. L⁻¹k is well conditioned, and a plain ridge on it
+        penalises wᵀKw, the kernel's own norm. K's diagonal is raised a little, so that the weights
+        stay small enough to cancel in `dtype`.
+        """
+        from scipy.linalg import cholesky, lapack
+
+        centres, count = self.landmarks.centres.astype(FLOAT64), self.landmarks.count
+        K = np.empty((count, count))
+        for span in spans(count, block_rows(count)):  # so that K is the one large array
+            K[span] = matern(_squared_distances(centres[span], centres))
+        K.flat[:: count + 1] += count * np.finfo(self.dtype).eps
+        lower = cholesky(K.T, lower=True, overwrite_a=True, check_finite=False)
+        return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].astype(self.dtype, copy=False)
 
 
 def _squared_distances(A: Array, B: Array) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 from quadpca._data.devices import beside, cast, float_of, namespace
 from quadpca._data.types import Array
 from quadpca._linalg.sums import gram
+from quadpca._linalg.symmetric import places, upper
 
 _ROOT_HALF = 0.5**0.5
 _FEW_ROWS = 8  # for so few, gathering all the factors is quicker than a loop over the scores
@@ -61,18 +62,10 @@ class Lift(ABC):
         """Return ‖Φ‖², to within a small factor."""
         return float(moments[:: self.size + 1].sum())
 
-    @abstractmethod
-    def slopes(self, Z: Array, weights: Array) -> Array:
-        """Return the derivative of Φ(z) W with respect to z at each row: (rows, q, width)."""
-
     @property
     def usual_alpha(self) -> float:
         """The ridge strength at which the search for the best one starts."""
         return float(self.size)
-
-    def as_plain(self, weights: Array) -> tuple["Lift", Array]:
-        """Return the lift and the weights to store: those that predict the same with least work."""
-        return self, weights
 
     def kernel(self, A: Array, B: Array) -> Array:
         """Return Φ(A) Φ(B)ᵀ."""
@@ -81,6 +74,10 @@ class Lift(ABC):
 
 class Quadratic(Lift):
     """A lift whose features are polynomials of degree 2."""
+
+    @abstractmethod
+    def slopes(self, Z: Array, weights: Array) -> Array:
+        """Return the derivative of Φ(z) W with respect to z at each row: (rows, q, width)."""
 
     @abstractmethod
     def on_monomials(self, weights: Array) -> Array:
@@ -110,7 +107,7 @@ class Squares(Quadratic):
 
     def on_monomials(self, weights: Array) -> Array:
         A, p = self.directions.astype(weights.dtype), self.directions.shape[1]
-        first, second = np.triu_indices(p)
+        first, second = upper(p)
         plain = (A[:, first] * A[:, second] * np.where(first == second, 1, 2)).T @ weights[p:]
         plain[:p] += weights[:p]
         plain[0] -= np.vecdot(A, A) @ weights[p:]
@@ -191,11 +188,8 @@ class Products(Quadratic):
 
     def slopes(self, Z: Array, weights: Array) -> Array:
         plain, p = self.on_monomials(weights), self.q + 1
-        pairs = np.zeros((p, p), np.intp)
-        pairs[self._factors] = np.arange(self.size)
-        pairs = np.maximum(pairs, pairs.T)
         Y, doubled = np.insert(Z, 0, 1, axis=1), 1 + np.eye(p, dtype=Z.dtype)
-        return np.stack([(Y * doubled[i]) @ plain[pairs[i]] for i in range(1, p)], axis=1)
+        return np.stack([(Y * doubled[i]) @ plain[places(p)[i]] for i in range(1, p)], axis=1)
 
     def on_monomials(self, weights: Array) -> Array:
         plain, squares = weights.copy(), self._starts[1:-1]
@@ -207,7 +201,7 @@ class Products(Quadratic):
         """Return the plain products yᵢyⱼ."""
         # The loop writes in place, which torch can neither differentiate nor run quickly on a GPU.
         if not isinstance(Y, np.ndarray) or Y.shape[1] <= _FEW_ROWS:
-            first, second = self._factors
+            first, second = upper(self.q + 1)
             return Y[first] * Y[second]
         out, starts = np.empty((self.size, Y.shape[1]), Y.dtype), self._starts
         for i in range(self.q + 1):
@@ -219,11 +213,6 @@ class Products(Quadratic):
         squares = self._squares if isinstance(monomials, np.ndarray) else self._starts[1:-1]
         monomials[squares] = (monomials[squares] - monomials[0]) * _ROOT_HALF
         return monomials
-
-    @cached_property
-    def _factors(self) -> tuple[Array, ...]:
-        """The i and the j of each feature."""
-        return np.triu_indices(self.q + 1)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -274,7 +263,7 @@ class Products(Quadratic):
         starts = np.array(self._starts)
         triple_starts = np.concatenate([[0], np.cumsum(self.size - starts[:-1])])
         index = np.arange(self.q + 1)[:, None]
-        first, second = self._factors
+        first, second = upper(self.q + 1)
         low, high = np.minimum(index, first), np.maximum(index, second)
         middle = index + first + second - low - high
         return triple_starts[low] + starts[middle] - starts[low] + high - middle, triple_starts

@@ -1,7 +1,5 @@
 """Exact scores of every query against every row, and the best k of them."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from quadpca._data.rows import Rows, block_rows
@@ -35,7 +33,12 @@ class ExactScorer:
 
     def nearest(self, Q: Array, k: int) -> Array:
         """Return the numbers of each query's k nearest rows, nearest first."""
-        return top_k(self._prepared(Q), self._ranks, len(self._X), k)
+        # Few queries at a time would wait on reading the rows, so blocks are larger than the cache.
+        size = block_rows(len(self._X) // 16 + 1, least=32)
+        blocks = Rows(self._prepared(Q)).map(
+            lambda block: best_columns(self._ranks(block), k), size
+        )
+        return np.vstack(list(blocks))
 
     def _prepared(self, X: Array) -> Array:
         X = X.astype(FLOAT64)
@@ -50,16 +53,6 @@ class ExactScorer:
 def exact_neighbours(X: Array, Q: Array, metric: str, k: int) -> Array:
     """Return the numbers of the k rows of X that are nearest to each query, nearest first."""
     return ExactScorer(X, metric).nearest(Q, k)
-
-
-def top_k(queries: Array, ranks: Callable[[Array], Array], n: int, k: int) -> Array:
-    """Return each query's best k of n rows, best first. `ranks` scores a block of queries."""
-
-    def best(block: Array) -> Array:
-        return best_columns(ranks(block), k)
-
-    # A product with few queries is bound by reading the rows, so blocks are larger than the cache.
-    return np.vstack(list(Rows(queries).map(best, block_rows(n // 16 + 1, least=32))))
 
 
 def best_columns(values: Array, k: int) -> Array:

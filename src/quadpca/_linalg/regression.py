@@ -135,26 +135,21 @@ class Regression:
 
 
 def try_strength(
-    systems: list[System],
-    held_out: HeldOut,
-    alpha: float,
-    geometric: bool = False,
-    is_final: bool = False,
+    systems: list[System], held_out: HeldOut, alpha: float, geometric: bool = False
 ) -> RidgeFit:
-    """Solve each system at α, and measure it. If `is_final`, the next step is not worked out."""
+    """Solve each system at α, measure it on its held-out rows, and work out the next step."""
     solutions, terms = [], []
     for system, (Z, E) in zip(systems, held_out, strict=True):
         with serial_blas() if 0 < system.size <= _SERIAL_SIZE else nullcontext():
             coefficients, find_slope = system.solve(alpha)
-            slope = None if is_final else find_slope()
+            slope = find_slope()
         del find_slope  # this frees the factor, so that the design matrix adds nothing to the peak
         design = system.design(Z)
         misses = E - design @ coefficients
-        # How the predictions change with ln α, and each row's two terms of the Gauss–Newton step
-        change = np.zeros_like(misses[:, :1]) if slope is None else design @ slope
-        pulls = np.zeros(len(misses)) if slope is None else np.vecdot(misses, change)
+        change = design @ slope  # how the predictions change with ln α
         solutions.append(coefficients)
-        terms.append([squared_norms(misses), pulls, np.vecdot(change, change)])
+        # Each row's error, and its two terms of the Gauss–Newton step
+        terms.append([squared_norms(misses), np.vecdot(misses, change), np.vecdot(change, change)])
     errors, pulls, curvatures = np.hstack(terms)
     weights = np.ones(len(errors))
     if geometric and errors.any():  # the geometric mean changes as this weighted sum does
@@ -222,7 +217,7 @@ def _fit_if_precise(
             alpha = best.alpha
         if alpha < floor and not is_most_precise:
             return None
-        return try_strength(systems, held_out, alpha, is_final=True)
+        return try_strength(systems, held_out, alpha)
     except np.linalg.LinAlgError:
         if is_most_precise:
             raise

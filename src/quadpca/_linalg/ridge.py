@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, get_lapack_funcs, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from quadpca._data.devices import beside, cast, to_host
 from quadpca._data.extras import require
@@ -254,20 +254,15 @@ def build_system(lift: Lift, pairs: Pairs, precision: SolverPrecision) -> System
 def _solve_shifted(matrix: Array, targets: Array, alpha: float) -> Solution:
     """Solve (matrix + αI) C = targets. Reads and overwrites the upper triangle of `matrix`."""
     matrix.reshape(-1)[:: len(matrix) + 1] += alpha
-    solve = _factor(matrix.T, targets.shape[1])  # the transpose is in LAPACK's order: no copy
+    solve = _factor(matrix.T)  # the transpose is in LAPACK's order: no copy
     solution = solve(targets)
     return to_host(solution), lambda: to_host(solve(-alpha * solution))
 
 
-def _factor(A: Any, width: int) -> Callable[[Array], Array]:
-    """Factor the lower triangle of A, and return a function that solves for `width` columns."""
+def _factor(A: Any) -> Callable[[Array], Array]:
+    """Factor the lower triangle of A, and return a function that solves with that factor."""
     if isinstance(A, np.ndarray):
-        lower = _cholesky(A)
-        if width < len(A) or len(A) > TILE:
-            return partial(cho_solve, (lower, True), check_finite=False)
-        # For many columns, a product is three times as quick as a triangular solve.
-        inverse, _ = get_lapack_funcs("trtri", [lower])(lower, lower=True)
-        return lambda targets: inverse.T @ (inverse @ targets)
+        return partial(cho_solve, (_cholesky(A), True), check_finite=False)
     # The array API has no triangular solve.
     torch = require("torch", "gpu")
     lower, failed_at = torch.linalg.cholesky_ex(A)

@@ -1,6 +1,5 @@
 """The principal axes and variances of some rows, found by factoring a matrix of products."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class Standardisation:
 CENTRED = Standardisation()
 
 
-class Spectrum(ABC):
+class Spectrum:
     """The min(n, d) principal axes of some rows, and their variances (divisor n − 1).
 
     Where `is_complete` is False, only the leading axes are known. Of the later variances, only the
@@ -65,7 +64,8 @@ class Spectrum(ABC):
     variances: Array
     is_complete = True
 
-    _by_axis: tuple[str, ...] = ("variances",)  # the attributes that have an entry for each axis
+    _axes: Array  # as rows; a subclass that does not keep them overrides `axes`
+    _by_axis: tuple[str, ...] = ("variances", "_axes")  # the attributes with an entry for each axis
 
     def __init__(self, rows: Rows, standard: Standardisation, precision: SolverPrecision) -> None:
         self.rows = rows
@@ -89,13 +89,9 @@ class Spectrum(ABC):
         """Return the scores of at most `count` rows on every axis."""
         return self.subspace(len(self.variances)).scores(self.rows.sample(count, seed))
 
-    @abstractmethod
-    def combine(self, weights: Array, start: int = 0) -> Array:
-        """Return `weights @ axes(start, start + j)`, where `weights` has j columns."""
-
     def axes(self, start: int, stop: int) -> Array:
         """Return the axes from `start` up to `stop`, as rows."""
-        return self.combine(np.eye(stop - start), start)
+        return self._axes[start:stop]
 
     def subspace(self, q: int) -> Subspace:
         """Return the encoder that has the first q axes."""
@@ -140,8 +136,6 @@ class Spectrum(ABC):
 class TallSpectrum(Spectrum):
     """The spectrum of n ≥ d rows, from their d × d scatter matrix, which takes one pass."""
 
-    _by_axis = ("variances", "_axes")
-
     def __init__(
         self,
         rows: Rows,
@@ -183,12 +177,6 @@ class TallSpectrum(Spectrum):
             values, self._axes = leading_eigenpairs(matrix, leading, precision.dtype)
             self.is_complete = len(self._axes) == rows.d
         self.variances = values / max(rows.total_weight - 1, 1)
-
-    def combine(self, weights: Array, start: int = 0) -> Array:
-        return weights @ self.axes(start, start + weights.shape[1])
-
-    def axes(self, start: int, stop: int) -> Array:
-        return self._axes[start:stop]
 
     def without(self, indices: Array, leading: int) -> Spectrum | None:
         """Subtract those rows' scatter matrix if they are few, and else sum the others' again."""
@@ -260,7 +248,11 @@ class WideSpectrum(Spectrum):
         """Return `coordinates` with the rows' weights."""
         return Rows(self.coordinates(), weights=self._weights)
 
-    def combine(self, weights: Array, start: int = 0) -> Array:
+    def axes(self, start: int, stop: int) -> Array:
+        return self.combine(np.eye(stop - start), start)
+
+    def combine(self, weights: Array, start: int) -> Array:
+        """Return `weights @ axes(start, start + j)`, where `weights` has j columns."""
         which = slice(start, start + weights.shape[1])
         singular = np.where(self.variances > self.noise_floor, self._singular, np.inf)[which]
         mix = ((weights / singular) @ self._left[which]).astype(self.precision.dtype)
@@ -318,8 +310,8 @@ class CoordinateSpectrum(Spectrum):
         standard = Standardisation(reference=None if wide.standard.reference is None else self.mean)
         super().__init__(wide.coordinate_rows(), standard, wide.precision)
 
-    def combine(self, weights: Array, start: int = 0) -> Array:
-        return weights @ np.eye(weights.shape[1], self.rows.d, start)
+    def axes(self, start: int, stop: int) -> Array:
+        return np.eye(stop - start, self.rows.d, start)
 
 
 def orthonormal_completion(axes: Array, q: int) -> Array:

@@ -10,7 +10,7 @@ from quadpca._data.rows import block_rows, has_gaps
 from quadpca._data.types import FLOAT64, Array
 from quadpca._format.schema import Key
 from quadpca._linalg.subspace import Subspace, orient, squared_norms
-from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
+from quadpca._linalg.symmetric import full_matrices, outer_products, solve, upper
 
 _LEAST_RESIDUAL_SHARE = 1e-12  # a smaller value of 1 − leverage is only rounding error
 

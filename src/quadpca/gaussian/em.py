@@ -18,9 +18,9 @@ from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.eigen import eigenpairs
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.sums import Scatter
+from quadpca._linalg.symmetric import full_matrices, outer_products, solve, upper
 from quadpca.gaussian.distribution import Gaussian, MaskedBlock, Posterior, least_noise
 from quadpca.gaussian.mixture import Mixture
-from quadpca.gaussian.symmetric import full_matrices, outer_products, solve, upper
 
 _NEGLIGIBLE = 1e-12  # for speed, a Gaussian's sums skip rows with less responsibility than this
 # Each M step is drawn towards the present parameters, with the weight of this many rows. A column

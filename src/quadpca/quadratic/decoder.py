@@ -10,8 +10,8 @@ from quadpca._data.devices import namespace
 from quadpca._data.rows import block_rows
 from quadpca._data.types import Array
 from quadpca._format.schema import Key
-from quadpca._linalg.landmarks import Landmarks, WithLandmarks, matern
-from quadpca._linalg.lift import Lift, Products, Quadratic, Squares
+from quadpca._linalg.landmarks import Landmarks, matern
+from quadpca._linalg.lift import Products, Quadratic, Squares
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,17 @@ class Decoder:
             return Products(len(self.whitening))
         return Squares(self.directions)
 
-    @cached_property
-    def lift(self) -> Lift:
-        if self.landmarks is None:
-            return self.quadratic
-        return WithLandmarks(self.quadratic, self.landmarks)
-
     @property
     def block_rows(self) -> int:
         """The rows to decode at a time: enough to pay for reading all the weights."""
         return block_rows(sum(self.weights.shape), least=500)
 
     def __call__(self, T: Array) -> Array:
-        return self.from_features(self.lift(T * self.whitening))
+        return self.from_features(self.features(T * self.whitening))
+
+    def features(self, Z: Array) -> Array:
+        """Return Φᵀ."""
+        return self.quadratic(Z) if self.landmarks is None else self.features_and_distances(Z)[0]
 
     def from_features(self, features: Array) -> Array:
         """Return r for each row, given Φᵀ."""
@@ -60,5 +58,9 @@ class Decoder:
 
     def slopes(self, T: Array) -> Array:
         """Return ∂r/∂t at each row: (rows, q, d)."""
-        slopes = self.lift.slopes(T * self.whitening, self.weights) * self.whitening[:, None]
+        Z, m = T * self.whitening, self.quadratic.size
+        slopes = self.quadratic.slopes(Z, self.weights[:m])
+        if self.landmarks is not None:
+            slopes = slopes + self.landmarks.slopes(Z, self.weights[m:])
+        slopes = slopes * self.whitening[:, None]
         return slopes if self.axes is None else np.tensordot(slopes, self.axes, 1)

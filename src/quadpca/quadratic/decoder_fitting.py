@@ -7,7 +7,7 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._linalg.folds import Fold
 from quadpca._linalg.krylov import KrylovSpectrum
-from quadpca._linalg.lift import Lift
+from quadpca._linalg.lift import Lift, Quadratic
 from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
 from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.subspace import Subspace
@@ -128,7 +128,7 @@ class DecoderFit:
             return regression.first_fit()
         return regression.extend(self._residuals.pairs(self._rows.subset(self._held_out)))
 
-    def _final_quadratic(self) -> Lift:
+    def _final_quadratic(self) -> Quadratic:
         return self._size.make_lift(self._quick_residuals(self._subspace).pairs(self._final_rows))
 
     def _quick_residuals(self, axes: Subspace) -> Residuals:

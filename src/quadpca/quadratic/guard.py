@@ -104,7 +104,7 @@ class Guard:
             features, distances = decoder.features_and_distances(Z)
             gains = gains * ramp(distances, self.reach[1], self.reach[0])
         if self.leverage is not None:
-            features = decoder.lift(Z)
+            features = decoder.features(Z)
             gains = gains * self.leverage(features)
         return gains, features
 

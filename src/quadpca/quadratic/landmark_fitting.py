@@ -12,8 +12,8 @@ from quadpca._data.rows import Rows
 from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.eigen import eigenpairs
-from quadpca._linalg.landmarks import Landmarks, Preconditioned, WithLandmarks
-from quadpca._linalg.lift import Lift
+from quadpca._linalg.landmarks import Landmarks, WithLandmarks
+from quadpca._linalg.lift import Quadratic
 from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.regression import Regression, TrainTestSplit, is_clear_gain
 from quadpca._linalg.ridge import build_system
@@ -44,13 +44,15 @@ _RADIUS = 1.5
 class LandmarkSpace:
     """A sample Z of whitened training scores, and the metric in which to place landmarks."""
 
-    quadratic: Lift
+    quadratic: Quadratic
     Z: Array
     metric: Array
     seed: int
 
     @classmethod
-    def of(cls, residuals: Residuals, rows: Rows, quadratic: Lift, count: int, seed: int) -> Self:
+    def of(
+        cls, residuals: Residuals, rows: Rows, quadratic: Quadratic, count: int, seed: int
+    ) -> Self:
         """Sample the scores and fit the metric, for up to `count` landmarks.
 
         The metric A has AAᵀ equal to the mean of JᵀJ, where J is the derivative of a quadratic fit.
@@ -79,7 +81,7 @@ class LandmarkSpace:
         metric *= _RADIUS / (np.sqrt(squared_norms(Z @ metric).mean()) or 1)
         return cls(quadratic, Z, metric.astype(Z.dtype), seed)
 
-    def lift(self, count: int) -> Preconditioned:
+    def lift(self, count: int) -> WithLandmarks:
         """Return a lift with landmarks at k-means centres, or at every distinct row if few."""
         from sklearn.cluster import KMeans
 
@@ -91,9 +93,7 @@ class LandmarkSpace:
             # Near copies can leave a centre without rows. k-means warns, but that does no harm.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 centres = k_means.fit(centres).cluster_centers_
-        return Preconditioned(
-            WithLandmarks(self.quadratic, Landmarks(self.metric, centres)), Z.dtype
-        )
+        return WithLandmarks(self.quadratic, Landmarks(self.metric, centres), Z.dtype)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class LandmarkFit:
 def choose_landmarks(
     splits: list[TrainTestSplit],
     residuals: list[Residuals],
-    quadratics: list[Lift],
+    quadratics: list[Quadratic],
     to_beat: Array,
     settings: Settings,
 ) -> LandmarkFit | None:
@@ -133,7 +133,7 @@ def choose_landmarks(
         previous = regression.errors
         if wanted != "auto" or is_clear_gain(to_beat, regression.errors):
             distances = [
-                lift.plain.landmarks.squared_distances(split.Z).min(axis=0)
+                lift.landmarks.squared_distances(split.Z).min(axis=0)
                 for lift, split in zip(lifts, splits, strict=True)
             ]
             best = LandmarkFit(count, regression, np.concatenate(distances))

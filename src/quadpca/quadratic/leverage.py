@@ -59,9 +59,9 @@ def fit_leverage(
     pca_error, error = calibration.mean_errors()
     if error >= _NEARLY_EXACT * pca_error:
         return None
-    sample = rows.random_subset(_ROWS_PER_FEATURE * decoder.lift.size, seed)
+    sample = rows.random_subset(_ROWS_PER_FEATURE * decoder.quadratic.size, seed)
     Z = subspace.all_scores(sample) * subspace.whitening
-    probes = _fit_probes(Z, decoder.lift, decoder.alpha * sample.n / rows.total_weight, seed)
+    probes = _fit_probes(Z, decoder.quadratic, decoder.alpha * sample.n / rows.total_weight, seed)
 
     error = max(error, np.finfo(FLOAT64).eps ** 2 * pca_error)
     limit = max(_TOLERATED * pca_error / error, _LEAST_LIMIT)

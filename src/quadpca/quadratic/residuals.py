@@ -74,10 +74,9 @@ class Residuals:
     def decoder(self, lift: Lift, weights: Array, alpha: float) -> Decoder:
         """Return the decoder that has these weights, which were fitted to `pairs`."""
         dtype = self.subspace.components.dtype
-        lift, weights = lift.as_plain(weights)
         landmarks = None
         if isinstance(lift, WithLandmarks):
-            landmarks, lift = lift.landmarks, lift.quadratic
+            weights, landmarks, lift = lift.unmixed(weights), lift.landmarks, lift.quadratic
         weights, axes = self._stored(weights)
         return Decoder(
             self.subspace.whitening,

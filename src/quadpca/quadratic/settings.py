@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from quadpca._linalg.folds import LEAST_HELD_OUT
-from quadpca._linalg.lift import Lift, Products
+from quadpca._linalg.lift import Products, Quadratic
 from quadpca._linalg.ridge import Pairs
 from quadpca.quadratic.squares import learn_squares
 
@@ -63,7 +63,7 @@ class DecoderSize:
             rows = n  # a given strength means something only beside a known number of rows
         return cls(None if dense else squares, features, rows, settings.seed)
 
-    def make_lift(self, pairs: Pairs) -> Lift:
+    def make_lift(self, pairs: Pairs) -> Quadratic:
         """Return the lift. A factored one learns its directions from `pairs`."""
         if self.squares is None:
             return Products(pairs.q)

@@ -56,7 +56,7 @@ def _updated_decoder(
     def prepare(X: Array) -> tuple[Array, Array]:
         T, E = subspace.split(X)
         Z = T * subspace.whitening
-        features = decoder.lift(Z)
+        features = decoder.features(Z)
         E -= decoder.from_features(features)
         if leverage is not None:  # fitting the huge errors beside the old paths would spoil those
             E *= leverage(features)[:, None]

@@ -23,7 +23,7 @@ def outer_products(vectors: Array) -> Array:
 
 def full_matrices(triangles: Array) -> Array:
     """The symmetric matrix that each triangle stands for."""
-    return np.take(triangles, _places(isqrt(2 * triangles.shape[-1])), axis=-1)
+    return np.take(triangles, places(isqrt(2 * triangles.shape[-1])), axis=-1)
 
 
 def solve(triangles: Array, vectors: Array) -> tuple[Array, Array, Array]:
@@ -44,7 +44,7 @@ def solve(triangles: Array, vectors: Array) -> tuple[Array, Array, Array]:
 
 
 @cache
-def _places(size: int) -> Array:
+def places(size: int) -> Array:
     """Where each entry of a matrix stands in its triangle."""
     places = np.zeros((size, size), np.intp)
     places[upper(size)] = np.arange(size * (size + 1) // 2)

@@ -134,7 +134,7 @@ def test_holds_are_counted_as_a_plain_loop_counts_them():
         for i in np.flatnonzero(~np.isnan(column)):
             last, length = column[i], length + 1 if column[i] == last else 1
             expected[i, j] = length
-    holds = Holds.start(3)
+    holds = Holds(3)
     assert_array_equal(
         np.vstack([holds.advance(part) for part in np.split(X, [1, 2, 90])]), expected
     )

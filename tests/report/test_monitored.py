@@ -13,7 +13,7 @@ from tests.data import low_rank
 )
 def test_the_manifold_takes_the_rows_and_gives_the_monitors_t2(model, width):
     frame = pd.DataFrame(low_rank(300)).add_prefix("c")
-    monitored = MonitoredModel.of(model.fit(frame))
+    monitored = MonitoredModel(model.fit(frame))
     assert monitored.windows(frame).d == len(monitored.column_names) == width
     t2 = monitored.manifold.subspace.t2(monitored.manifold.scores(monitored.windows(frame)))
     assert np.allclose(t2, monitored.monitor.t2(frame))
@@ -21,7 +21,7 @@ def test_the_manifold_takes_the_rows_and_gives_the_monitors_t2(model, width):
 
 def test_a_column_with_most_of_the_variance_is_named():
     frame = pd.DataFrame(low_rank(300)).add_prefix("c")
-    assert MonitoredModel.of(QuadraticPCA(3).fit(frame)).dominant_column() is None
+    assert MonitoredModel(QuadraticPCA(3).fit(frame)).dominant_column() is None
     frame["c4"] *= 1000
-    assert "'c4' holds 100%" in MonitoredModel.of(QuadraticPCA(3).fit(frame)).dominant_column()
-    assert MonitoredModel.of(QuadraticPCA(3, scale=True).fit(frame)).dominant_column() is None
+    assert "'c4' holds 100%" in MonitoredModel(QuadraticPCA(3).fit(frame)).dominant_column()
+    assert MonitoredModel(QuadraticPCA(3, scale=True).fit(frame)).dominant_column() is None

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,19 +27,14 @@ _MOST_TESTED = 16_000  # large groups can make a fold very large, and only so ma
 _MOST_BIAS = 0.01
 
 
-@dataclass(frozen=True)
 class Fold:
-    """Held-out rows, and the spectrum of all the other rows."""
+    """The held-out rows at `indices`, and the `spectrum` of all the other rows."""
 
-    indices: Array  # the numbers of the held-out rows
-    tested: Array  # the numbers of those that are measured, drawn in proportion to their weights
-    test: Rows  # the rows at `tested`
-    spectrum: Spectrum
-
-    @classmethod
-    def of(cls, rows: Rows, indices: Array, spectrum: Spectrum) -> Self:
-        tested = rows.by_weight(indices[:: ceil(len(indices) / _MOST_TESTED)])
-        return cls(indices, tested, rows.subset_in_memory(tested).as_stored(), spectrum)
+    def __init__(self, rows: Rows, indices: Array, spectrum: Spectrum) -> None:
+        self.indices, self.spectrum = indices, spectrum
+        # The numbers of the rows that are measured, drawn in proportion to their weights
+        self.tested = rows.by_weight(indices[:: ceil(len(indices) / _MOST_TESTED)])
+        self.test = rows.subset_in_memory(self.tested).as_stored()
 
     def subspace(self, q: int) -> Subspace:
         """Return the first q axes of the other rows. Past the rank of wide rows, they are zero.
@@ -150,7 +144,7 @@ def make_folds(
         else:
             rest = copy(spectrum)
             rest.rows = rows.without(indices)
-        yield Fold.of(rows, indices, rest)
+        yield Fold(rows, indices, rest)
 
 
 def training_fold(spectrum: Spectrum, q: int, least: int, seed: int) -> Fold | None:
@@ -167,7 +161,7 @@ def training_fold(spectrum: Spectrum, q: int, least: int, seed: int) -> Fold | N
         return None
     # Narrow rows are cheap to measure, so more of them are taken.
     count = max(least, min(_MOST_HELD_OUT, 4 * block_rows(rows.as_stored().stored_width)))
-    return Fold.of(rows, rows.sample_numbers(count, seed), spectrum)
+    return Fold(rows, rows.sample_numbers(count, seed), spectrum)
 
 
 def calibrate(

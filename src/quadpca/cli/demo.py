@@ -17,7 +17,7 @@ def run() -> Answer:
 
     rng = np.random.default_rng(0)
     train, test = np.split(rng.permutation(load_digits().data), [1400])
-    monitored = MonitoredModel.of(QuadraticPCA(_COMPONENTS).fit(train))
+    monitored = MonitoredModel(QuadraticPCA(_COMPONENTS).fit(train))
     batches = {
         "held-out digits": test,
         "5 times brighter": 5 * test,
@@ -40,7 +40,7 @@ def run() -> Answer:
             }
         )
     with_landmarks = QuadraticPCA(_COMPONENTS, n_landmarks=_LANDMARKS).fit(train)
-    monitored = MonitoredModel.of(with_landmarks)
+    monitored = MonitoredModel(with_landmarks)
     errors = monitored.manifold.errors(monitored.windows(test))
     ratio = float(errors.scores_only.sum() / errors.pca.sum())
     landmarks = {"count": with_landmarks.n_landmarks_, "scores_only": ratio}

@@ -136,7 +136,7 @@ def _say_what_stands_out(model: Any, vectors: Any) -> None:
     """Warn of a column that dominates the fit, and list the rows that were set aside."""
     from quadpca.report.monitored import MonitoredModel
 
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     # Per-sensor limits do not depend on units, so one large column does them no harm.
     if not monitored.detector.per_sensor and (sentence := monitored.dominant_column()):
         click.echo(f"{sentence} If the columns have different units, add --scale.", err=True)

@@ -1,7 +1,7 @@
 """Choose the model that fills a table's gaps best, by testing each on hidden cells."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -44,21 +44,16 @@ class _ScoredImputer:
     errors: Array  # of its fills of the hidden cells; 0 or NaN in every other cell
 
 
-@dataclass(frozen=True)
 class _HiddenCellTest:
     """A sample of the table, and a copy of it in which some of the readings are hidden."""
 
-    sample: Array
-    gappy: Array  # the copy, which is all that the models see
-    spreads: Array  # of the columns
-
-    @classmethod
-    def of(cls, sample: Array) -> Self:
-        sample = sample.astype(FLOAT64)
+    def __init__(self, sample: Array) -> None:
+        self.sample = sample.astype(FLOAT64)
+        self.spreads = column_spreads(self.sample)
         hidden = hidden_cells(sample.shape, _HIDDEN_FOLDS)
         first_readings = np.isnan(sample).argmin(axis=0)
         hidden[first_readings, np.arange(sample.shape[1])] = False  # so that no column is emptied
-        return cls(sample, np.where(hidden, np.nan, sample), column_spreads(sample))
+        self.gappy = np.where(hidden, np.nan, self.sample)  # this is all that the models see
 
     def score(self, imputer: Imputer) -> _ScoredImputer:
         return _ScoredImputer(imputer, imputer.fill(self.gappy) - self.sample)
@@ -86,7 +81,7 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
     rows = replace(as_rows(X), allow_nan=True)
     check_several_rows(rows)
     sample = _sampled(rows, max(_FINAL_VALUES // rows.d, _TEST_ROWS // 2))
-    test = _HiddenCellTest.of(_sampled(sample, _TEST_ROWS).read())
+    test = _HiddenCellTest(_sampled(sample, _TEST_ROWS).read())
     check_n_components(n_components, Rows(test.sample))
 
     # 1. Probabilistic PCA, which settles the units and q for the other models.
@@ -128,7 +123,7 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
     rows = replace(as_rows(X, model.n_features_in_), allow_nan=True)
     # The reader has matched the columns by name, and the blocks that follow are plain arrays.
     model.__dict__.pop("feature_names_in_", None)
-    test = _HiddenCellTest.of(rows.sample(_TEST_ROWS))
+    test = _HiddenCellTest(rows.sample(_TEST_ROWS))
     return test.corrected(test.score(Imputer([model])))
 
 

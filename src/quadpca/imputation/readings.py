@@ -1,8 +1,6 @@
 """What a column's readings say by themselves: which fills are impossible, and which are codes."""
 
-from dataclasses import dataclass
 from functools import reduce
-from typing import Self
 
 import numpy as np
 
@@ -14,24 +12,18 @@ _PILED_UP = 5  # equal readings that mark a limit; rounding or a repeated row gi
 _FAR_SPANS = 100  # one value this far beyond the others decides its column's variance
 
 
-@dataclass(frozen=True)
 class _Extreme:
     """The least or the greatest reading of each column. It is NaN if the column has none."""
 
-    value: Array
-    count: Array  # of the readings that have this value
-    runner_up: Array  # the nearest reading that has another value
-
-    @classmethod
-    def of(cls, rows: Rows, pick: np.ufunc) -> Self:
+    def __init__(self, rows: Rows, pick: np.ufunc) -> None:
         """`pick` is `np.fmin` or `np.fmax`."""
-        value = reduce(pick, rows.map(pick.reduce))
-        count, runner_up = np.zeros(rows.d, int), np.full(rows.d, np.nan)
+        self.value = reduce(pick, rows.map(pick.reduce))
+        self.count = np.zeros(rows.d, int)  # of the readings that have this value
+        self.runner_up = np.full(rows.d, np.nan)  # the nearest reading that has another value
         for block in rows.map(np.asarray):
-            is_extreme = block == value
-            count += is_extreme.sum(axis=0)
-            runner_up = pick(runner_up, pick.reduce(np.where(is_extreme, np.nan, block)))
-        return cls(value, count, runner_up)
+            is_extreme = block == self.value
+            self.count += is_extreme.sum(axis=0)
+            self.runner_up = pick(self.runner_up, pick.reduce(np.where(is_extreme, np.nan, block)))
 
 
 class Readings:
@@ -40,7 +32,7 @@ class Readings:
     def __init__(self, rows: Rows) -> None:
         self.n_gaps: Array = rows.sum(lambda block: np.isnan(block).sum(axis=0))
         self._counts = rows.n - self.n_gaps
-        self._least, self._most = _Extreme.of(rows, np.fmin), _Extreme.of(rows, np.fmax)
+        self._least, self._most = _Extreme(rows, np.fmin), _Extreme(rows, np.fmax)
 
     def limits(self, least_readings: float) -> tuple[Array, Array]:
         """The lower and the upper limit of each column's fills, which are infinite if it has none.

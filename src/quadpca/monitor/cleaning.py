@@ -118,7 +118,7 @@ def bad_rows(rows: Rows, seed: int) -> list[Finding]:
 def _stuck_rows(rows: Rows) -> list[Finding]:
     """The holds that are far longer than their sensor's other long holds."""
     # 1. List every cell that repeats the reading before it, with the length of its hold so far.
-    holds, hold_counts = Holds.start(rows.d), np.zeros(rows.d, np.intp)
+    holds, hold_counts = Holds(rows.d), np.zeros(rows.d, np.intp)
     repeats, start = [], 0
     for X in rows.map(np.asarray):
         lengths = holds.advance(X)

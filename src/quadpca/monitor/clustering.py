@@ -5,9 +5,8 @@ a curve, a heavy tail or a slow drift.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import combinations
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def split_at_valleys(rows: Rows, numbers: Array, robust: bool, seed: int) -> lis
     while pending:
         piece = pending.pop()
         part = picked(rows, piece)
-        rough = _RoughModel.of(part, _usual_range if robust else None, seed)
+        rough = _RoughModel(part, _usual_range if robust else None, seed)
         above = _cut(part, rough, least_rows / part.n) if part.n > 2 * least_rows else None
         if above is None:
             pieces.append(piece)
@@ -66,7 +65,7 @@ def split_by_mixture(
 ) -> list[Array]:
     """Split the rows at `numbers` into `count` modes, which may overlap. Returns their numbers."""
     part = picked(rows, numbers)
-    rough = _RoughModel.of(part, _range_with_far_mode if robust else None, seed)
+    rough = _RoughModel(part, _range_with_far_mode if robust else None, seed)
     covariance = rough.covariance
     deviations = covariance.noise * np.sqrt(covariance.variances)  # so that units do not matter
     mixture = fit_mixture(Rows(rough.sample / deviations), count, None, None, seed=seed).mixture
@@ -84,7 +83,6 @@ def split_by_mixture(
     return modes
 
 
-@dataclass(frozen=True)
 class _RoughModel:
     """A covariance of a sample of rows that have not been cleaned yet.
 
@@ -92,20 +90,15 @@ class _RoughModel:
     mode of its row.
     """
 
-    sample: Array  # with its gaps filled
-    covariance: Covariance
-    range: Range | None  # None believes every value
-
-    @classmethod
-    def of(cls, rows: Rows, find_range: Callable[[Array], Range] | None, seed: int) -> Self:
+    def __init__(self, rows: Rows, find_range: Callable[[Array], Range] | None, seed: int) -> None:
         sample = draw_sample(rows, seed)
-        believable = None if find_range is None else find_range(sample)
-        sample = _hide_beyond(believable, sample)
+        self.range = None if find_range is None else find_range(sample)  # None believes every value
+        sample = _hide_beyond(self.range, sample)
         # Noise of half a step blurs the two values of a switch into one peak.
         noise = np.random.default_rng(seed).standard_normal(sample.shape)
         sample = sample + noise * SortedColumns(sample).resolutions() / 2
-        covariance = Covariance.fit(sample, Allowance.of(sample))
-        return cls(covariance.filled(sample), covariance, believable)
+        self.covariance = Covariance.fit(sample, Allowance.of(sample))
+        self.sample = self.covariance.filled(sample)
 
     def scores(self, X: Array) -> Array:
         """The whitened coordinates of rows on the leading axes."""

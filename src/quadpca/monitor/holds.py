@@ -1,8 +1,5 @@
 """A *hold* is a run of readings in which a sensor repeats one value. A gap does not end a hold."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 from quadpca._data.rows import Rows, has_gaps
@@ -12,16 +9,12 @@ STUCK_FACTOR = 5  # a sensor is stuck once its hold exceeds this × (its usual l
 LEAST_HOLDS = 30  # a column that changes less often is a setting, which may hold for any time
 
 
-@dataclass
 class Holds:
     """Each column's latest reading, and how many readings in a row have had that value."""
 
-    values: Array
-    lengths: Array
-
-    @classmethod
-    def start(cls, d: int) -> Self:
-        return cls(np.full(d, np.nan), np.zeros(d, np.intp))
+    def __init__(self, d: int) -> None:
+        self.values: Array = np.full(d, np.nan)
+        self.lengths: Array = np.zeros(d, np.intp)
 
     def advance(self, X: Array) -> Array:
         """Take in the next rows. Returns the length so far of each cell's hold, or 0 for a gap."""
@@ -52,7 +45,7 @@ class Holds:
 def hold_limits(rows: Rows) -> Array:
     """The longest hold that each sensor is allowed. `rows` must have no stuck rows left."""
     longest = counts = np.zeros(rows.d, np.intp)
-    for lengths in map(Holds.start(rows.d).advance, rows.map(np.asarray)):
+    for lengths in map(Holds(rows.d).advance, rows.map(np.asarray)):
         longest = np.maximum(longest, lengths.max(axis=0))
         counts = counts + np.sum(lengths == 1, axis=0)
     return np.where(counts >= LEAST_HOLDS, STUCK_FACTOR * (longest + 1), np.inf)

@@ -209,7 +209,7 @@ class Monitor(OutlierMixin, Model):
         self
         """
         rows = self._training_rows(X)
-        settings = MonitorSettings.checked(self, rows)
+        settings = MonitorSettings(self, rows)
         self._adopt(*fit_detector(rows, check_groups(groups, rows.n), settings))
         return self
 

@@ -1,8 +1,7 @@
 """A `Monitor`'s parameters, checked against its training rows."""
 
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 from quadpca._data.checks import check_choice, check_count, check_n_components, check_seed, is_count
 from quadpca._data.rows import Rows
@@ -14,29 +13,10 @@ _FORMULAS = ("box", "jackson-mudholkar")
 _MOST_ALLOWANCE = 1000  # a larger `noise_floor` or `drift` is a mistake: it hides any fault
 
 
-@dataclass(frozen=True)
 class MonitorSettings:
     """The parameters as the fit uses them. `Monitor` describes each."""
 
-    n_components: Any
-    scale: bool | None  # None leaves it to the data
-    rate: float
-    formula: str | None  # the name of the textbook limits, or None for limits from held-out rows
-    per_sensor: bool
-    noise_floor: float
-    drift: float
-    residual: str
-    lags: int
-    smoothing: float
-    consecutive: int
-    detect_stuck: bool
-    n_modes: int | None  # None leaves it to the data
-    robust: bool
-    preprocessing: Preprocessing
-    seed: int
-
-    @classmethod
-    def checked(cls, monitor: Any, rows: Rows) -> Self:
+    def __init__(self, monitor: Any, rows: Rows) -> None:
         """Raises ValueError for a parameter that is not valid, or that needs more rows."""
         check_choice("scale", monitor.scale, ("auto", False, True))
         check_choice("limits", monitor.limits, ("per-sensor", "held-out", *_FORMULAS))
@@ -58,24 +38,23 @@ class MonitorSettings:
                 f"`limits={monitor.limits!r}` holds only for linear, unsmoothed statistics of one "
                 "mode. Leave `limits` out."
             )
-        return cls(
-            n_components=monitor.n_components,
-            scale=None if monitor.scale == "auto" else bool(monitor.scale),
-            rate=float(monitor.false_alarm_rate),
-            formula=monitor.limits if is_textbook else None,
-            per_sensor=monitor.limits == "per-sensor",
-            noise_floor=float(monitor.noise_floor),
-            drift=float(monitor.drift),
-            residual="linear" if is_textbook else monitor.residual,
-            lags=int(monitor.lags),
-            smoothing=float(monitor.smoothing),
-            consecutive=int(monitor.consecutive),
-            detect_stuck=bool(monitor.detect_stuck),
-            n_modes=1 if is_textbook else n_modes,
-            robust=monitor.robust and not is_textbook,
-            preprocessing=Preprocessing.checked(monitor.snv, monitor.savgol, rows.d),
-            seed=check_seed(monitor.random_state),
-        )
+
+        self.n_components = monitor.n_components
+        self.scale = None if monitor.scale == "auto" else bool(monitor.scale)  # None: by the data
+        self.rate = float(monitor.false_alarm_rate)
+        self.formula = monitor.limits if is_textbook else None  # None: limits from held-out rows
+        self.per_sensor = monitor.limits == "per-sensor"
+        self.noise_floor = float(monitor.noise_floor)
+        self.drift = float(monitor.drift)
+        self.residual = "linear" if is_textbook else monitor.residual
+        self.lags = int(monitor.lags)
+        self.smoothing = float(monitor.smoothing)
+        self.consecutive = int(monitor.consecutive)
+        self.detect_stuck = bool(monitor.detect_stuck)
+        self.n_modes = 1 if is_textbook else n_modes  # None: by the data
+        self.robust = monitor.robust and not is_textbook
+        self.preprocessing = Preprocessing.checked(monitor.snv, monitor.savgol, rows.d)
+        self.seed = check_seed(monitor.random_state)
 
 
 def check_rate(rate: Any) -> None:

@@ -89,7 +89,7 @@ class SeriesJudge:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
         self._averages = detector.usual
-        self._holds = Holds.start(detector.d)
+        self._holds = Holds(detector.d)
         self._latest_excess = np.zeros(detector.consecutive - 1)
 
     def follow(self, windows: Rows, alarms_only: bool = False) -> Iterator[Verdicts]:

@@ -48,7 +48,7 @@ class DecoderFit:
         self._held_out = folds[0].indices
         self._is_sketched = isinstance(spectrum, KrylovSpectrum)
         width = rows.d if self._is_sketched else min(rows.n, rows.d) - subspace.q
-        self._size = DecoderSize.choose(settings, subspace.q, rows.n, width)
+        self._size = DecoderSize(settings, subspace.q, rows.n, width)
         self._residuals = Residuals.cheapest(
             spectrum, subspace, self._size.features, settings.device
         )
@@ -92,7 +92,7 @@ class DecoderFit:
         subspace, seed = self._subspace, self._settings.seed
         fit = self._reused(regression)
         if fit is None:
-            space = LandmarkSpace.of(
+            space = LandmarkSpace(
                 self._quick_residuals(subspace), rows, self._final_quadratic(), chosen.count, seed
             )
             if rows.sparse_matrix is None:

@@ -152,7 +152,7 @@ def _require_memory(rows: Rows, q: int, settings: Settings) -> None:
     """Raise MemoryError now if the decoder that the settings ask for could not be fitted."""
     width = min(rows.n, rows.d) - q
     if width > 0 and settings.alpha != np.inf:
-        n_features = DecoderSize.choose(settings, q, rows.n, width).features
+        n_features = DecoderSize(settings, q, rows.n, width).features
         n_landmarks = 0 if settings.landmarks == "auto" else min(settings.landmarks, rows.n)
         precision = SolverPrecision.ladder(rows.dtype)[0]
         require_decoder_memory(n_features, rows.n, width, precision, n_landmarks)

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -40,19 +39,12 @@ _LEAST_SLOPE = 1e-3
 _RADIUS = 1.5
 
 
-@dataclass(frozen=True)
 class LandmarkSpace:
     """A sample Z of whitened training scores, and the metric in which to place landmarks."""
 
-    quadratic: Quadratic
-    Z: Array
-    metric: Array
-    seed: int
-
-    @classmethod
-    def of(
-        cls, residuals: Residuals, rows: Rows, quadratic: Quadratic, count: int, seed: int
-    ) -> Self:
+    def __init__(
+        self, residuals: Residuals, rows: Rows, quadratic: Quadratic, count: int, seed: int
+    ) -> None:
         """Sample the scores and fit the metric, for up to `count` landmarks.
 
         The metric A has AAᵀ equal to the mean of JᵀJ, where J is the derivative of a quadratic fit.
@@ -79,7 +71,8 @@ class LandmarkSpace:
         )
         metric = vectors.T * np.sqrt(values / (values.mean() or 1) + _LEAST_SLOPE)
         metric *= _RADIUS / (np.sqrt(squared_norms(Z @ metric).mean()) or 1)
-        return cls(quadratic, Z, metric.astype(Z.dtype), seed)
+        self.quadratic, self.seed = quadratic, seed
+        self.Z, self.metric = Z, metric.astype(Z.dtype)
 
     def lift(self, count: int) -> WithLandmarks:
         """Return a lift with landmarks at k-means centres, or at every distinct row if few."""
@@ -119,7 +112,7 @@ def choose_landmarks(
     wanted = settings.landmarks
     counts = AUTOMATIC_COUNTS if wanted == "auto" else (wanted,)
     spaces = [
-        LandmarkSpace.of(of_split, split.train.rows, quadratic, counts[-1], settings.seed)
+        LandmarkSpace(of_split, split.train.rows, quadratic, counts[-1], settings.seed)
         for split, of_split, quadratic in zip(splits, residuals, quadratics, strict=True)
     ]
     best, previous = None, to_beat

@@ -1,7 +1,7 @@
 """A fit's settings, and the size of decoder that follows from them."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 from quadpca._linalg.folds import LEAST_HELD_OUT
 from quadpca._linalg.lift import Products, Quadratic
@@ -38,33 +38,26 @@ class Settings:
     seed: int = 0
 
 
-@dataclass(frozen=True)
 class DecoderSize:
-    """Which lift to use, and on how many rows."""
+    """Which lift to use, its number of `features`, and the most `rows` to fit it on."""
 
-    squares: int | None  # the number of squares in a factored lift, or None for the dense lift
-    features: int
-    rows: int
-    seed: int
-
-    @classmethod
-    def choose(cls, settings: Settings, q: int, n: int, width: int) -> Self:
+    def __init__(self, settings: Settings, q: int, n: int, width: int) -> None:
         """Choose for n rows, which each have q scores and a residual of `width` values."""
         m = Products(q).size
         affordable = m <= _QUICK_FEATURES or (m <= _MOST_FEATURES and m * width <= _MOST_WEIGHTS)
         dense = affordable if settings.decoder == "auto" else settings.decoder == "dense"
         squares = settings.n_squares or max(min(_MOST_SQUARES, n // _ROWS_PER_SQUARE, m // 2), q)
-        features = m if dense else squares
+        self._squares, self._seed = None if dense else squares, settings.seed
+        self.features = m if dense else squares
         if settings.max_rows != "auto":
-            rows = settings.max_rows or n
+            self.rows = settings.max_rows or n
         elif settings.alpha is None:
-            rows = max(_ROWS_PER_FEATURE * features, _LEAST_DRAWN)
+            self.rows = max(_ROWS_PER_FEATURE * self.features, _LEAST_DRAWN)
         else:
-            rows = n  # a given strength means something only beside a known number of rows
-        return cls(None if dense else squares, features, rows, settings.seed)
+            self.rows = n  # a given strength means something only for a known number of rows
 
     def make_lift(self, pairs: Pairs) -> Quadratic:
         """Return the lift. A factored one learns its directions from `pairs`."""
-        if self.squares is None:
+        if self._squares is None:
             return Products(pairs.q)
-        return learn_squares(pairs, self.squares, self.seed)
+        return learn_squares(pairs, self._squares, self._seed)

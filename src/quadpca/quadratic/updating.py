@@ -83,7 +83,7 @@ def _with_first_decoder(plane: Manifold, rows: Rows, settings: Settings) -> Mani
     split = TrainTestSplit.of(
         residuals.pairs(rows.without(held_out)), rows.subset_in_memory(held_out)
     )
-    size = DecoderSize.choose(settings, subspace.q, rows.n, subspace.d)
+    size = DecoderSize(settings, subspace.q, rows.n, subspace.d)
     regression = Regression(
         [split], [size.make_lift(split.train)], subspace.components.dtype, settings.alpha
     )

@@ -39,7 +39,7 @@ def statistics_over_time(model: FittedModel, X: Any, times: ArrayLike | None = N
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     t2, spe, excess = _statistics(monitored, X)
     n = len(excess)
     times = row_times(X) if times is None else times
@@ -94,7 +94,7 @@ def control_chart(model: FittedModel, X: Any, other: Any = None) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     figure, (axes,) = canvas.panels(*_axis_names(monitored))
     t2, spe, excess = _statistics(monitored, X)
     alarms = (excess > 1) & ~np.isnan(t2)
@@ -149,7 +149,7 @@ def contributions(
     figure : matplotlib.figure.Figure
     """
     check_choice("statistic", statistic, STATISTICS)
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     windows = monitored.windows(X)
     if row is None:
         scores = monitored.monitor.score_samples(X)

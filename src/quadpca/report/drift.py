@@ -132,7 +132,7 @@ def check(
     >>> drift.familiar, drift.strangest[0].column
     (False, 'ash')
     """
-    monitored = MonitoredModel.of(model, false_alarm_rate)
+    monitored = MonitoredModel(model, false_alarm_rate)
     rate = monitored.detector.false_alarm_rate
     blocks = [(block.modes, block.excess, _errors(block)) for block in monitored.verdicts(X)]
     modes, excess, errors = map(np.concatenate, zip(*blocks, strict=True))

@@ -41,7 +41,7 @@ def scores(model: FittedModel, X: Any, labels: ArrayLike | None = None, legend: 
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     rows, subspace = monitored.windows(X), monitored.manifold.subspace
     if labels is None and monitored.monitor.n_modes_ > 1:
         labels, legend = monitored.monitor.modes(X), "mode"
@@ -88,7 +88,7 @@ def loadings(model: FittedModel, count: int = 3, columns: Sequence[str] | None =
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     subspace = monitored.manifold.subspace
     figure, (axes,) = canvas.panels("column", "loading")
     for j, loading in enumerate(monitored.detector.widen(subspace.components[:count])):
@@ -125,7 +125,7 @@ def worst_rows(
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     rows = monitored.windows(X)
     errors, manifolds = np.empty(rows.n), np.empty(rows.n, object)
     for manifold, numbers in _by_mode(monitored, rows):
@@ -165,7 +165,7 @@ def guard_comparison(model: FittedModel, X: Any) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     rows = monitored.windows(X).random_subset(MOST_POINTS)
     t2, errors = np.empty(rows.n), np.empty((3, rows.n))
     for manifold, numbers in _by_mode(monitored, rows):

@@ -1,40 +1,26 @@
 """Any fitted model, with a monitor over it. Reports and plots read a monitor's parts only here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._interface import FittedModel, ModelDescription, describe
+from quadpca._interface import FittedModel, describe
 from quadpca.monitor.cleaning import summarise
-from quadpca.monitor.detector import Detector
 from quadpca.monitor.monitor import Monitor
 from quadpca.monitor.verdicts import Verdicts
-from quadpca.quadratic.manifold import Manifold
 
 
-@dataclass(frozen=True)
 class MonitoredModel:
     """A model's description, and the monitor that `Monitor.from_model` makes of it."""
 
-    description: ModelDescription
-    monitor: Monitor
-
-    @classmethod
-    def of(cls, model: FittedModel, false_alarm_rate: float | None = None) -> Self:
-        return cls(describe(model), Monitor.from_model(model, false_alarm_rate))
-
-    @property
-    def detector(self) -> Detector:
-        return self.monitor._detector
-
-    @property
-    def manifold(self) -> Manifold:
-        """The manifold of the commonest mode. It takes what `windows` returns."""
-        return self.detector.modes[0].manifold
+    def __init__(self, model: FittedModel, false_alarm_rate: float | None = None) -> None:
+        self.description = describe(model)
+        self.monitor = Monitor.from_model(model, false_alarm_rate)
+        self.detector = self.monitor._detector
+        self.manifold = self.detector.modes[0].manifold  # the commonest mode's; it takes `windows`
 
     @property
     def column_names(self) -> list[str] | None:

@@ -92,7 +92,7 @@ def build_report(
         others = other_rows.sample(_sample_size(other_rows, _MOST_OTHER_ROWS))
 
     # 2. Find the outliers, and leave the gross ones out of everything that follows.
-    screen = OutlierScreen.of(X, rows, numbers, sample.groups, settings)
+    screen = OutlierScreen(X, rows, numbers, sample.groups, settings)
     settings["scale"] = screen.monitor.scale_ is not None  # one rule for the whole page
     clean = sample[~np.isin(numbers, list(screen.set_aside))]
 
@@ -124,7 +124,7 @@ def build_report(
         *map(markup.notice, notices),
         markup.section(
             "The data",
-            _preparation(rows, replace(sample, groups=clean.groups), MonitoredModel.of(model)),
+            _preparation(rows, replace(sample, groups=clean.groups), MonitoredModel(model)),
         ),
         *_on_components(curve, train, test),
         markup.section("Landmarks", landmarks),
@@ -186,7 +186,7 @@ def _split(sample: RowSubset) -> tuple[RowSubset, RowSubset]:
 
 def _notices(model: QuadraticPCA, names: list[str] | None, screen: OutlierScreen) -> list[str]:
     notices = []
-    if dominant := MonitoredModel.of(model).dominant_column(names):
+    if dominant := MonitoredModel(model).dominant_column(names):
         notices.append(f"{dominant} If the columns have different units, use --scale.")
     if screen.set_aside:
         notices.append(
@@ -259,7 +259,7 @@ def _on_other_data(model: QuadraticPCA, test: Array, others: Array | None) -> li
         return []
     reasons = check(model, others).reasons
     text = f"Refit for it: {'; '.join(reasons)}." if reasons else "It is familiar to the model."
-    monitored = MonitoredModel.of(model)
+    monitored = MonitoredModel(model)
     if monitored.manifold.decoder is None:
         return [markup.section("On the other data", text)]
     lines = []

@@ -1,7 +1,6 @@
 """The report's search for outliers, by a robust monitor that they cannot sway."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -19,29 +18,23 @@ _SHOWN = 10  # lines of a table, before the rest is folded away
 _MOST_LISTED = 2000  # with longer tables, a browser would be slow to open the page
 
 
-@dataclass(frozen=True)
 class OutlierScreen:
     """A monitor's verdict on every row of the data, and the sections of the page that show it."""
 
-    X: Any  # as the user gave it, with its names
-    rows: Rows
-    monitor: Monitor
-    set_aside: dict[int, str]  # the rows that the monitor's fit left out, and why
-    excess: Array  # for each row. It is infinite for a row with too few readings.
-
-    @classmethod
-    def of(
-        cls, X: Any, rows: Rows, numbers: Array, groups: Array | None, settings: dict[str, Any]
-    ) -> Self:
+    def __init__(
+        self, X: Any, rows: Rows, numbers: Array, groups: Array | None, settings: dict[str, Any]
+    ) -> None:
         """Fit a monitor on the rows at `numbers`, which `groups` labels, and judge every row."""
+        self.X, self.rows = X, rows  # X is as the user gave it, with its names
         steps = {name: settings[name] for name in ("scale", "snv", "savgol") if name in settings}
         # The rows of a sample are not neighbours, so their holds say nothing of the whole file's.
-        monitor = Monitor(detect_stuck=len(numbers) == rows.n, **steps)
-        monitor.fit(rows.take(numbers), groups=groups)
-        reasons = MonitoredModel.of(monitor).set_aside_reasons(column_names(X))
-        set_aside = dict(zip(numbers[monitor.set_aside_].tolist(), reasons, strict=True))
+        self.monitor = monitor = Monitor(detect_stuck=len(numbers) == rows.n, **steps)
+        self._monitored = MonitoredModel(monitor.fit(rows.take(numbers), groups=groups))
+        # The rows that the monitor's fit left out, and why
+        reasons = self._monitored.set_aside_reasons(column_names(X))
+        self.set_aside = dict(zip(numbers[monitor.set_aside_].tolist(), reasons, strict=True))
         source: Any = rows.source
-        return cls(X, rows, monitor, set_aside, monitor.excess(source))
+        self.excess = monitor.excess(source)  # infinite for a row with too few readings
 
     @property
     def outliers(self) -> Array:
@@ -96,10 +89,8 @@ class OutlierScreen:
         faults = self.monitor.smallest_faults_
         familiar = np.flatnonzero(self.excess <= 1)
         sample = self.rows.take(familiar[:: len(familiar) // _MOST_LISTED + 1])
-        monitored = MonitoredModel.of(self.monitor)
-        deviations = monitored.detector.widen(
-            np.sqrt(mean_squares(centred(monitored.windows(sample).read())))
-        )
+        variances = mean_squares(centred(self._monitored.windows(sample).read()))
+        deviations = self._monitored.detector.widen(np.sqrt(variances))
         ratios = np.divide(faults, deviations, out=np.zeros_like(faults), where=deviations > 0)
         names = column_names(self.X) or [f"column {j}" for j in range(len(faults))]
         lines = [
@@ -134,9 +125,7 @@ class OutlierScreen:
         return f"{text} Row 0 is the first row of values, below any header."
 
     def _table(self, numbers: Array) -> str:
-        parts = np.nan_to_num(
-            MonitoredModel.of(self.monitor).contributions(self.rows.source, numbers)
-        )
+        parts = np.nan_to_num(self._monitored.contributions(self.rows.source, numbers))
         blamed = dict(zip(numbers, parts.argmax(axis=1), strict=True))
         ids, names = row_labels(self.X), column_names(self.X)
 

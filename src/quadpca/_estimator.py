@@ -125,15 +125,11 @@ class Model(BaseEstimator, ABC):
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
-        model = cls._from_state(file.state)
-        model._fingerprint = file.fingerprint
-        return model
-
-    @classmethod
-    def _from_state(cls, state: Record) -> Self:
+        state = file.state
         parameters = state["parameters"].items()  # JSON has no tuples
         model = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters})
         model._record_parameters()
+        model._fingerprint = file.fingerprint
         model.n_samples_, model.n_features_in_ = state["n_samples"], state["n_features"]
         if state["feature_names"] is not None:
             model.feature_names_in_ = np.array(state["feature_names"], object)

@@ -126,5 +126,5 @@ def test_row_errors_are_those_of_each_decoder_on_observed_cells():
     rebuilt = [model.mean_, *(model.decode(T, gain) for gain in (0, 1))]
     rebuilt += [model.inverse_transform(T), model.decode(T, g)]
     expected = [np.nansum(((X - rows) / model.scale_) ** 2, axis=1) for rows in rebuilt]
-    found = model._as_manifold().errors(Rows(X, allow_nan=True))
+    found = model._fitted().manifold.errors(Rows(X, allow_nan=True))
     assert_allclose(list(vars(found).values()), expected)

@@ -222,7 +222,7 @@ def test_wide_batches_keep_their_digits_their_gaps_and_their_errors(offset):
 
 
 def test_unsettled_fills_name_a_setting_that_the_model_has(monkeypatch):
-    monkeypatch.setattr("quadpca.quadratic.incomplete._STOPPING", Stopping(max_iter=2, tol=0))
+    monkeypatch.setattr("quadpca.quadratic.incomplete.UNTIL_SETTLED", Stopping(max_iter=2, tol=0))
     with pytest.warns(ConvergenceWarning, match="Lower `n_components`") as caught:
         QuadraticPCA(3).fit(with_gaps(curved(100)))
     assert len(caught) == 1

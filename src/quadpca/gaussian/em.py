@@ -46,6 +46,10 @@ class Stopping:
             )
 
 
+# For a fit that only fills gaps or labels rows. Those settle long before the likelihood does.
+UNTIL_SETTLED = Stopping(max_iter=1000, tol=1e-3)
+
+
 @dataclass(frozen=True)
 class Expectations:
     """One Gaussian's sufficient statistics: sums over rows, weighted by its responsibilities.

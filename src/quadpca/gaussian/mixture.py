@@ -93,7 +93,8 @@ class Mixture:
 
     def impute(self, X: Array) -> Array:
         """X with each gap at its mean given the rest of its row."""
-        return np.where(np.isnan(X), self._cell_means(self.infer(MaskedBlock.of(X))), X)
+        means = self._average(Gaussian.cell_means, self.infer(MaskedBlock.of(X)))
+        return np.where(np.isnan(X), means, X)
 
     def impute_with_deviations(self, X: Array) -> tuple[Array, Array]:
         """The same, and each fill's standard deviation, with 0 for an observed cell.
@@ -101,7 +102,7 @@ class Mixture:
         A deviation includes the disagreement among the Gaussians' fills.
         """
         inference = self.infer(MaskedBlock.of(X))
-        means = self._cell_means(inference)
+        means = self._average(Gaussian.cell_means, inference)
 
         def squared_errors(gaussian: Gaussian, posterior: Posterior) -> Array:
             bias = gaussian.cell_means(posterior) - means
@@ -114,9 +115,6 @@ class Mixture:
         # A mixture of one draws no labels, so that a seed gives the same rows as its Gaussian.
         labels = rng.choice(len(self), n, p=self.shares) if len(self) > 1 else np.zeros(n, int)
         return self.by_label(lambda gaussian, rows: gaussian.sample(len(rows), rng), labels, labels)
-
-    def _cell_means(self, inference: Inference) -> Array:
-        return self._average(Gaussian.cell_means, inference)
 
     def _average(
         self, value: Callable[[Gaussian, Posterior], Array], inference: Inference

@@ -40,14 +40,11 @@ def fit_mixture(
     n_mixtures: int | None,
     n_components: float | None,
     groups: Array | None,
-    *,
+    stopping: Stopping,
+    seed: int,
     most: int = MOST_MIXTURES,
-    max_iter: int = 1000,
-    tol: float = 1e-3,
-    seed: int = 0,
 ) -> MixtureFit:
     """Fit a mixture. A size that is None is chosen on held-out rows, up to `most` Gaussians."""
-    stopping = Stopping(max_iter, tol)
     X, groups = sample_with_groups(rows, groups, seed)
     # One Gaussian supplies the first q and the starts' fills, for which a loose fit will do.
     loosely = Stopping(max_iter=1000, tol=1e-2)

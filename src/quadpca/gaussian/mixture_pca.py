@@ -14,6 +14,7 @@ from quadpca._interface import ModelDescription, Plane
 from quadpca._linalg.columns import Columns
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
+from quadpca.gaussian.em import Stopping
 from quadpca.gaussian.mixture import Mixture
 from quadpca.gaussian.mixture_fitting import MOST_MIXTURES, MixtureFit, fit_mixture
 
@@ -107,15 +108,9 @@ class MixturePCA(GaussianModel):
         check_count("max_mixtures", self.max_mixtures)
         seed = check_seed(self.random_state)
         rows, labels = self._checked(X, groups)
+        stopping = Stopping(self.max_iter, self.tol)
         fit = fit_mixture(
-            rows,
-            self.n_mixtures,
-            self.n_components,
-            labels,
-            most=self.max_mixtures,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            seed=seed,
+            rows, self.n_mixtures, self.n_components, labels, stopping, seed, self.max_mixtures
         )
         self._adopt(fit)
         if self.n_mixtures_ < (self.n_mixtures or 1):

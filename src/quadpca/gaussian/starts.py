@@ -20,7 +20,7 @@ from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.spectrum import CENTRED
 from quadpca._linalg.subspace import squared_norms
 from quadpca.gaussian.distribution import Gaussian, least_noise
-from quadpca.gaussian.em import Stopping, converge, starting_point
+from quadpca.gaussian.em import Stopping, converge, converge_one, starting_point
 from quadpca.gaussian.mixture import Mixture
 
 SPARE_ROWS = 10  # q + 1 rows lie exactly on a plane, so a Gaussian needs more to measure its noise
@@ -74,10 +74,10 @@ class MixtureSample:
         one of the clusterings.
         """
         if n_gaussians == 1:
-            return self._from_labels(np.zeros(self.rows.n, int), q)
+            return self.from_labels(np.zeros(self.rows.n, int), q)
         few = self.take(self.rows.sample_numbers(_SKETCH_ROWS, self.seed))
         sketched = few._best_in_sketch(n_gaussians, q, earlier)
-        return self._from_labels(sketched.over(Rows(self.sketch), Mixture.labels), q)
+        return self.from_labels(sketched.over(Rows(self.sketch), Mixture.labels), q)
 
     def settle(self, rows: Rows, mixture: Mixture, stopping: Stopping) -> tuple[Mixture, Array]:
         """`converge` on `rows`. A Gaussian that collapses is dropped, and EM goes on without it."""
@@ -113,14 +113,21 @@ class MixtureSample:
         spreads = np.array([gaussian.total_variance for gaussian in mixture.gaussians])
         return np.where(spreads > 2 * self.rows.d * self.noise_floor, counts, 0)
 
-    def _from_labels(self, labels: Array, q: int) -> Mixture:
-        """A mixture with a Gaussian for each cluster that has enough distinct rows."""
-        counts = np.bincount(labels[self.distinct])
-        kept = np.flatnonzero(counts >= q + SPARE_ROWS)
-        parts = [self.filled[labels == k] for k in kept] if len(kept) > 1 else [self.filled]
-        spectra = (decompose(Rows(part), CENTRED, q) for part in parts)
-        sizes = np.array([len(part) for part in parts])
-        return Mixture(sizes / sizes.sum(), tuple(starting_point(each, q) for each in spectra))
+    def from_labels(self, labels: Array, q: int, steps: Stopping | None = None) -> Mixture:
+        """A mixture with a Gaussian for each cluster that has enough distinct rows.
+
+        Each is the closed form for its cluster's filled rows, followed by any `steps` of EM on that
+        cluster alone.
+        """
+        kept = np.flatnonzero(np.bincount(labels[self.distinct]) >= q + SPARE_ROWS)
+        parts = [self.take(np.flatnonzero(labels == k)) for k in kept] if len(kept) > 1 else [self]
+
+        def fit(part: Self) -> Gaussian:
+            start = starting_point(decompose(Rows(part.filled), CENTRED, q), q)
+            return converge_one(part.rows, start, steps, self.noise_floor)[0] if steps else start
+
+        sizes = np.array([part.rows.n for part in parts])
+        return Mixture(sizes / sizes.sum(), tuple(map(fit, parts)))
 
     def _best_in_sketch(self, n_gaussians: int, q: int, earlier: Mixture | None) -> Mixture:
         """The best mixture of the sketch's rows, after a few steps of EM from each clustering.
@@ -135,7 +142,7 @@ class MixtureSample:
             clusterings.append(self._one_more(earlier) if has_room else self.labels(earlier))
         # Clusterings whose clusters have the same sizes are taken to be the same.
         by_sizes = {tuple(np.sort(np.bincount(labels))): labels for labels in clusterings}
-        starts = (small._from_labels(labels, q) for labels in by_sizes.values())
+        starts = (small.from_labels(labels, q) for labels in by_sizes.values())
         fits = [small.settle(small.rows, start, _SKETCH_STEPS) for start in starts]
         ranks = [(len(mixture), log_likelihoods[-1]) for mixture, log_likelihoods in fits]
         return fits[ranks.index(max(ranks))][0]

@@ -12,11 +12,10 @@ from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.choosing import first_near_best
 from quadpca._linalg.hiding import hidden_cells
 from quadpca.gaussian.distribution import Gaussian
-from quadpca.gaussian.em import Stopping, converge_one
+from quadpca.gaussian.em import UNTIL_SETTLED, Stopping, converge_one
 from quadpca.gaussian.fitting import fit_by_em, sample_every_column
 from quadpca.gaussian.mixture import Mixture
 from quadpca.gaussian.starts import SPARE_ROWS, MixtureSample
-from quadpca.imputation.clustered import clustered_mixtures
 from quadpca.imputation.imputer import Estimator, Imputer, deviation_corrections
 from quadpca.imputation.readings import column_spreads
 from quadpca.quadratic.estimator import QuadraticPCA
@@ -25,8 +24,8 @@ _TEST_ROWS = 4000  # enough to rank the models reliably
 _HIDDEN_FOLDS = 10  # a tenth of the cells are hidden, which leaves the rows much as they are
 _FINAL_VALUES = 2**22  # the winner is fitted on at most this many cells, which bounds the time
 _FINAL_MIXTURE_ROWS = 20_000  # gives each Gaussian several hundred
-_UNTIL_SETTLED = Stopping(max_iter=1000, tol=1e-3)  # fills settle long before the likelihood does
 _FEW_STEPS = Stopping(max_iter=15, tol=1e-3)  # for EM that starts from a fit of much the same rows
+_TWO_STEPS = Stopping(max_iter=3, tol=0)  # the first iteration only scores the start
 # With more components, a manifold or a mixture would take far longer than the rest of the command.
 _MOST_COMPONENTS = 12
 _MIXTURE_SIZES = (2, 4, 8, 16, 32)
@@ -105,7 +104,7 @@ def choose_imputer(X: Any, n_components: int | None, scale: bool | None) -> Impu
         scaled_rows = _sampled(sample, _FINAL_MIXTURE_ROWS).read() / units
         count = _affordable(_FINAL_BUDGET, rows.n, n_gaussians)
         clustered = MixtureSample.of(scaled_rows, gaussian, seed=0)
-        models = clustered_mixtures(clustered, n_gaussians, best.imputer.components, count)
+        models = _rough_mixtures(clustered, n_gaussians, best.imputer.components, count)
     else:
         models = [QuadraticPCA(best.imputer.components).fit(sample.read() / units)]
     return replace(test.corrected(best), models=models)
@@ -115,7 +114,7 @@ def saved_imputer(model: Any, X: Any) -> Imputer:
     """An imputer that uses a loaded model, with its deviations corrected on hidden cells of X."""
     if not isinstance(model, Estimator):
         raise ValueError(f"A {type(model).__name__} cannot impute. Use `quadpca fit --components`.")
-    if isinstance(model, QuadraticPCA) and model._as_manifold().preprocessing:
+    if isinstance(model, QuadraticPCA) and model._fitted().manifold.preprocessing:
         raise ValueError(
             "This model was fitted on preprocessed rows (SNV or Savitzky–Golay), so it cannot fill "
             "raw ones. Use a model without preprocessing, or none."
@@ -144,7 +143,7 @@ def _units(test: _HiddenCellTest, scale: bool | None, given_q: int | None) -> Ar
 
 
 def _plane(test: _HiddenCellTest, units: Array | float, q: int | None) -> _ScoredImputer:
-    stopping = _FEW_STEPS if q is None else _UNTIL_SETTLED  # choosing q leaves a fit nearly settled
+    stopping = _FEW_STEPS if q is None else UNTIL_SETTLED  # choosing q leaves a fit nearly settled
     gaussian, _ = fit_by_em(Rows(test.gappy / units, allow_nan=True), q, None, stopping)
     return test.score(Imputer([Mixture.of(gaussian)], units))
 
@@ -186,10 +185,20 @@ def _best_mixtures(
         if sample.rows.n < 2 * size * (q + SPARE_ROWS) or size > 4 * best_size:
             break
         count = _affordable(_TEST_BUDGET, sample.rows.n, size)
-        latest = test.score(Imputer(clustered_mixtures(sample, size, q, count), units))
+        latest = test.score(Imputer(_rough_mixtures(sample, size, q, count), units))
         if best is None or test.best([best, latest]) is latest:
             best, best_size = latest, size
     return best, best_size
+
+
+def _rough_mixtures(sample: MixtureSample, size: int, q: int, count: int) -> list[Mixture]:
+    """`count` mixtures, each with a probabilistic PCA for each of `size` k-means clusters.
+
+    Each Gaussian sees only its own cluster, so K of them cost little more to fit than one. Any such
+    mixture fills worse than one that EM has converged. But the errors differ from one clustering to
+    the next, so the mean of a few such mixtures fills better.
+    """
+    return [sample.from_labels(labels, q, _TWO_STEPS) for labels in sample.clusterings(size, count)]
 
 
 def _affordable(budget: int, n: int, n_gaussians: int) -> int:

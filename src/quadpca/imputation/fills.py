@@ -1,7 +1,7 @@
 """What `quadpca impute` writes: fills from a gap's own row and its neighbours, within limits."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +13,6 @@ from quadpca.imputation.readings import Readings
 from quadpca.imputation.series import STRETCH_ROWS, SeriesImputer
 
 _MARGIN_ROWS = 256  # read on each side of a window, so that its first and last rows have neighbours
-
-
-class _Window(NamedTuple):
-    values: Array
-    deviations: Array | None  # None if they were not needed
 
 
 class Fills:
@@ -73,15 +68,15 @@ class Fills:
     def _read(self, span: slice, deviations: bool) -> Array:
         start, stop, _ = span.indices(self._rows.n)
         first = start - start % self._window_rows
-        windows = (self._window(at, deviations) for at in range(first, stop, self._window_rows))
-        parts: list[Any] = [each.deviations if deviations else each.values for each in windows]
-        return np.vstack(parts)[start - first : stop - first]
+        windows = [self._window(at, deviations) for at in range(first, stop, self._window_rows)]
+        return np.vstack(windows)[start - first : stop - first]
 
-    def _solve(self, start: int, with_deviations: bool) -> _Window:
+    def _solve(self, start: int, wants_deviations: bool) -> Array:
+        """The filled rows of the window that begins at `start`, or else their deviations."""
         X = self._rows.read(slice(start, start + self._window_rows))
         gaps = np.isnan(X)
         values = self.imputer.fill(X)
-        deviations = self.imputer.deviations(X) if with_deviations or self.series else None
+        deviations = self.imputer.deviations(X) if wants_deviations or self.series else None
         if self.series and deviations is not None and gaps.any():
             before = min(start, _MARGIN_ROWS)
             context = self._rows.read(slice(start - before, start + len(X) + _MARGIN_ROWS))
@@ -91,9 +86,9 @@ class Fills:
 
         clipped = np.clip(values, *self._limits).astype(X.dtype)
         self._clipped[start] = int(np.count_nonzero(clipped != values))
-        if deviations is not None:  # a fill that had to be moved was off by at least that distance
-            deviations = np.hypot(deviations, clipped - values)
-        return _Window(clipped, deviations)
+        if deviations is None or not wants_deviations:
+            return clipped
+        return np.hypot(deviations, clipped - values)  # a clipped fill was off by at least that far
 
 
 def _blend(

@@ -8,7 +8,6 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
-from quadpca._interface import describe
 from quadpca.gaussian.base import GaussianModel
 from quadpca.gaussian.distribution import Gaussian
 from quadpca.gaussian.mixture import Mixture
@@ -108,7 +107,7 @@ def _manifold_deviations(model: QuadraticPCA, X: Array) -> Array:
     So these are the deviations of probabilistic PCA on the same axes, with its noise lowered by as
     much as the manifold lowers the error of held-out rows.
     """
-    manifold, columns = model._as_manifold(), describe(model).columns
+    manifold, columns = model._fitted().manifold, model._fitted().columns
     subspace = manifold.subspace
     gaussian = Gaussian.around(subspace)
     plane_error, manifold_error = manifold.calibration.mean_errors()

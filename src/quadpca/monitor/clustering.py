@@ -12,6 +12,7 @@ import numpy as np
 
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
+from quadpca.gaussian.em import UNTIL_SETTLED
 from quadpca.gaussian.mixture_fitting import fit_mixture
 from quadpca.monitor.cleaning import LEAST_ROWS, MOST_GROSS, draw_sample
 from quadpca.monitor.column_statistics import LEAST_TOLERANCE, SortedColumns
@@ -68,7 +69,8 @@ def split_by_mixture(
     rough = _RoughModel(part, _range_with_far_mode if robust else None, seed)
     covariance = rough.covariance
     deviations = covariance.noise * np.sqrt(covariance.variances)  # so that units do not matter
-    mixture = fit_mixture(Rows(rough.sample / deviations), count, None, None, seed=seed).mixture
+    sample = Rows(rough.sample / deviations)
+    mixture = fit_mixture(sample, count, None, None, UNTIL_SETTLED, seed).mixture
 
     def label(X: Array) -> Array:
         return mixture.labels(covariance.filled(_hide_beyond(rough.range, X)) / deviations)

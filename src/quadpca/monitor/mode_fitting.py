@@ -20,7 +20,6 @@ from quadpca.monitor.sensors import SensorLimits
 from quadpca.monitor.settings import MonitorSettings
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.manifold import Manifold
-from quadpca.quadratic.preprocessing import NO_PREPROCESSING
 from quadpca.quadratic.settings import Settings
 
 _LEAST_HELD_OUT = 4000  # rows, so that 40 of them lie beyond a 1% limit
@@ -81,7 +80,7 @@ def _fit_manifold(
     def fit(alpha: float | None) -> Manifold:
         held_out = 0 if settings.formula else _LEAST_HELD_OUT
         options = Settings(alpha=alpha, least_held_out=held_out, seed=settings.seed)
-        return fit_manifold(windows, standardisation, count, groups, options, NO_PREPROCESSING)
+        return fit_manifold(windows, standardisation, count, groups, options)
 
     manifold = fit(np.inf if settings.residual == "linear" else None)
     if settings.residual == "quadratic" and manifold.decoder is None:

@@ -15,7 +15,6 @@ from quadpca._interface import ModelDescription
 from quadpca.quadratic import parameters
 from quadpca.quadratic.autoencoder import Autoencoder
 from quadpca.quadratic.fitting import fit_manifold
-from quadpca.quadratic.manifold import Manifold
 from quadpca.quadratic.methods import FittedMethods
 from quadpca.quadratic.preprocessing import Preprocessing
 from quadpca.quadratic.updating import update
@@ -293,9 +292,6 @@ class QuadraticPCA(FittedMethods):
     def _describe(self) -> ModelDescription:
         model = self._fitted()
         return self._description([model.manifold], model.columns)
-
-    def _as_manifold(self) -> Manifold:
-        return self._fitted().manifold
 
     def _fitted_state(self) -> Record:
         return to_record(self._model)

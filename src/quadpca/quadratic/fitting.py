@@ -26,7 +26,7 @@ from quadpca.quadratic.greedy import greedy_axes
 from quadpca.quadratic.guard_fitting import fit_guard
 from quadpca.quadratic.incomplete import curve_fills_better, fit_with_gaps
 from quadpca.quadratic.manifold import Manifold
-from quadpca.quadratic.preprocessing import Preprocessing
+from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
 from quadpca.quadratic.residuals import SketchedResiduals
 from quadpca.quadratic.settings import DecoderSize, Settings
 
@@ -39,7 +39,7 @@ def fit_manifold(
     count: Count,
     groups: Array | None,
     settings: Settings,
-    preprocessing: Preprocessing,
+    preprocessing: Preprocessing = NO_PREPROCESSING,
 ) -> Manifold:
     """Return the fitted manifold, after any preprocessing. Without that, rows may have gaps."""
 
@@ -108,9 +108,7 @@ def _find_axes(
     if not callable(count):
         _require_memory(rows, count, settings)  # before any row is read
     if settings.greedy:
-        spectrum, q = greedy_axes(
-            rows, standard, count, settings.pool, settings.device, settings.seed
-        )
+        spectrum, q = greedy_axes(rows, standard, count, settings)
     else:
         # Given a function and not a number, `decompose` finds every axis.
         wanted = partial(counted, count) if _needs_all_axes(rows, count, settings) else count

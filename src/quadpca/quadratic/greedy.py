@@ -15,6 +15,7 @@ from quadpca._data.types import FLOAT64, Array
 from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.lift import Products
 from quadpca._linalg.spectrum import Spectrum, Standardisation
+from quadpca.quadratic.settings import Settings
 
 _MOST_COMPONENTS = 48  # 1,225 features, which is as many as `_MOST_ROWS` can tell apart
 _MOST_ROWS = 4000
@@ -25,20 +26,15 @@ _RIDGE = 1e-18  # for each row: far below any signal, but it keeps collinear fea
 
 
 def greedy_axes(
-    rows: Rows,
-    standard: Standardisation,
-    count: Count,
-    pool: int | None,
-    device: str | None,
-    seed: int,
+    rows: Rows, standard: Standardisation, count: Count, settings: Settings
 ) -> tuple[Spectrum, int]:
-    """Choose q of the first `pool` axes. Return the spectrum with those first, and q."""
+    """Choose q axes from a pool of leading ones. Return the spectrum with those first, and q."""
 
     def pool_size(variances: Array) -> int:
         q = counted(count, variances)
-        return max(pool or min(_POOL_PER_COMPONENT * q, _MOST_POOL), q)
+        return max(settings.pool or min(_POOL_PER_COMPONENT * q, _MOST_POOL), q)
 
-    spectrum = decompose(rows, standard, pool_size, device)
+    spectrum = decompose(rows, standard, pool_size, settings.device)
     variances = spectrum.variances
     q = counted(count, variances)
     if q > _MOST_COMPONENTS:
@@ -47,7 +43,7 @@ def greedy_axes(
             "Lower `n_components`, or use `basis='leading'`."
         )
     rank = int(np.sum(variances > spectrum.noise_floor))
-    C = spectrum.sample_coordinates(_MOST_ROWS, seed)[:, :rank].astype(FLOAT64)
+    C = spectrum.sample_coordinates(_MOST_ROWS, settings.seed)[:, :rank].astype(FLOAT64)
     chosen = greedy_columns(C, min(q, rank), min(pool_size(variances), rank), variances[:rank])
     others = np.delete(np.arange(len(variances)), chosen)
     return spectrum.reordered(np.append(chosen, others).astype(np.intp)), q

@@ -15,13 +15,13 @@ from quadpca._linalg.decomposition import Count, counted, decompose
 from quadpca._linalg.hiding import hidden_cells
 from quadpca._linalg.spectrum import Standardisation
 from quadpca._linalg.subspace import squared_norms
-from quadpca.gaussian.em import Stopping
+from quadpca.gaussian.em import UNTIL_SETTLED
 from quadpca.gaussian.fitting import filled_with, fit_by_em, observed_means
 from quadpca.quadratic.manifold import Manifold
 
 CELL_FOLDS = 5  # a test of fills hides a fifth of each row
 _REFILLS = 3  # each costs a whole fit
-_STOPPING = Stopping(max_iter=500, tol=1e-3)  # fills settle long before the likelihood does
+
 # Every fit tests the manifold's fills, so these keep the test short beside the fit.
 _MOST_SLOPES = 2**20  # entries in one row's Jacobian; with more, the plane is used untested
 _LEAST_TESTED_ROWS = 16
@@ -74,10 +74,10 @@ def _first_filler(
     q = counted(count, start.variances)
     if q >= min(rows.n, rows.d):  # a model with every component would accept any fills
         q = max(min(count_components(None, start.variances), rows.d - 1), 1)
-    gaussian, log_likelihoods = fit_by_em(scaled, q, groups, _STOPPING, seed)
-    if len(log_likelihoods) == _STOPPING.max_iter:
+    gaussian, log_likelihoods = fit_by_em(scaled, q, groups, UNTIL_SETTLED, seed)
+    if len(log_likelihoods) == UNTIL_SETTLED.max_iter:
         warnings.warn(
-            f"The fills of the gaps had not settled after {_STOPPING.max_iter} iterations. "
+            f"The fills of the gaps had not settled after {UNTIL_SETTLED.max_iter} iterations. "
             "Lower `n_components`, or drop the emptiest rows and columns.",
             ConvergenceWarning,
             stacklevel=2,

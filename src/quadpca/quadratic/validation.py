@@ -25,7 +25,7 @@ from quadpca.quadratic.estimator import QuadraticPCA
 from quadpca.quadratic.fitting import fit_manifold
 from quadpca.quadratic.incomplete import CELL_FOLDS
 from quadpca.quadratic.manifold import Manifold
-from quadpca.quadratic.preprocessing import NO_PREPROCESSING, Preprocessing
+from quadpca.quadratic.preprocessing import Preprocessing
 from quadpca.quadratic.settings import Settings
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # each about √2 times the last
@@ -139,7 +139,7 @@ def error_curve(
     ]
     training, held_out = (
         np.column_stack(
-            [_row_errors(model._as_manifold(), model._used_rows(X)) for model in models]
+            [_row_errors(model._fitted().manifold, model._used_rows(X)) for model in models]
         )
         for X in (train, test)
     )
@@ -151,7 +151,7 @@ def validate_curve(curve: ErrorCurve, test: Any) -> CrossValidation:
     measurements = {}
     training = np.column_stack([curve.pca_training, curve.quadratic_training])
     for model, errors in zip(curve.models, training, strict=True):
-        manifold = model._as_manifold()
+        manifold = model._fitted().manifold
         X = manifold.preprocessing(model._used_rows(test).read())
         measurements[model.n_components_] = _Measurement(errors, _hidden_cell_errors(manifold, X))
     return _summary(measurements)
@@ -212,9 +212,7 @@ def cross_validate(
     def fit(q: int, without: Array) -> Manifold:
         train = Rows(np.delete(data, without, axis=0), allow_nan=True)
         its_labels = None if labels is None else np.delete(labels, without)
-        return fit_manifold(
-            train, Standardisation(scale), q, its_labels, settings, NO_PREPROCESSING
-        )
+        return fit_manifold(train, Standardisation(scale), q, its_labels, settings)
 
     def measure(q: int) -> _Measurement:
         hidden = [_hidden_cell_errors(fit(q, without=fold), data[fold]) for fold in held_out]

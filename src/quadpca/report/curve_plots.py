@@ -5,17 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from quadpca.quadratic.validation import CrossValidation, ErrorCurve
-from quadpca.report.canvas import (
-    EXACT,
-    OURS,
-    PCA,
-    PCA_LINE,
-    Figure,
-    legend,
-    loggable,
-    panels,
-    ticks_at,
-)
+from quadpca.report import canvas
+from quadpca.report.canvas import EXACT, OURS, PCA, PCA_LINE, Figure, loggable
 
 if TYPE_CHECKING:
     from quadpca.report.evaluation import Evaluation
@@ -36,7 +27,7 @@ def error_against_components(curve: ErrorCurve) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    figure, (axes,) = panels("components", "squared error ÷ variance")
+    figure, (axes,) = canvas.panels("components", "squared error ÷ variance")
     for name, look, training, held_out in (
         ("PCA", PCA_LINE, curve.pca_training, curve.pca_held_out),
         ("quadratic", {"c": OURS}, curve.quadratic_training, curve.quadratic_held_out),
@@ -47,8 +38,8 @@ def error_against_components(curve: ErrorCurve) -> Figure:
     errors = np.concatenate([line.get_ydata() for line in axes.lines])
     if errors.min() < EXACT < errors.max():  # rounding would take up most of the axis
         axes.set_ylim(errors[errors > EXACT].min() / 10, 2 * errors.max())
-    ticks_at(axes, curve.components)
-    legend(axes)
+    canvas.ticks_at(axes, curve.components)
+    canvas.legend(axes)
     return figure
 
 
@@ -67,7 +58,7 @@ def q2_against_components(validation: CrossValidation) -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    figure, (axes,) = panels("components", "share of the variance explained")
+    figure, (axes,) = canvas.panels("components", "share of the variance explained")
     counts, linear = validation.components, validation.q2_linear
     for name, look, r2, q2, best in (
         ("PCA", PCA_LINE, validation.r2_linear, linear, validation.best_linear),
@@ -87,8 +78,8 @@ def q2_against_components(validation: CrossValidation) -> Figure:
         axes.yaxis.set_major_formatter(lambda share, _: f"{share:.12g}")
         axes.tick_params(axis="y", which="minor", left=False, labelleft=False)
     axes.set_xscale("log" if np.any(np.diff(counts) > 1) else "linear")
-    ticks_at(axes, counts)
-    legend(axes)
+    canvas.ticks_at(axes, counts)
+    canvas.legend(axes)
     return figure
 
 
@@ -104,7 +95,7 @@ def error_against_bytes(evaluation: "Evaluation") -> Figure:
     -------
     figure : matplotlib.figure.Figure
     """
-    figure, (left, right) = panels("bytes a vector", "squared error ÷ variance", across=2)
+    figure, (left, right) = canvas.panels("bytes a vector", "squared error ÷ variance", across=2)
     lossy = [result for result in evaluation.results if result.method != "exact"]
     colours = {"quadpca": OURS, "PCA": PCA}
     for method in dict.fromkeys(result.method for result in lossy):
@@ -118,5 +109,5 @@ def error_against_bytes(evaluation: "Evaluation") -> Figure:
     for axes in (left, right):
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:.0f}")
-    legend(left, beside=True)
+    canvas.legend(left, beside=True)
     return figure

@@ -1,7 +1,7 @@
 """What `compress` and a default search will deliver at each size, on the user's own vectors."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,8 +14,9 @@ from quadpca._data.progress import track
 from quadpca._data.types import Array
 from quadpca.codec.codec import Codec
 from quadpca.codec.frame import METRICS
-from quadpca.codec.settings import LEAST_BYTES, LEAST_ROWS
+from quadpca.codec.settings import LEAST_BYTES, LEAST_ROWS, CodecSettings
 from quadpca.files.vectors import Vectors
+from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.index import Index
 from quadpca.report.baselines import Baseline, baselines
 from quadpca.report.ground_truth import GroundTruth, K
@@ -156,26 +157,26 @@ def evaluate(
     sizes = sorted(set(sizes))
 
     query_set = choose_queries(X, rows, queries, judgements)
+    all_settings = [CodecSettings(size, metric_name) for size in sizes]
+    # `compress` fits one model for an index without originals, and another for one with them.
     codecs = [
-        Codec(size, metric=metric_name).fit(X, corpus_size=rows.n)
-        for size in track(sizes, "fitting", len(sizes))
+        [Codec._of(fit_for_corpus(settings, rows, None, kept)) for kept in (False, True)]
+        for settings in track(all_settings, "fitting", len(sizes))
     ]
     truth = GroundTruth(rows, query_set, metric_name)
-    results = list(_results(truth, codecs, rows.n, ids))
+    ids = None if ids is None else ids[truth.numbers]
+    results = [
+        _try_baseline(Baseline("exact", truth.base[0].nbytes, 0, truth.base), truth, rows.n),
+        *(
+            _try_indexes(pair, truth, rows.n, ids)
+            for pair in track(codecs, "searching", len(sizes))
+        ),
+        *(_try_baseline(baseline, truth, rows.n) for baseline in baselines(truth.base, sizes)),
+    ]
     n_queries = len(query_set.vectors)
     return Evaluation(
         results, rows.n, len(truth.base), n_queries, bool(query_set.grades), metric_name
     )
-
-
-def _results(
-    truth: GroundTruth, codecs: list[Codec], n: int, ids: Array | None
-) -> Iterator[Result]:
-    yield _try_baseline(Baseline("exact", truth.base[0].nbytes, 0, truth.base), truth, n)
-    for codec in track(codecs, "searching", len(codecs)):
-        yield _try_index(codec, truth, n, None if ids is None else ids[truth.numbers])
-    for baseline in baselines(truth.base, [codec.n_bytes_ for codec in codecs]):
-        yield _try_baseline(baseline, truth, n)
 
 
 def _try_baseline(baseline: Baseline, truth: GroundTruth, n: int) -> Result:
@@ -195,30 +196,21 @@ def _try_baseline(baseline: Baseline, truth: GroundTruth, n: int) -> Result:
     )
 
 
-def _try_index(codec: Codec, truth: GroundTruth, n: int, ids: Array | None) -> Result:
-    """Build an index on disk, and search it with the defaults. The whole corpus has n rows."""
+def _try_indexes(codecs: list[Codec], truth: GroundTruth, n: int, ids: Array | None) -> Result:
+    """Search an index of the first codec alone, and one of the second with originals.
+
+    The first is built on disk, to learn its size. The whole corpus has n rows.
+    """
+    codec, reranking_codec = codecs
     with tempfile.TemporaryDirectory() as folder, Index.create(folder, codec) as index:
         empty_bytes = _folder_bytes(folder)
         ids = index.add(truth.vectors, ids)
         index.compact()
         bytes_per_row = (_folder_bytes(folder) - empty_bytes) / len(ids)
         error = truth.error(index.get(ids[truth.sample]))
-        by_id, Q, rows_read = ids.argsort(), truth.query_set.vectors, []
-
-        def positions(hit_ids: Array) -> Array:
-            return by_id[ids.searchsorted(hit_ids, sorter=by_id)]
-
-        def originals(wanted_ids: Array) -> Array:
-            rows_read.append(len(wanted_ids))
-            return truth.vectors[positions(wanted_ids)]
-
-        recall, ndcg = truth.quality(positions(index.search(Q, K + 1)[1]))
-        reranked_hits = positions(index.search(Q, K + 1, originals=originals)[1])
-        rows_read.clear()
-        # The queries of a batch share their reads, so these are asked one at a time.
-        for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:
-            index.search(query, K, originals=originals)
-
+        hit_ids, by_id = index.search(truth.query_set.vectors, K + 1)[1], ids.argsort()
+    recall, ndcg = truth.quality(by_id[ids.searchsorted(hit_ids, sorter=by_id)])
+    reranked_recall, short_list = _try_reranking(reranking_codec, truth)
     return Result(
         method="quadpca",
         n_bytes=codec.n_bytes_,
@@ -227,9 +219,26 @@ def _try_index(codec: Codec, truth: GroundTruth, n: int, ids: Array | None) -> R
         recall=recall,
         ndcg=ndcg,
         total_bytes=empty_bytes + round(n * bytes_per_row),
-        reranked_recall=truth.quality(reranked_hits)[0],
-        short_list=round(np.mean(rows_read)),
+        reranked_recall=reranked_recall,
+        short_list=short_list,
     )
+
+
+def _try_reranking(codec: Codec, truth: GroundTruth) -> tuple[float, int]:
+    """Return the recall of a search with originals, and the number of them that a query reads."""
+    index, Q, rows_read = Index.create(None, codec), truth.query_set.vectors, []
+    index.add(truth.vectors)
+
+    def originals(numbers: Array) -> Array:
+        rows_read.append(len(numbers))
+        return truth.vectors[numbers]
+
+    recall = truth.quality(index.search(Q, K + 1, originals=originals)[1])[0]
+    rows_read.clear()
+    # The queries of a batch share their reads, so these are asked one at a time.
+    for query in Q[:: len(Q) // _COUNTED_QUERIES + 1]:
+        index.search(query, K, originals=originals)
+    return recall, round(np.mean(rows_read))
 
 
 def _folder_bytes(folder: str) -> int:

@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans
 
 from quadpca import Codec, Index, load
 from quadpca.codec import training
-from quadpca.codec.clusters import cluster
+from quadpca.codec.clusters import cluster, group_by_direction
 from tests.data import embeddings
 
 X = embeddings(600)
@@ -52,6 +52,14 @@ def test_k_means_finds_planted_clusters_as_well_as_scikit_learn():
     labels = cluster(Y, 80, rng)[:, 0]
     error = sum(Y[labels == k].var(axis=0).sum() * np.sum(labels == k) for k in set(labels))
     assert error < KMeans(80, init="random", n_init=1, random_state=0).fit(Y).inertia_
+
+
+def test_a_seed_without_a_direction_does_not_take_every_row():
+    rng = np.random.default_rng(0)
+    Y = 0.05 * rng.standard_normal((600, 30), np.float32)
+    Y[:200] = 0
+    labels = group_by_direction(Y, np.ones(30, np.float32), 16, rng)
+    assert np.bincount(labels[200:]).max() < 100
 
 
 def test_an_index_with_originals_fits_for_speed_unless_told_otherwise():

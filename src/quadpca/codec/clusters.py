@@ -48,9 +48,12 @@ def group_by_direction(Y: Array, weights: Array, count: int, rng: np.random.Gene
     roots = np.sqrt(weights)
 
     def assign(Y: Array, seeds: Array) -> Array:
-        directions = NearCentroids(unit_rows(seeds * roots)[0], rough=True)
-        labels = Rows(Y).map(lambda block: directions.of(block * roots, 1), block_rows(count))
-        return np.vstack(list(labels))[:, 0]
+        directions, lengths = unit_rows(seeds * roots)
+        # An empty group has no direction, and its zero vector would be the nearest to most rows.
+        usable = np.flatnonzero(lengths) if lengths.any() else np.zeros(1, np.intp)
+        near = NearCentroids(directions[usable], rough=True)
+        labels = Rows(Y).map(lambda block: near.of(block * roots, 1), block_rows(count))
+        return usable[np.vstack(list(labels))[:, 0]]
 
     some = Y[:: len(Y) // (_ROWS_PER_SEED * count) + 1]
     labels = assign(some, Y[rng.choice(len(Y), count, replace=False)])

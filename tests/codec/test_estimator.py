@@ -74,3 +74,13 @@ assert "sklearn" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert np.load(tmp_path / "y.npy").shape == (20, 48)
+
+
+def test_a_frame_of_codes_decodes_to_a_frame_unless_its_columns_were_moved():
+    frame = pd.DataFrame(X[:200], index=range(5, 205)).add_prefix("x")
+    fitted = Codec(12, metric="l2").set_output(transform="pandas").fit(frame)
+    codes = fitted.transform(frame)
+    expected = pd.DataFrame(fitted.decode(codes.to_numpy()), frame.index, frame.columns)
+    pd.testing.assert_frame_equal(fitted.inverse_transform(codes), expected)
+    with pytest.raises(ValueError, match="order"):
+        fitted.inverse_transform(codes.sort_index(axis=1))

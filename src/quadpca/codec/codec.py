@@ -11,7 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quadpca._data.checks import check_count, is_count
 from quadpca._data.containers import unwrapped
-from quadpca._data.inputs import Input, as_rows, check_labels, column_names, is_lazy, is_vector
+from quadpca._data.inputs import (
+    Input,
+    as_rows,
+    check_labels,
+    column_names,
+    is_lazy,
+    is_vector,
+    like,
+)
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._format.atomic import PathLike
@@ -141,7 +149,7 @@ class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X : array of shape (n, d)
             float32, unless that is too coarse for data so far from the origin.
         """
-        return self._fitted.decode(codes)
+        return self._fitted.decode(self._in_order(codes))
 
     def similarities(self, Q: Input, codes: ArrayLike) -> Array:
         """Score codes against queries as an index would, for codes that are kept elsewhere.
@@ -168,7 +176,7 @@ class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         >>> int(codec.similarities(X[7], codec.encode(X)).argmax())
         7
         """
-        scores = self._fitted.similarities(Q, codes)
+        scores = self._fitted.similarities(Q, self._in_order(codes))
         return scores[0] if len(scores) == 1 and is_vector(Q) else scores
 
     def transform(self, X: Input) -> Array:
@@ -176,8 +184,8 @@ class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._fitted.encode(self._rows(X))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """`decode`, under scikit-learn's name."""
-        return self.decode(X)
+        """`decode`, under scikit-learn's name. A data frame of codes gives a data frame."""
+        return like(X, self.decode(X), self._fitted.feature_names or ())
 
     def score(self, X: Input, y: object = None) -> float:
         """Minus the mean squared distance from a row to its decoded code, so higher is better.
@@ -255,6 +263,14 @@ class Codec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = self._validated(X, reset=False)
         check_labels(X, codec.feature_names)  # scikit-learn compares only labels that are text
         return rows
+
+    def _in_order(self, codes: ArrayLike) -> ArrayLike:
+        """Refuse a frame from `transform` whose columns have been moved, as sorting them does."""
+        if labels := column_names(codes):
+            names = self.get_feature_names_out().tolist()
+            if sorted(labels) == sorted(names):
+                check_labels(codes, names, "codes")
+        return codes
 
     def _validated(self, X: Any, reset: bool) -> Rows:
         """Apply scikit-learn's checks of shape and names. `Rows` checks the values later."""

@@ -142,7 +142,8 @@ class FittedCodec:
         if array.dtype != np.uint8 or array.shape[1:] != (n_bytes,):
             raise ValueError(
                 f"codes has shape {array.shape} and type {array.dtype}, but this codec writes rows "
-                f"of {n_bytes} uint8. Give codes from its encode."
+                f"of {n_bytes} uint8. Give codes from its encode, cast back to uint8 if a file "
+                "has widened them."
             )
         return array
 

@@ -32,6 +32,28 @@ def test_the_round_trip_is_the_librarys(cli, fitted):
     assert np.load("codes.npy").itemsize == 3 * 4 + 1
 
 
+@pytest.mark.parametrize("codes", ["codes.npy", "codes.csv", "codes.parquet"])
+def test_gaps_are_counted_and_empty_rows_stay_empty(cli, codes):
+    rows = X.copy()
+    rows[:, 0] = rows[[3, 7]] = rows[10:15, 4] = np.nan
+    np.save("x.npy", rows)
+    cli("fit x.npy -o model -q 3")
+    facts = cli(f"encode model x.npy -o {codes}")
+    assert (facts["gaps"], facts["empty_rows"]) == (5, 2)
+    cli(f"decode model {codes} -o back.npy")
+    expected = load("model").reconstruct(rows)
+    expected[[3, 7]] = np.nan
+    assert_allclose(np.load("back.npy"), expected, atol=1e-4)
+
+
+def test_a_code_that_lost_a_score_is_refused(cli, fitted):
+    cli("encode model x.npy -o codes.csv")
+    table = pd.read_csv("codes.csv")
+    table.loc[4, "t2"] = np.nan
+    table.to_csv("codes.csv", index=False)
+    assert "Row 4 of codes.csv" in cli("decode model codes.csv -o back.npy", fails=True)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -74,6 +74,13 @@ def test_cross_validation_finds_the_planted_count():
     assert bent.q2_linear[1] < 0.99 < bent.q2_quadratic[1] < bent.r2_quadratic[1]
 
 
+def test_q2_is_the_planes_where_the_model_fills_from_the_plane(monkeypatch):
+    monkeypatch.setattr("quadpca.quadratic.fitting.curve_fills_better", lambda *_: False)
+    result = cross_validate(curved(300, d=30, q=2), [2])
+    assert result.r2_quadratic > result.r2_linear
+    assert result.q2_quadratic == result.q2_linear
+
+
 def test_groups_and_time_blocks_keep_replicates_from_leaking():
     rng, groups = np.random.default_rng(0), np.arange(100) // 5
     X = rng.standard_normal((20, 60))[groups] + 0.1 * rng.standard_normal((100, 60))

@@ -8,7 +8,7 @@ import numpy as np
 
 from quadpca._data.dask_arrays import is_dask
 from quadpca._data.progress import track
-from quadpca._data.rows import Rows, spans
+from quadpca._data.rows import Rows, has_gaps, spans
 from quadpca._data.types import Array
 from quadpca._format.model_file import ModelFile, read_model
 from quadpca._format.schema import from_record
@@ -17,15 +17,27 @@ from quadpca.files.vectors import batch_rows
 _Convert = Callable[[Rows], Array]
 
 
+@dataclass
+class GapCounts:
+    """The gaps in the columns that a model uses."""
+
+    estimated: int = 0  # cells, in the rows that have a reading
+    empty_rows: int = 0
+
+
 @dataclass(frozen=True)
 class Coder:
-    """A model of either kind. Codes are a codec's bytes, or scores and then a column of gains."""
+    """A model of either kind. Codes are a codec's bytes, or scores and then a column of gains.
+
+    A row without any reading has NaN for every score, and is decoded as NaN. A codec refuses gaps.
+    """
 
     fingerprint: str
     d: int
     names: list[str] | None
     encode: _Convert
     decode: _Convert
+    gaps: GapCounts  # in the rows that have been encoded so far
 
     def stream(self, function: _Convert, rows: Rows, label: str) -> Iterator[Array]:
         """Apply `function` batch by batch. A Dask batch spans many chunks, to keep workers busy."""
@@ -43,7 +55,7 @@ def open_coder(path: Path) -> Coder:
     )
 
 
-def _codec_functions(file: ModelFile) -> tuple[_Convert, _Convert]:
+def _codec_functions(file: ModelFile) -> tuple[_Convert, _Convert, GapCounts]:
     from quadpca.codec.fitted import FittedCodec
 
     codec = FittedCodec.from_file(file)
@@ -54,18 +66,40 @@ def _codec_functions(file: ModelFile) -> tuple[_Convert, _Convert]:
             raise ValueError("The codes are not all bytes, so the file was changed. Encode again.")
         return codec.decode(values.astype(np.uint8))
 
-    return codec.encode, decode
+    return codec.encode, decode, GapCounts()
 
 
-def _quadratic_functions(file: ModelFile) -> tuple[_Convert, _Convert]:
+def _quadratic_functions(file: ModelFile) -> tuple[_Convert, _Convert, GapCounts]:
     from quadpca.quadratic.autoencoder import Autoencoder
 
     model = from_record(Autoencoder, file.state)
+    counts = GapCounts()
+
+    def encode(rows: Rows) -> Array:
+        rows = replace(rows, allow_nan=True)
+        scores, gains = model.encode(rows)
+        used = model.columns.rows(rows)
+        gaps = np.concatenate(list(used.map(lambda X: np.isnan(X).sum(axis=1))))
+        empty = gaps == used.d
+        counts.estimated += int(gaps[~empty].sum())
+        counts.empty_rows += int(empty.sum())
+        scores[empty], gains[empty] = np.nan, 0
+        return np.column_stack([scores, gains])
 
     def decode(codes: Rows) -> Array:
-        values = codes.read()
+        values = replace(codes, allow_nan=True).read()
         if codes.d != model.manifold.subspace.q + 1:
             raise ValueError("The codes have gained or lost a column. Encode again.")
-        return model.decode(Rows(values[:, :-1]), values[:, -1])
+        empty = np.isnan(values[:, :-1]).all(axis=1)
+        values = np.where(empty[:, None], 0, values)
+        if has_gaps(values):
+            row = codes.first + np.isnan(values).any(axis=1).argmax()
+            raise ValueError(
+                f"Row {row} of {codes.name} (counting from 0) has lost part of its code. "
+                "Encode again."
+            )
+        rows = model.decode(Rows(values[:, :-1]), values[:, -1])
+        rows[empty] = np.nan
+        return rows
 
-    return lambda rows: np.column_stack(model.encode(replace(rows, allow_nan=True))), decode
+    return encode, decode, counts

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from quadpca.cli._reading import Reader, reads_data
-from quadpca.cli._shared import PATH, Answer, command, output_option, protect_inputs
+from quadpca.cli._shared import PATH, Answer, command, listing, output_option, protect_inputs
 
 
 @command("encode")
@@ -26,4 +26,10 @@ def run(model: Path, data: str, output: Path, read: Reader) -> Answer:
     vectors = read(data, coder.names)
     parts = coder.stream(coder.encode, as_rows(vectors, coder.d), "encode")
     write_codes(output, coder.fingerprint, len(vectors), parts, Labels.of(vectors))
-    return Answer({"output": str(output), "rows": len(vectors), "bytes": output.stat().st_size})
+    facts = {"output": str(output), "rows": len(vectors), "bytes": output.stat().st_size}
+    gaps, lines = coder.gaps, [listing(facts)]
+    if gaps.estimated:
+        lines.append(f"Gaps, which will be decoded as estimates: {gaps.estimated:,}")
+    if gaps.empty_rows:
+        lines.append(f"Rows with no reading, which will be decoded empty: {gaps.empty_rows:,}")
+    return Answer(facts | {"gaps": gaps.estimated, "empty_rows": gaps.empty_rows}, "\n".join(lines))

@@ -73,7 +73,8 @@ class CrossValidation:
     r2_linear, r2_quadratic : (counts,)
         For the training rows, as PCA and as `inverse_transform` rebuild them.
     q2_linear, q2_quadratic : (counts,)
-        For hidden cells of held-out rows, predicted from the rest of their row. Unlike R², this
+        For hidden cells of held-out rows, predicted from the rest of their row by PCA and by
+        `impute`. The two are equal for a model that fills gaps from the plane. Unlike R², this
         stops rising when components stop helping.
     best_linear, best_quadratic : int
         The fewest components whose error on those cells is within a standard error, or 2%, of
@@ -300,8 +301,9 @@ def _row_errors(manifold: Manifold, rows: Rows) -> Array:
 def _hidden_cell_errors(manifold: Manifold, X: Array) -> Array:
     """(3, n): the squared errors in predicting hidden cells from the rest of their row.
 
-    X is preprocessed already. If it is small, each of its cells is hidden in turn. If it is large,
-    only some of its rows are tested, once.
+    The quadratic's are those of `impute`, which fills from the plane unless the fit found the
+    manifold better. X is preprocessed already. If it is small, each of its cells is hidden in turn.
+    If it is large, only some of its rows are tested, once.
     """
     X = X[:: max(min(X.size // _TESTED_VALUES + 1, len(X) // _LEAST_TESTED_ROWS), 1)]
     standardise = manifold.subspace.standardise
@@ -310,7 +312,7 @@ def _hidden_cell_errors(manifold: Manifold, X: Array) -> Array:
         hidden = hidden_cells(X.shape, CELL_FOLDS, fold)
         incomplete = np.where(hidden, np.nan, X)
         linear = quadratic = standardise(manifold.fill(incomplete, curved=False))
-        if manifold.decoder is not None:
+        if manifold.curve_fills_gaps:
             quadratic = standardise(manifold.fill(incomplete, curved=True))
         for total, predicted in zip(errors, (0, linear, quadratic), strict=True):
             total += np.nansum(hidden * (standardise(X) - predicted) ** 2, axis=1)

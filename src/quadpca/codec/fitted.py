@@ -117,7 +117,7 @@ class FittedCodec:
         queries = self.rows(Q, "Q").read()
 
         def score(block: Array) -> Array:
-            if scheme.is_tight:
+            if scheme.is_scored_by_decoding:
                 return ExactScorer(scheme.decode(block), scheme.frame.metric).scores(queries).T
             scores = scheme.frame.similarities(queries, scheme.estimate(scheme.parts(block)))
             scores[:, scheme.header.read(block) == scheme.header.zero] = 0

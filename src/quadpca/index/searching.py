@@ -204,8 +204,7 @@ class _Search:
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
-        # Ranks in float32 cannot order a tight codec's rows, so its decoded rows are reranked.
-        exactly = self.reranking or searcher.scheme.is_tight
+        exactly = self.reranking or searcher.scheme.is_scored_by_decoding
         limits = searcher.limits(allowed.n, k, self.effort, exactly)
 
         def scan(span: slice) -> Iterator[Hits]:

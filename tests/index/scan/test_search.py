@@ -61,7 +61,7 @@ def test_search_ranks_the_codes_as_their_boosted_decoding_does(metric, in_bytes,
     truth = scheme.frame.similarities(Q, estimates)
     best = np.argsort(truth if metric == "l2" else -truth)[:, :10]
     if in_bytes:
-        monkeypatch.setattr(layout, "quickest_precision", lambda *_: ROUNDED_PRECISIONS[0])
+        monkeypatch.setattr(layout, "quickest_precision", lambda *_: (ROUNDED_PRECISIONS[0], 0.0))
     scores, ids = build(fitted, X).search(Q, effort=1)
     assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=0.03 if in_bytes else 2e-3)
     assert recall(ids, best) > (0.96 if in_bytes else 0.99)
@@ -88,6 +88,40 @@ def test_default_recall_holds_whatever_the_rows_and_k(corpus, k):
     assert tied_recall(index, rows, queries, k, originals=rows) >= 0.97
     every_row = index.search(queries, k, effort=1)[0]
     assert np.mean(index.search(queries, k)[0] >= every_row[:, -1:] - 1e-6) >= 0.97
+
+
+def patches(n, seed):
+    """Like an image's patches: flat ones that nearly coincide, among rough ones."""
+    rng = np.random.default_rng(seed)
+    brightness = rng.choice(np.linspace(0, 250, 6), (n, 1)) + rng.normal(0, 1, (n, 1))
+    roughness = np.where(rng.random((n, 1)) < 0.5, 0.3, 30)
+    return brightness + roughness * rng.standard_normal((n, 48)) * np.geomspace(1, 0.2, 48)
+
+
+def test_flat_rows_among_rough_ones_are_told_apart():
+    rows, queries = patches(8000, 0), patches(100, 1)
+    fitted = Codec(16, metric="l2").fit(rows)
+    index, best = build(fitted, rows), exact(rows, queries, "l2")[1]
+    assert recall(index.search(queries, originals=rows)[1], best) >= 0.97
+    by_decoding = exact(fitted.decode(fitted.encode(rows)), queries, "l2")[1]
+    assert recall(index.search(queries)[1], best) >= recall(by_decoding, best) - 0.02
+
+
+def test_rows_at_the_edge_of_the_trained_range_find_themselves():
+    rng = np.random.default_rng(0)
+    train = rng.standard_normal((3000, 32)) * np.geomspace(1, 0.02, 32)
+    later = 0.005 * rng.standard_normal((2000, 32))
+    later[:, 0] = rng.normal(5, 0.3, 2000)
+    rows = np.vstack([train, later])
+    index = build(Codec(24, metric="l2", max_codebooks=0).fit(train), rows)
+    assert_array_equal(index.search(later[:200], 1, originals=rows)[1][:, 0], range(3000, 3200))
+
+
+def test_a_hard_query_goes_on_even_where_the_stopping_rule_is_misled(monkeypatch):
+    monkeypatch.setattr(searcher, "_STOP_BELOW", 1.0)
+    queries, rows = np.split(np.random.default_rng(0).standard_normal((8100, 96)), [100])
+    index = build(Codec(48, max_codebooks=0, quadratic=False).fit(rows), rows)
+    assert tied_recall(index, rows, queries, 10, originals=rows) >= 0.97
 
 
 def test_full_effort_is_the_limit_of_less():

@@ -43,7 +43,7 @@ class BitWeights:
     """What each stored bit adds to the boosted residual, counting a bit as ±1/2."""
 
     def __init__(self, scheme: Scheme) -> None:
-        by_bit, squared_misses = zip(*map(_fit_bits, scheme.rates.tolist()), strict=True)
+        by_bit, mean_misses, worst_misses = zip(*map(_fit_bits, scheme.rates.tolist()), strict=True)
         steps = scheme.steps * scheme.tuning.boost
         self._rates = scheme.rates.astype(np.intp)
         axes = np.repeat(np.arange(scheme.coded), self._rates)
@@ -54,7 +54,8 @@ class BitWeights:
         self.axes[self._places] = axes
         self.weights = np.zeros(size, FLOAT32)
         self.weights[self._places] = np.concatenate(by_bit) * steps[axes]
-        self.squared_misses = steps**2 * squared_misses  # by which the sums miss the levels
+        # The squares of what those sums miss the levels by, on each coded axis.
+        self.squared_misses, self.worst_misses = steps**2 * mean_misses, steps**2 * worst_misses
 
     def residuals(self, codes: Array) -> Array:
         """Return the rough estimates of these codes' residuals, at scale 1, on the coded axes."""
@@ -66,10 +67,14 @@ class BitWeights:
 
 
 @cache
-def _fit_bits(rate: int) -> tuple[Array, float]:
-    """Fit a symbol's level from its bits, for Gaussian values. Returns the weights and the MSE."""
+def _fit_bits(rate: int) -> tuple[Array, float, float]:
+    """Fit a symbol's level from its bits, for Gaussian values.
+
+    Returns the bits' weights, and the mean and the largest squared miss.
+    """
     levels = LEVELS[2 << rate : 4 << rate].astype(float)
     odds = np.exp(-((levels * RANGES[rate] / FULL_SCALE) ** 2) / 2) * np.abs(np.gradient(levels))
     bits = (np.arange(2 << rate)[:, None] >> np.arange(rate, 0, -1) & 1) - 0.5
     weights = np.linalg.solve(bits.T * odds @ bits, bits.T * odds @ levels)
-    return weights, float(np.average((bits @ weights - levels) ** 2, weights=odds))
+    misses = (bits @ weights - levels) ** 2
+    return weights, float(np.average(misses, weights=odds)), float(misses.max())

@@ -93,5 +93,11 @@ def _query(
     nibbles = nibble_tables(codec, work, v, tolerance)
     entries = entry_tables(codec, work, products, tolerance)
     span += (nibbles.variance + entries.variance) / intervals.variance  # which widens the intervals
-    offset, forms = with_mean * codec.mean_weight, ahead(work.forms, i * codec.n_forms)
-    return Query(v, np.float32(offset), np.float32(span), products, forms, nibbles, entries)
+    offset, forms = (
+        with_mean * codec.per_unit * codec.multiply,
+        ahead(work.forms, i * codec.n_forms),
+    )
+    ceiling = span / 2 if intervals.slope else codec.usual_length - with_mean * codec.per_unit
+    rounding = np.sqrt((entries.variance + codec.product_variance) / intervals.variance)
+    numbers = np.float32(offset), np.float32(span), np.float32(ceiling), np.float32(rounding)
+    return Query(v, *numbers, products, forms, nibbles, entries)

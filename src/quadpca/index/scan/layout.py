@@ -33,7 +33,9 @@ class CodecTables(NamedTuple):
     """A scheme, flattened. Its vectors are numbered: centroids, the mean, then each codebook's."""
 
     multiply: bool  # whether a row's term is a factor of its rank, or is added to it
-    mean_weight: float  # turns a query's product with the mean into its offset
+    per_unit: float  # 1 / the frame's unit
+    usual_length: float  # of a row, in that unit
+    product_variance: float  # that rounding adds to a query's product with a row's vectors
     mean_share: float  # turns the square of that product into the mean's part of its length
     n_clusters: int
     n_vectors: int  # padded to whole tiles, as are `n_axes` and `n_forms`
@@ -182,18 +184,21 @@ class ScanLayout:
         if predictor is not None:
             forms, whitening = predictor.lift.on_monomials(predictor.weights), predictor.whitening
         q, bits = len(whitening), BitWeights(scheme)
+        precision, variance = quickest_precision(scheme, vectors, 0)
         self._tiled = tiled_axes, tiled_vectors, tiled_forms = (
             Tiled(frame.axes, Precision.HALVES),
-            Tiled(vectors, quickest_precision(scheme, vectors, 0)),
+            Tiled(vectors, precision),
             # Like the others, these must start at a multiple of sixteen axes.
-            Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), quickest_precision(scheme, forms, q)),
+            Tiled(np.pad(forms, ((0, 0), (q % LANES, 0))), quickest_precision(scheme, forms, q)[0]),
         )
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
         heads = np.pad(vectors[:, :q], ((0, 0), (0, -q % LANES))).astype(np.float16, order="C")
         self._codec = CodecTables(
             multiply=frame.multiplies,
-            mean_weight=frame.multiplies / frame.unit,
+            per_unit=1 / frame.unit,
+            usual_length=float(np.hypot(np.linalg.norm(frame.mean / frame.unit), 1)),
+            product_variance=variance * (1 + len(scheme.codebooks)),
             mean_share=(frame.metric == "dot") / float(frame.mean @ frame.mean + frame.unit**2),
             n_clusters=header.n_clusters,
             n_vectors=tiled_vectors.width,
@@ -226,8 +231,7 @@ class ScanLayout:
             return tuple(codec), tuple(axes), tuple(vectors), tuple(tiled_forms.tiles), scheme.plan
 
         # Products in floats are left whole: they are either free, or need all their precision.
-        rounded = tiled_vectors.tiles.precision != Precision.HALVES
-        needed = axes_needed(scheme) if rounded else len(frame.axes)
+        needed = len(frame.axes) if precision == Precision.HALVES else axes_needed(scheme)
         self.for_rescoring = argument(tiled_axes.tiles, tiled_vectors.tiles)
         self.for_reranking = argument(
             tiled_axes.first_rows(max(needed, scheme.coded)), tiled_vectors.first_columns(needed)

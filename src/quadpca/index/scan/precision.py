@@ -14,13 +14,14 @@ _FREE_PRODUCTS = 2**17  # multiplications take about a microsecond, even in floa
 _ADDED_NOISE = 0.15  # the share that one short cut may add to the variance of a score's error
 
 
-def quickest_precision(scheme: Scheme, rows: Array, first_axis: int) -> Precision:
+def quickest_precision(scheme: Scheme, rows: Array, first_axis: int) -> tuple[Precision, float]:
     """Return the quickest precision that will do for these rows' products with typical queries.
 
     The rows are the codec's vectors or, if they start at a later axis, its predictor's weights.
+    The second result is the variance that this precision adds to a product.
     """
     if rows.size <= _FREE_PRODUCTS:
-        return Precision.HALVES
+        return Precision.HALVES, 0.0
     V = _typical_queries(scheme)[:, first_axis:]
     sample = rows[:: len(rows) // 256 + 1]
     for precision in ROUNDED_PRECISIONS:
@@ -29,8 +30,8 @@ def quickest_precision(scheme: Scheme, rows: Array, first_axis: int) -> Precisio
         if first_axis:  # a prediction adds all these products up, each times a feature of about 1
             variance *= len(rows)
         if variance <= _ADDED_NOISE * _coding_noise(scheme):
-            return precision
-    return Precision.HALVES
+            return precision, float(variance)
+    return Precision.HALVES, 0.0
 
 
 def axes_needed(scheme: Scheme) -> int:

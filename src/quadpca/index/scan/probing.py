@@ -41,25 +41,22 @@ from quadpca.index.scan.layout import (
 )
 from quadpca.index.scan.rough import BlockPair, Query, sum_pair
 from quadpca.index.scan.selection import LOWEST, bracket, count_above, next_lists
-from quadpca.index.scan.shortlist import Intervals, prune
+from quadpca.index.scan.shortlist import Cutoff, Intervals, prune, upper_ends
 
 _FIRST_LISTS = 192  # are put in order at first, since most queries need no more
 _LEAD = 8  # blocks are on their way from memory while one is scanned
 # The stopping rule judges this many lists beside those that reach the cutoff. With five, recall on
 # a topic that the codec has not seen falls below 0.9.
 _RUNNERS_UP = 16
-# A query uses all its probes while centroids lie within this times the squared distance of its k-th
-# best row. At equal recall, the limit that follows scans 10% fewer rows of text than a fixed number
-# of probes does, and 30% fewer of SIFT. Values from 1.2 to 1.5 save as much.
-_NEAR = 1.4
 
 
 class ProbeLimits(NamedTuple):
     """How hard a query looks."""
 
     lists: int  # the most that it probes; 0 scans every list, in the order stored
-    least: float  # the fewest, however far they are: see `_share_worth_probing`
-    stop_below: float  # the threshold of `_can_stop`; 0 turns that rule off
+    least: float  # the fewest
+    worth: float  # those that it probes while centroids are as near as its k-th best row
+    stop_below: float  # the threshold of `_can_stop`, which must also hold; 0 turns that rule off
     rescore: bool  # whether the short list is then scored in full from its codes
 
 
@@ -67,8 +64,7 @@ class _ShortList(NamedTuple):
     """The state of a query's short list during the scan: see `prune`."""
 
     n: int
-    cutoff: np.float32
-    slack: np.float32
+    cutoff: Cutoff
     room: int  # it is pruned when it grows longer than this
 
 
@@ -90,9 +86,10 @@ def probe(
     # The outside rows have no centroid to be ranked by, so their lists always come first.
     lists, n_lists = table.occupied, table.n_outside if limits.lists else table.n_occupied
     batch, ranked = min(limits.lists, _FIRST_LISTS), False
-    short = _ShortList(0, LOWEST, np.float32(0), 2 * intervals.k)
+    zero = np.float32(0)
+    short = _ShortList(0, Cutoff(LOWEST, zero, zero, zero), 2 * intervals.k)
     place = probes = queued = scanned = rows_seen = 0
-    more = True
+    more, far_enough = True, False
     while more:
         # The stopping rule is tried each time that the scan has grown by an eighth.
         goal = min((scanned >> 3) + 2 * _LEAD, QUEUE) if limits.lists else QUEUE
@@ -109,19 +106,20 @@ def probe(
             probes += ranked & (rows > 0)
             rows_seen += rows
             if ranked and rows_seen >= intervals.k:
-                share = _share_worth_probing(codec, table, intervals, query, number, short.cutoff)
-                more = probes < max(share * limits.lists, limits.least)
+                nearness = _nearness(codec, table, query, number, short.cutoff.rank)
+                far_enough = probes >= max(limits.worth * nearness**4, limits.least)
+                more = probes < limits.lists and not (far_enough and limits.stop_below == 0)
 
         ready = queued - _LEAD & -2 if more else queued  # in pairs
         short = _scan(codec, work, table, intervals, query, ready, candidates, short)
-        if more and limits.stop_below:
+        if more and far_enough:
             finished = _visit(work.queue, ready).probe - 1
-            more = not _can_stop(work, finished, short.cutoff, limits.stop_below)
+            more = not _can_stop(work, finished, short.cutoff.rank, limits.stop_below)
         for i in range(VISIT_WORDS * (queued - ready)):
             work.queue[i] = work.queue[VISIT_WORDS * ready + i]
         queued -= ready
         scanned += ready
-    return prune(candidates, short.n, intervals, query.span, 0)[0]
+    return prune(candidates, short.n, intervals, query, 0)[0]
 
 
 @inline
@@ -179,7 +177,7 @@ def _scan(
     short: _ShortList,
 ) -> _ShortList:
     """Make the first `count` queued visits, and add the rows that reach the cutoff to the list."""
-    n, cutoff, slack, room = short
+    n, cutoff, room = short
     for start in range(0, count, BATCH):
         visits, size = ahead(work.queue, VISIT_WORDS * start), min(count - start, BATCH)
         _rank_visits(codec, work, table, query, visits, size)
@@ -191,7 +189,8 @@ def _scan(
             passing, best = 0, splat(work.list_bests[visit.probe])
             for row in range(0, BLOCK, LANES):
                 best = maximum(load(ranks, row), best)
-                passing |= less(splat(cutoff), load(ranks, row) + load(scales, row) * slack) << row
+                ends = upper_ends(load(ranks, row), load(scales, row), cutoff, intervals)
+                passing |= less(splat(cutoff.rank), ends) << row
             work.list_bests[visit.probe] = greatest(best)
             while passing:
                 row = lowest_bit(passing)
@@ -200,9 +199,9 @@ def _scan(
                 n += 1
                 passing &= passing - 1
             if n > room:
-                n, cutoff, slack = prune(candidates, n, intervals, query.span, intervals.k >> 2)
+                n, cutoff = prune(candidates, n, intervals, query, intervals.k >> 2)
                 room = n + (n >> 1) + BLOCK
-    return _ShortList(n, cutoff, slack, room)
+    return _ShortList(n, cutoff, room)
 
 
 @inline
@@ -244,23 +243,18 @@ def _rank_visits(
 
 
 @inline
-def _share_worth_probing(
-    codec: CodecTables,
-    table: SegmentTable,
-    intervals: Intervals,
-    query: Query,
-    number: int,
-    cutoff: np.float32,
+def _nearness(
+    codec: CodecTables, table: SegmentTable, query: Query, number: int, cutoff: np.float32
 ) -> float:
-    """Return the share of its probes that a query deserves, now that it has come to this list.
+    """Return the squared distance to the k-th best row, over that to this list's centroid.
 
-    A query whose best rows are much nearer than the list's centroid is an easy one, and gets fewer.
+    It is small for an easy query, whose best rows are much nearer than the lists still to come. At
+    equal recall, probes in proportion to its fourth power scan 10% fewer rows of text than a fixed
+    number of probes does, and 30% fewer of SIFT.
     """
     centre, term = query.products[number] + query.offset, table.list_terms[number]
-    rank = centre * term if codec.multiply else centre + term
-    to_best = _NEAR * np.maximum(query.span - intervals.slope * cutoff, 0)
-    to_centroid = query.span - intervals.slope * rank
-    return (to_best / to_centroid) ** 4 if to_best < to_centroid else 1.0
+    to_centroid = query.ceiling - (centre * term if codec.multiply else centre + term)
+    return np.maximum(query.ceiling - cutoff, 0) / to_centroid if to_centroid > 0 else np.inf
 
 
 @inline

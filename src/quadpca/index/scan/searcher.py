@@ -23,10 +23,16 @@ _EXHAUSTIVE_ROWS = 8000  # or fewer are scanned sooner than their lists could be
 # With this threshold for the stopping rule, the lists that were probed held 98% of the nearest rows
 # on the hardest data tried (text, also with copies and new topics), and 99.5% on images and SIFT.
 _STOP_BELOW = 0.055
+# That rule cannot foresee a row that is far better than its cluster, as tokens' nearest rows often
+# are. So a hard query also makes this many probes, times the square root of the number of clusters.
+_PROBES = 30.0
+# With `effort`, a query uses all its probes while centroids lie within this times the squared
+# distance of its k-th best row. Values from 1.2 to 1.5 are as quick at equal recall.
+_NEAR = 1.4
 _LEAST_SHARE = 1 / 8  # of its probes that even the easiest query makes, since copies may be split
 # How many deviations a row's interval reaches above its rough rank. The default is what a recall of
 # 0.97 needs. With `effort`, it grows from what is quickest at recall 0.95 to what misses nothing.
-_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.2, 1.75, 4.0
+_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.4, 1.75, 4.0
 _BELOW = 0.25  # as a share of that. It can be small, since k errors average out in the cutoff.
 _LONGEST_SHORT_LIST = 2**15  # or 4·k, if that is more. It bounds a query's time and memory.
 _ROOMY_LIST = 1024  # blocks. A workspace for this serves nearly every filter and later write.
@@ -96,10 +102,10 @@ class Searcher:
         n_clusters = self.scheme.header.n_clusters
         if effort is None:
             most = n_clusters if n > _EXHAUSTIVE_ROWS else 0
-            # Distances would mislead it on a new topic, so it has the stopping rule alone.
-            return ProbeLimits(most, float(most), _STOP_BELOW, not reranking)
+            return ProbeLimits(most, 0.0, _PROBES * n_clusters**0.5, _STOP_BELOW, not reranking)
         most = math.ceil(effort * n_clusters) if effort < 1 else 0
-        return ProbeLimits(most, most * max(effort, _LEAST_SHARE), 0.0, not reranking)
+        least = most * max(effort, _LEAST_SHARE)
+        return ProbeLimits(most, least, most * _NEAR**4, 0.0, not reranking)
 
     def _intervals(self, k: int, effort: float | None, reranking: bool) -> Intervals:
         scheme, frame, noise = self.scheme, self.scheme.frame, self._noises[reranking]
@@ -115,6 +121,7 @@ class Searcher:
             below=np.float32(_BELOW * above),
             slope=np.float32(0 if frame.metric == "dot" else 2),
             floor=np.float32(noise.floor * unit**2),
+            own_error=np.float32(0 if frame.metric == "dot" else noise.most_squared * unit**2 / 2),
             blur=np.float32(spread + rounding if scheme.is_tight else 0),
             variance=np.float32(noise.on_axis**2),
             usual=np.float32(2 * spread),

@@ -14,17 +14,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quadpca._data.types import Array
 from quadpca._simd.compiling import helper, inline
 from quadpca._simd.vectors import LANES, greatest, load, maximum, splat, square_root, store
 from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.levels import ERRORS
 from quadpca.index.scan.blocks import BitWeights
 from quadpca.index.scan.layout import Candidates
+from quadpca.index.scan.rough import Query
 from quadpca.index.scan.selection import bracket, count_above
 
 # A near query shares some of a row's error, and rows of one scale differ in its size. Without this
 # share of it, default recall is 0.96 on images, and on text at 16 bytes.
 _OWN_SHARE = 0.065
+_MOST_ERROR = 1.5  # times the usual squared error: few familiar rows have more
 
 
 class Intervals(NamedTuple):
@@ -34,6 +37,7 @@ class Intervals(NamedTuple):
     below: np.float32  # and below it
     slope: np.float32  # a squared distance is the query's `span` less this times the rank
     floor: np.float32  # added to each squared distance: see `Noise`
+    own_error: np.float32  # by how much a row of scale 1 may rank below its own vector
     blur: np.float32  # the doubt in every rank, where clusters are too tight for float32
     variance: np.float32  # ε², in the codec's unit
     usual: np.float32  # the squared distance between neighbours
@@ -45,7 +49,8 @@ class Noise(NamedTuple):
     """The difference between a row's rough estimate and a truer one, at scale 1."""
 
     on_axis: float  # ε, in the codec's unit
-    squared: float  # the whole squared distance between the two
+    squared: float  # the usual squared distance between the two
+    most_squared: float  # and the most that is allowed for
 
     @property
     def floor(self) -> float:
@@ -59,7 +64,8 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
     spreads, misses = scheme.spreads.astype(float) ** 2, scheme.misses.astype(float) ** 2
     coding = misses * ERRORS[scheme.rates]
     # The rough estimate leaves out the trellis's parities, and the prediction.
-    unread = BitWeights(scheme).squared_misses + spreads - misses
+    bits = BitWeights(scheme)
+    unread = bits.squared_misses + spreads - misses
 
     # The axes without bits share evenly what is left of the held-out error.
     squared = max(codec.relative_error, coding.sum())
@@ -69,43 +75,69 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
 
     # Each axis counts by the rows' variance on it, since a query's offset has the same shape.
     weights, from_full = np.append(spreads, left + predicted), np.append(unread, predicted)
-    full, original = (
-        Noise(float(np.average(variances, weights=weights)) ** 0.5, float(variances.sum()))
-        for variances in (from_full, from_full + np.append(coding, left))
-    )
-    return full, original
+    # The rough estimate is poor for the outermost levels, which the rows of a new topic often have.
+    extreme = bits.worst_misses.max()
+
+    def noise(variances: Array) -> Noise:
+        on_axis, squared = np.average(variances, weights=weights) ** 0.5, variances.sum()
+        return Noise(float(on_axis), float(squared), float(_MOST_ERROR * squared + extreme))
+
+    return noise(from_full), noise(from_full + np.append(coding, left))
+
+
+class Cutoff(NamedTuple):
+    """The rank that a row's interval must reach, and how far intervals reach near that rank."""
+
+    rank: np.float32
+    slack: np.float32  # the reach of a row of scale 1
+    least: np.float32  # the reach of any row, for errors that do not shrink with its scale
+    shortfall: np.float32  # how far the cutoff is below the rank of the query itself
+
+
+@inline
+def upper_ends(ranks: Any, scales: Any, cutoff: Cutoff, intervals: Intervals) -> Any:
+    """Return the upper ends of sixteen rows' intervals."""
+    # A row that lies within its own coding error of the query may be the query itself.
+    as_copy = scales * scales * intervals.own_error - cutoff.shortfall
+    return ranks + maximum(maximum(scales * cutoff.slack, cutoff.least), as_copy)
 
 
 @helper
 def prune(
-    candidates: Candidates, n: int, intervals: Intervals, span: float, spare: int
-) -> tuple[Any, ...]:
+    candidates: Candidates, n: int, intervals: Intervals, query: Query, spare: int
+) -> tuple[int, Cutoff]:
     """Set the cutoff from n candidates, and drop those whose intervals do not reach it.
 
     The cutoff is found sooner if `spare` more than k lower ends may pass it. Returns the number of
-    candidates left, the cutoff, and the slack: how far a row of scale 1 may fall short of it.
+    candidates left, and the cutoff.
     """
     ranks, scales, ends = candidates.ranks, candidates.scales, candidates.ends
     for at in range(0, n, LANES):
-        distances = _distances(load(ranks, at), intervals, span)
-        store(ends, at, load(ranks, at) - load(scales, at) * distances * intervals.below)
-    cutoff = bracket(ends, n, intervals.k, spare)[0] - intervals.blur
-    slack = greatest(_distances(splat(cutoff), intervals, span)) * intervals.above
+        distances = _distances(load(ranks, at), intervals, query.span)
+        below = maximum(load(scales, at) * distances, query.rounding) * intervals.below
+        store(ends, at, load(ranks, at) - below)
+    lowest = bracket(ends, n, intervals.k, spare)[0] - intervals.blur
+    cutoff = Cutoff(
+        lowest,
+        greatest(_distances(splat(lowest), intervals, query.span)) * intervals.above,
+        query.rounding * intervals.above,
+        np.float32(max(query.ceiling - lowest, 0)),
+    )
     for at in range(0, n, LANES):
-        store(ends, at, load(ranks, at) + load(scales, at) * slack)
+        store(ends, at, upper_ends(load(ranks, at), load(scales, at), cutoff, intervals))
 
     # Rows that tie at the cutoff stay as long as there is room.
-    sure, room = cutoff, intervals.most - count_above(ends, n, cutoff)
+    sure, room = lowest, intervals.most - count_above(ends, n, lowest)
     if room < 0:
-        cutoff, sure = bracket(ends, n, intervals.most, intervals.most >> 3)
+        lowest, sure = bracket(ends, n, intervals.most, intervals.most >> 3)
         room = intervals.most - count_above(ends, n, sure)
     kept = 0
     for i in range(n):  # without a branch, which could not be predicted
         ranks[kept], scales[kept], candidates.rows[kept] = ranks[i], scales[i], candidates.rows[i]
-        ties = (cutoff <= ends[i]) & (ends[i] <= sure) & (room > 0)
+        ties = (lowest <= ends[i]) & (ends[i] <= sure) & (room > 0)
         room -= ties
         kept += ties | (ends[i] > sure)
-    return min(kept, intervals.most), cutoff, slack
+    return min(kept, intervals.most), Cutoff(lowest, cutoff.slack, cutoff.least, cutoff.shortfall)
 
 
 @inline

@@ -35,8 +35,10 @@ def corpora(codec, X, Q, other):
 
 
 def own_codec(X):
-    """What an index would fit for itself."""
-    return Codec(48).fit(X, corpus_size=len(X))
+    """What an index that keeps its originals would fit for itself."""
+    index = Index.create(None, Codec(48), keep_originals=True, fit_at=len(X))
+    index.add(X)
+    return index.codec
 
 
 def defaults(codec, X, Q, other):

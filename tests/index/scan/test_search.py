@@ -121,7 +121,10 @@ def test_a_hard_query_goes_on_even_where_the_stopping_rule_is_misled(monkeypatch
     monkeypatch.setattr(searcher, "_STOP_BELOW", 1.0)
     queries, rows = np.split(np.random.default_rng(0).standard_normal((8100, 96)), [100])
     index = build(Codec(48, max_codebooks=0, quadratic=False).fit(rows), rows)
-    assert tied_recall(index, rows, queries, 10, originals=rows) >= 0.97
+    with_the_floor = tied_recall(index, rows, queries, 10, originals=rows)
+    monkeypatch.setattr(searcher, "_PROBES", 0.0)
+    index = build(index.codec, rows)
+    assert 1 - with_the_floor < (1 - tied_recall(index, rows, queries, 10, originals=rows)) / 5
 
 
 def test_full_effort_is_the_limit_of_less():

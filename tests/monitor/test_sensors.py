@@ -57,6 +57,34 @@ def test_a_few_far_rows_in_a_slow_history_do_not_blind_the_other_sensors():
     assert np.all(spiked.smallest_faults_[:7] < 2 * clean.smallest_faults_[:7])
 
 
+def heavy_tailed_columns(n, seed):
+    return np.random.default_rng(seed).laplace(size=(n, 150))
+
+
+def spectra_with_a_noisy_end(n, seed):
+    """About as many noisy columns as a covariance of 120 rows has axes."""
+    rng = np.random.default_rng(seed)
+    signal = rng.standard_normal((n, 3)) @ np.random.default_rng(0).standard_normal((3, 150))
+    return signal + np.repeat([0.01, 3], [120, 30]) * rng.standard_normal((n, 150))
+
+
+@pytest.mark.parametrize("draw", [heavy_tailed_columns, spectra_with_a_noisy_end])
+def test_a_short_wide_history_keeps_to_the_false_alarm_rate(draw):
+    monitors = [Monitor(residual="linear").fit(draw(120, seed)) for seed in range(1, 4)]
+    fresh = draw(1000, seed=4)
+    assert np.mean([alarms(monitor, fresh) for monitor in monitors]) < 0.01
+    assert all(
+        alarms(monitor, moved(fresh, 4, 20 * fresh[:, 4].std())) == 1 for monitor in monitors
+    )
+
+
+def test_a_sorted_table_has_no_stuck_rows_if_holds_are_not_watched():
+    X = low_rank(1000)
+    X[400:500, 4] = np.median(X[:, 4])
+    assert len(Monitor().fit(X).set_aside_) == 100
+    assert len(Monitor(detect_stuck=False).fit(X).set_aside_) == 0
+
+
 def test_rounding_does_not_trip_an_exact_relation_but_the_floor_can_be_lowered():
     def blended(X):
         return np.column_stack([X, 0.31 * X[:, 0] + 0.77 * X[:, 1]])

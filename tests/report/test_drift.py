@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from quadpca import MixturePCA, Monitor, ProbabilisticPCA, QuadraticPCA, check
-from tests.data import codec, curved, embeddings, errors, with_gaps
+from tests.data import codec, curved, embeddings, errors, low_rank, with_gaps
 
 
 @pytest.mark.parametrize("model", [QuadraticPCA(8), ProbabilisticPCA(8), Monitor(8, lags=1), None])
@@ -24,6 +24,35 @@ def test_the_gain_that_survives(model):
     mirrored = check(model, 2 * fresh.mean(axis=0) - fresh)
     assert mirrored.gain_kept < 0.3
     assert "keeps" in mirrored.reasons[-1]
+
+
+def with_error_codes(n, every, seed):
+    X = low_rank(n, seed=seed)
+    X[::every, 4] = 9999
+    return X
+
+
+@pytest.mark.parametrize("lags", [0, 2])
+def test_a_batch_may_have_as_many_bad_rows_as_the_history_and_no_more(lags):
+    history = with_error_codes(1000, every=20, seed=0)
+    monitor = Monitor(lags=lags, residual="linear").fit(history)
+    assert monitor.expected_alarm_rate_ == pytest.approx(0.01 + 0.05 * (lags + 1), abs=0.005)
+    for batch in (history, with_error_codes(2000, every=20, seed=1), low_rank(2000, seed=1)):
+        drift = check(monitor, batch)
+        assert drift.familiar
+        assert drift.expected_alarm_rate == monitor.expected_alarm_rate_
+        assert drift.error_ratio == pytest.approx(1, abs=0.2)
+    assert check(monitor, history, false_alarm_rate=0.001).familiar
+    assert not check(monitor, with_error_codes(2000, every=10, seed=1)).familiar
+
+
+def test_the_commands_know_the_alarm_rate_of_the_history(cli):
+    pd.DataFrame(with_error_codes(1000, every=20, seed=0)).add_prefix("c").to_csv(
+        "history.csv", index=False
+    )
+    facts = cli("fit history.csv -o model --monitor --residual linear")
+    assert facts["expected_alarm_rate"] == pytest.approx(0.06, abs=0.005)
+    assert cli("check model history.csv")["expected_alarm_rate"] == facts["expected_alarm_rate"]
 
 
 def test_the_command_names_rows_and_sets_its_exit_code(cli):

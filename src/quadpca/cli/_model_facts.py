@@ -103,6 +103,7 @@ def _monitor_facts(monitor: "Monitor") -> dict[str, Any]:
         "smoothing": monitor.smoothing,
         "consecutive": monitor.consecutive,
         "false_alarm_rate": monitor.false_alarm_rate,
+        "expected_alarm_rate": monitor.expected_alarm_rate_,
         "limits": monitor.limits,
         **(allowances if monitor.limits == "per-sensor" else {}),
         "t2_limit": monitor.t2_limit_,

@@ -75,7 +75,7 @@ def _watch_input(monitor: "Monitor", read: Reader, top: int) -> int:
     for line in print_verdicts(monitor, streamed, top, as_json):
         rows += 1
         alarms += line["alarm"]
-    return DRIFTED if too_many_alarms(alarms, rows, monitor.false_alarm_rate) else 0
+    return DRIFTED if too_many_alarms(alarms, rows, monitor._detector) else 0
 
 
 def _in_words(drift: "Drift", empty_lines: int) -> str:
@@ -87,7 +87,7 @@ def _in_words(drift: "Drift", empty_lines: int) -> str:
         else "Familiar: no need to refit.",
         "",
         f"Alarms on {drift.alarm_rate:.1%} of {drift.rows:,} rows "
-        f"({drift.expected_alarm_rate:.1%} is usual).",
+        f"({drift.expected_alarm_rate:.1%} is usual for rows like the training rows).",
     ]
     if drift.missing_share:
         lines.append(

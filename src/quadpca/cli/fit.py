@@ -152,3 +152,10 @@ def _say_what_stands_out(model: Any, vectors: Any) -> None:
         click.echo(f"Set aside ({reason}): rows {shown}{more}.", err=True)
     if others := sum(len(rows) for _, rows in commonest[_LISTED:]):
         click.echo(f"Set aside for other reasons: {others:,} more.", err=True)
+    if monitored.detector.set_aside_alarm_rate:
+        click.echo(
+            "Rows like those raise alarms. If they come again as often, expect alarms on "
+            f"{monitored.detector.expected_alarm_rate:.1%} of the rows. "
+            "If they are ordinary operation, keep them with --no-robust.",
+            err=True,
+        )

@@ -104,7 +104,7 @@ def gross_rows_across_modes(rows: Rows, modes: Array, seed: int) -> list[Finding
     return [replace(each, rows=each.rows[~is_rare_mode[modes[each.rows]]]) for each in findings]
 
 
-def bad_rows(rows: Rows, seed: int) -> list[Finding]:
+def bad_rows(rows: Rows, detect_stuck: bool, seed: int) -> list[Finding]:
     """The gross and the stuck rows of one mode. A row may be in several findings."""
     if rows.n < LEAST_ROWS:
         return []
@@ -112,7 +112,8 @@ def bad_rows(rows: Rows, seed: int) -> list[Finding]:
     # An error code that is held for long could pass for the tail, so each hold counts only once.
     is_wild = _wild_cells(np.where(sample == np.roll(sample, 1, axis=0), np.nan, sample))
     is_rarely_wild = is_wild(sample).mean(axis=0) <= _MOST_HELD  # a pump may often be off
-    return _gross_rows(rows, sample, lambda X: is_wild(X) & is_rarely_wild) + _stuck_rows(rows)
+    gross = _gross_rows(rows, sample, lambda X: is_wild(X) & is_rarely_wild)
+    return gross + _stuck_rows(rows) if detect_stuck else gross
 
 
 def _stuck_rows(rows: Rows) -> list[Finding]:

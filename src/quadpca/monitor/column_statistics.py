@@ -1,5 +1,8 @@
 """Statistics of each column of a sample that is in memory. All of them ignore gaps."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from quadpca._data.rows import Rows, has_gaps
@@ -42,6 +45,12 @@ class SortedColumns:
         self.values = np.array(X, order="F")  # contiguous columns sort several times as quickly
         self.values.sort(axis=0)  # which puts the gaps last
         self.counts = len(X) - np.count_nonzero(np.isnan(self.values), axis=0)
+
+    def without_highest(self) -> Self:
+        """The same columns, whose quantiles ignore the highest value of each."""
+        shorter = copy(self)
+        shorter.counts = self.counts - 1
+        return shorter
 
     def at(self, ranks: Array) -> Array:
         """The values with these ranks, counted from 0. `ranks` has a column for each column."""

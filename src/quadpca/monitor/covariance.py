@@ -86,22 +86,26 @@ class Covariance:
     W: Annotated[Array, Key("weights")]  # (d, k), with orthogonal columns, longest first
 
     @classmethod
-    def fit(cls, X: Array, allowance: Allowance) -> Self:
-        """The covariance of X plus the allowance. Gaps are filled by a few steps of EM."""
+    def fit(cls, X: Array, allowance: Allowance, n_axes: int | None = None) -> Self:
+        """The covariance of X plus the allowance. Gaps are filled by a few steps of EM.
+
+        By default it keeps as many axes of S as the rows can support.
+        """
+        n_axes = n_axes or max(min(X.shape[1], _MOST_AXES, len(X) // _ROWS_PER_AXIS), 1)
         if not has_gaps(X):
-            return cls._of_complete_rows(X, allowance)
+            return cls._of_complete_rows(X, allowance, n_axes)
         filled = np.where(np.isnan(X), np.nan_to_num(column_means(Rows(X, allow_nan=True))), X)
-        fitted = cls._of_complete_rows(filled, allowance)
+        fitted = cls._of_complete_rows(filled, allowance, n_axes)
         for _ in range(_MOST_EM_STEPS):
             before, filled = filled, fitted.filled(X)
             # All the fills together have moved by less than the noise of one reading.
             if squared_norms((filled - before) / fitted.noise).sum() < 1:
                 break
-            fitted = cls._of_complete_rows(filled, allowance)
+            fitted = cls._of_complete_rows(filled, allowance, n_axes)
         return fitted
 
     @classmethod
-    def _of_complete_rows(cls, X: Array, allowance: Allowance) -> Self:
+    def _of_complete_rows(cls, X: Array, allowance: Allowance, n_axes: int) -> Self:
         n, d = X.shape
         mean, freedom = np.einsum("ij->j", X, dtype=FLOAT64) / n, max(n - 1, 1)
         factor = np.empty((n + 1, d))  # its Gram matrix is (n − 1)(S + bbᵀ)
@@ -112,8 +116,7 @@ class Covariance:
         # The axes are those of the correlations, so that they do not depend on units.
         deviations = np.sqrt(variances + allowance.variances)
         factor /= np.sqrt(freedom) * deviations
-        count = max(min(d, _MOST_AXES, n // _ROWS_PER_AXIS), 1)
-        loadings = _leading_loadings(factor, count) * deviations[:, None]
+        loadings = _leading_loadings(factor, n_axes) * deviations[:, None]
         left_over = np.maximum(variances - squared_norms(loadings), 0)
         noise = np.sqrt(left_over + allowance.variances)
         W = loadings / noise[:, None]

@@ -40,6 +40,13 @@ class Detector:
     # (d,) the usual step between each sensor's values in the history
     resolutions: Annotated[Array | None, Key("resolutions")] = None
     columns: Annotated[Columns, Key("columns")] = ALL_COLUMNS
+    # The share of the history that raises an alarm because of the rows that the fit set aside
+    set_aside_alarm_rate: Annotated[float, Key("set_aside_alarm_rate")] = 0.0
+
+    @property
+    def expected_alarm_rate(self) -> float:
+        """The share of alarms among rows like the whole history, with those that were set aside."""
+        return min(self.false_alarm_rate + self.set_aside_alarm_rate, 1.0)
 
     @cached_property
     def d(self) -> int:

@@ -24,6 +24,7 @@ from quadpca.monitor.holds import hold_limits
 from quadpca.monitor.mode_fitting import fit_mode
 from quadpca.monitor.series import lagged, picked
 from quadpca.monitor.settings import MonitorSettings
+from quadpca.monitor.verdicts import SeriesJudge
 
 
 def fit_detector(
@@ -67,7 +68,7 @@ def fit_detector(
         if len(members) > 1:
             set_aside(rest, gross_rows_across_modes(picked(rows, rest), labels[rest], seed))
         for numbers in map(remaining, members):
-            set_aside(numbers, bad_rows(picked(rows, numbers), seed))
+            set_aside(numbers, bad_rows(picked(rows, numbers), settings.detect_stuck, seed))
     labels[rows_in(findings)] = -1
 
     # 4. Give each mode a model and limits, from its own rows and their lags.
@@ -95,7 +96,24 @@ def fit_detector(
         resolutions=SortedColumns(draw_sample(clean, seed)).resolutions(),
         columns=columns,
     )
-    return detector, findings
+
+    # 6. Rows like those that were set aside may come again, so count the alarms that they raise.
+    alarm_rate = _set_aside_alarm_rate(detector, all_windows, rows_in(findings))
+    return replace(detector, set_aside_alarm_rate=alarm_rate), findings
+
+
+def _set_aside_alarm_rate(detector: Detector, windows: Rows, set_aside: Array) -> float:
+    """The share of the history that raises an alarm because of the rows at `set_aside`.
+
+    With lags or smoothing, an alarm outlasts the row that caused it. So a whole run of alarms
+    counts if any of its rows was set aside.
+    """
+    if not len(set_aside):
+        return 0.0
+    verdicts = SeriesJudge(detector).follow(windows, alarms_only=True)
+    alarms = np.concatenate([block.excess > 1 for block in verdicts])
+    runs = np.cumsum(np.diff(alarms, prepend=False))
+    return float(np.mean(alarms & np.isin(runs, runs[set_aside])))
 
 
 def _count_readings(X: Array) -> Array:

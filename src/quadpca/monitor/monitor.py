@@ -45,7 +45,8 @@ class Monitor(OutlierMixin, Model):
         columns are alike in size already or the rows are spectra. Without scaling, `scale_` is
         None.
     false_alarm_rate : float
-        The share of familiar rows that raise an alarm.
+        The share of familiar rows that raise an alarm. Rows like those that the fit sets aside
+        raise more: see `expected_alarm_rate_`.
     limits : "per-sensor", "held-out", "box" or "jackson-mudholkar"
         With the last three, a row raises an alarm if its T² or its SPE is over its limit.
         "held-out" sets both limits from rows that the fit has not seen. "box" and
@@ -68,8 +69,9 @@ class Monitor(OutlierMixin, Model):
     consecutive : int
         Raise an alarm only once this many rows in a row are over a limit.
     detect_stuck : bool
-        For per-sensor limits: raise an alarm on a sensor that holds one value far longer than it
-        ever did in the history. Turn it off for rows that are not in time order.
+        Set aside training rows in which a sensor is stuck. With per-sensor limits, also raise an
+        alarm on a sensor that holds one value far longer than it ever did in the history. Turn it
+        off for rows that are not in time order.
     n_modes : int or "auto"
         The number of operating modes. "auto" counts the groups of rows that lie clearly apart,
         which may be one. A number splits the rows by a mixture of probabilistic PCAs, whose modes
@@ -97,6 +99,10 @@ class Monitor(OutlierMixin, Model):
         The positions in X of the training rows that the fit did not use.
     set_aside_reasons_ : list of str
         Why each of them was set aside, with the column at fault.
+    expected_alarm_rate_ : float
+        The share of alarms to expect if later rows are like the whole history. It is
+        `false_alarm_rate`, plus the share of the history that raises an alarm because of the rows
+        that were set aside.
     residual_ : "linear" or "quadratic"
     mean_, scale_, components_, n_components_, calibration_
         As in `QuadraticPCA`, over the lagged columns. These, `residual_` and `smallest_faults_`
@@ -358,6 +364,7 @@ class Monitor(OutlierMixin, Model):
     def _adopt(self, detector: Detector, findings: list[Finding]) -> None:
         self._detector, self._findings = detector, findings
         self.set_aside_, self.set_aside_reasons_ = summarise(findings, self._names)
+        self.expected_alarm_rate_ = detector.expected_alarm_rate
         self.smallest_faults_ = detector.smallest_faults(0)
         self.t2_limit_, self.spe_limit_ = detector.limits.tolist()
         self.n_modes_ = len(detector.modes)

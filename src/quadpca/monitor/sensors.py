@@ -52,8 +52,11 @@ class SensorLimits:
         covariance = Covariance.fit(X, allowance)
         filled = covariance.filled(X)  # the folds share these fills, which spares each its own EM
         held_out = empty_table(len(X), 1 + 2 * X.shape[1])
+        # With fewer axes than `covariance`, the folds would overfit less than it does, and their
+        # limits would be too tight for it.
+        n_axes = covariance.W.shape[1]
         for fold in np.unique(folds):
-            of_the_others = Covariance.fit(filled[folds != fold], allowance)
+            of_the_others = Covariance.fit(filled[folds != fold], allowance, n_axes)
             held_out[folds == fold] = of_the_others.statistics(X[folds == fold])
         held_out[:, 0] += np.isnan(X).sum(axis=1)  # each missing reading would add 1 on average
 
@@ -61,11 +64,14 @@ class SensorLimits:
         if smoothing:
             (usual,) = SortedColumns(held_out).quantiles(0.5)
         averages, _ = smooth(held_out, smoothing, usual)
-        tails = _tail_sizes(averages)
-        largest = np.max(averages / np.maximum(tails, _LEAST_SCALE), axis=1)
-        # The tails were measured on these same rows, and new rows exceed them more often. So each
-        # scale grows by about its own standard error.
-        scales = np.maximum(tails * (1 + _independent_rows(averages) ** -0.5), _LEAST_SCALE)
+        columns = SortedColumns(averages)
+        # A new row has no part in the scale that it is judged by, so a column's highest row must
+        # have none either. In a short, wide history nearly every row is the highest of some column.
+        tails_of_others = _tail_sizes(columns.without_highest())
+        largest = np.max(averages / np.maximum(tails_of_others, _LEAST_SCALE), axis=1)
+        # A tail is only an estimate, so each scale grows by about its own standard error.
+        margins = 1 + _independent_rows(averages) ** -0.5
+        scales = np.maximum(_tail_sizes(columns) * margins, _LEAST_SCALE)
         return cls(covariance, scales, 1.0, usual, largest, held_out[:, 0].copy()).at_rate(rate)
 
     def at_rate(self, rate: float) -> Self:
@@ -88,12 +94,11 @@ class SensorLimits:
         return covariance.noise * np.sqrt(np.minimum(by_deviation, by_miss))
 
 
-def _tail_sizes(statistics: Array) -> Array:
+def _tail_sizes(columns: SortedColumns) -> Array:
     """Each column's 98% quantile, or a third of its 99.7% quantile if that is more.
 
     The second decides only for a heavy tail, which would otherwise raise most of the alarms.
     """
-    columns = SortedColumns(statistics)
     return np.maximum(columns.interpolated_quantile(0.98), columns.interpolated_quantile(0.997) / 3)
 
 

@@ -1,5 +1,6 @@
 """`check`, which says whether a batch of rows is still like those that a model was fitted on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from quadpca._data.inputs import column_names, row_labels
 from quadpca._data.rows import Rows
 from quadpca._data.types import Array
 from quadpca._interface import FittedModel
+from quadpca.monitor.detector import Detector
 from quadpca.monitor.series import picked
 from quadpca.monitor.verdicts import Verdicts
 from quadpca.report.monitored import MonitoredModel
@@ -19,7 +21,7 @@ from quadpca.report.monitored import MonitoredModel
 _SAMPLE_ROWS = 10_000  # the quadratic's gain is measured on this many rows
 _ROUNDED_ROWS = 200  # rounding is looked for in this many
 _LEAST_CHANGES = 8  # a column that changes less often may have round values by accident
-# A batch is still familiar with this many times the expected alarms or the usual error, and this
+# A batch is still familiar with this many times the false alarms or the usual error, and this
 # share of the quadratic's gain. The limits and the usual values are only estimates themselves.
 _TOLERATED_ALARMS = 3
 _TOLERATED_ERROR = 1.25
@@ -58,7 +60,7 @@ class Drift:
     rows : int
         The number of rows in the batch.
     alarm_rate, expected_alarm_rate : float
-        The share of them that raise an alarm, and the share of familiar rows that would.
+        The share of them that raise an alarm, and `Monitor.expected_alarm_rate_`.
     error_ratio : float or None
         The batch's mean error over the usual. The error is the squared Mahalanobis distance for
         a monitor with per-sensor limits, and otherwise SPE.
@@ -103,9 +105,10 @@ def check(
 ) -> Drift:
     """Judge a batch as a whole.
 
-    The batch is not familiar if its rows raise over three times the expected alarms, if their error
-    is over 1.25 times the usual, or if the quadratic keeps under half of its gain. Each must hold
-    by more than chance could explain.
+    The batch is not familiar if its rows raise over three times the false alarms, if their error is
+    over 1.25 times the usual, or if the quadratic keeps under half of its gain. Each must hold by
+    more than chance could explain. If a monitor set rows of its history aside, the batch may have
+    the same share of such rows.
 
     Parameters
     ----------
@@ -133,7 +136,7 @@ def check(
     (False, 'ash')
     """
     monitored = MonitoredModel(model, false_alarm_rate)
-    rate = monitored.detector.false_alarm_rate
+    detector = monitored.detector
     blocks = [(block.modes, block.excess, _errors(block)) for block in monitored.verdicts(X)]
     modes, excess, errors = map(np.concatenate, zip(*blocks, strict=True))
     unread = modes < 0
@@ -141,20 +144,23 @@ def check(
     # Errors are comparable only within a mode, so the batch's commonest stands for it.
     mode = int(np.bincount(modes[~unread], minlength=1).argmax())
     in_mode = np.flatnonzero(modes == mode)
-    error_ratio, error_reason = _error_growth(monitored, mode, errors[in_mode])
+    # The usual error leaves out the rows that the fit set aside, so the batch's leaves out as many.
+    excused = math.ceil(detector.set_aside_alarm_rate * len(excess))
+    errors = _without_worst_alarms(errors[in_mode], excess[in_mode] > 1, excused)
+    error_ratio, error_reason = _error_growth(monitored, mode, errors)
     gain_kept, gain_reason = _gain_kept(*_gains(monitored, X, mode, in_mode))
-    if (sensors := monitored.detector.modes[mode].sensors) and sensors.curved is None:
+    if (sensors := detector.modes[mode].sensors) and sensors.curved is None:
         gain_reason = None  # the alarms do not rest on the quadratic
-    reasons = (_alarm_reason(excess > 1, unread, rate), error_reason, gain_reason)
+    reasons = (_alarm_reason(excess > 1, unread, detector), error_reason, gain_reason)
 
-    faults = monitored.detector.smallest_faults(mode)
+    faults = detector.smallest_faults(mode)
     names = (monitored.column_names or column_names(X) or range(len(faults)))[: len(faults)]
-    used = monitored.detector.columns.narrow(np.arange(len(faults)))
-    steps = monitored.detector.widen(_harmful_rounding(monitored, X, faults[used]))
+    used = detector.columns.narrow(np.arange(len(faults)))
+    steps = detector.widen(_harmful_rounding(monitored, X, faults[used]))
     return Drift(
         rows=len(excess),
         alarm_rate=float(np.mean(excess > 1)),
-        expected_alarm_rate=rate,
+        expected_alarm_rate=detector.expected_alarm_rate,
         error_ratio=error_ratio,
         gain_kept=gain_kept,
         strangest=_strangest(monitored, X, names, np.where(unread, np.nan, excess), n_strangest),
@@ -166,15 +172,18 @@ def check(
     )
 
 
-def too_many_alarms(count: int, n: int, rate: float) -> bool:
+def too_many_alarms(count: int, n: int, detector: Detector) -> bool:
     """Whether `count` alarms among n rows are more than the tolerated share, beyond chance."""
-    tolerated = min(_TOLERATED_ALARMS * rate, (1 + rate) / 2)
+    # The second term is not multiplied: a history with many bad rows must not excuse far more.
+    tolerated = _TOLERATED_ALARMS * detector.false_alarm_rate + detector.set_aside_alarm_rate
+    tolerated = min(tolerated, (1 + detector.expected_alarm_rate) / 2)
     return count > 0 and (count == n or bool(bdtrc(count - 1, n, tolerated) < _CHANCE))
 
 
-def _alarm_reason(alarms: Array, unread: Array, rate: float) -> str | None:
-    if not too_many_alarms(int(alarms.sum()), len(alarms), rate):
+def _alarm_reason(alarms: Array, unread: Array, detector: Detector) -> str | None:
+    if not too_many_alarms(int(alarms.sum()), len(alarms), detector):
         return None
+    rate = detector.expected_alarm_rate
     reason = f"{alarms.mean():.1%} of the rows raise an alarm, where {rate:.1%} would"
     return f"{reason} ({unread.mean():.1%} have too few readings)" if unread.any() else reason
 
@@ -185,6 +194,11 @@ def _errors(block: Verdicts) -> Array:
         return block.statistics[:, 2].copy()
     with np.errstate(over="ignore"):
         return block.statistics[:, 1] / block.detector.limits[1]
+
+
+def _without_worst_alarms(errors: Array, alarms: Array, count: int) -> Array:
+    """`errors` without the `count` largest among the rows that raise an alarm."""
+    return np.append(errors[~alarms], np.sort(errors[alarms])[::-1][count:])
 
 
 def _error_growth(

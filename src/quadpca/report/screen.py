@@ -118,6 +118,8 @@ class OutlierScreen:
             f"All {n:,} rows were screened by a monitor{modes}. It raises {plural(alarms, 'alarm')}"
             f", where chance alone would raise up to about {monitor.false_alarm_rate * n:,.0f}."
         )
+        if len(self.set_aside):
+            text += " Rows that it set aside can raise more, and may be rare rather than wrong."
         if unread:
             text += f" It cannot judge {plural(unread, 'row')} with too few readings."
         if quiet := len(self.outliers) - alarms - unread:

@@ -87,11 +87,11 @@ def _quadratic_functions(file: ModelFile) -> tuple[_Convert, _Convert, GapCounts
         return np.column_stack([scores, gains])
 
     def decode(codes: Rows) -> Array:
-        values = replace(codes, allow_nan=True).read()
+        values = replace(codes, allow_nan=True).read().copy()
         if codes.d != model.manifold.subspace.q + 1:
             raise ValueError("The codes have gained or lost a column. Encode again.")
-        empty = np.isnan(values[:, :-1]).all(axis=1)
-        values = np.where(empty[:, None], 0, values)
+        empty = np.flatnonzero(np.isnan(values[:, :-1]).all(axis=1))
+        values[empty] = 0
         if has_gaps(values):
             row = codes.first + np.isnan(values).any(axis=1).argmax()
             raise ValueError(

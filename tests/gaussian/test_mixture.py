@@ -67,6 +67,17 @@ def test_at_full_rank_it_is_a_gaussian_mixture(q):
     assert ours.transform(rows).shape == (600, q)
 
 
+def test_on_complete_rows_one_step_is_the_weighted_closed_form():
+    start = Mixture(
+        MODEL.shares_, tuple(Gaussian(mean, np.eye(10, 2), 1.0) for mean in MODEL.mean_)
+    )
+    _, (stepped, _) = islice(em_steps(Rows(X), start), 2)
+    for gaussian, weights in zip(stepped.gaussians, start.responsibilities(X).T, strict=True):
+        variances, axes = np.linalg.eigh(np.cov(X.T, aweights=weights, bias=True))
+        variances[:-2] = variances[:-2].mean()
+        assert_allclose(gaussian.covariance(), axes * variances @ axes.T, atol=1e-9)
+
+
 def test_rows_with_gaps_get_the_conditional_mixture():
     rows = with_gaps(X[:30], 0.7)
     rows = rows[~np.isnan(rows).all(axis=1)]

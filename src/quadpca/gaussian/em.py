@@ -20,9 +20,9 @@ from quadpca._linalg.spectrum import Spectrum
 from quadpca._linalg.sums import Scatter
 from quadpca._linalg.symmetric import full_matrices, outer_products, solve, upper
 from quadpca.gaussian.distribution import Gaussian, MaskedBlock, Posterior, least_noise
-from quadpca.gaussian.mixture import Mixture
+from quadpca.gaussian.exact_em import exact_steps, has_exact_steps
+from quadpca.gaussian.mixture import NEGLIGIBLE_SHARE, Mixture
 
-_NEGLIGIBLE = 1e-12  # for speed, a Gaussian's sums skip rows with less responsibility than this
 # Each M step is drawn towards the present parameters, with the weight of this many rows. A column
 # that a Gaussian's rows never observe then keeps its parameters, and no other column is affected.
 _INERTIA = 1e-8
@@ -66,7 +66,7 @@ class Expectations:
     def of(
         cls, gaussian: Gaussian, cells: MaskedBlock, posterior: Posterior, weights: Array
     ) -> Self:
-        counted = weights > _NEGLIGIBLE
+        counted = weights > NEGLIGIBLE_SHARE
         rows = slice(None) if counted.all() else np.flatnonzero(counted)
         cells, weights = cells[rows], weights[rows]
         centred = cells.minus(gaussian.mean)
@@ -178,6 +178,14 @@ def em_steps(
     rows: Rows, mixture: Mixture, noise_floor: float | Array = 0.0
 ) -> Iterator[tuple[Mixture, float]]:
     """Yield ever more likely mixtures, each with its mean log-likelihood, from this one on."""
+    steps = exact_steps if has_exact_steps(rows, mixture) else _regression_steps
+    return steps(rows, mixture, noise_floor)
+
+
+def _regression_steps(
+    rows: Rows, mixture: Mixture, noise_floor: float | Array
+) -> Iterator[tuple[Mixture, float]]:
+    """`em_steps` for any rows. Each M step regresses the columns on the scores."""
     sum_bytes = 4 * len(mixture) * rows.d * (mixture.q + 2) ** 2  # a float64 triangle to a column
     require_memory(
         10 * sum_bytes,  # with the workers' sums, and the temporaries of both steps

@@ -12,6 +12,8 @@ from quadpca._data.types import Array
 from quadpca._format.schema import Key
 from quadpca.gaussian.distribution import Gaussian, MaskedBlock, Posterior
 
+NEGLIGIBLE_SHARE = 1e-12  # for speed, EM's sums skip rows with less responsibility than this
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -64,11 +66,8 @@ class Mixture:
             likelihoods = posteriors[0].log_likelihoods
             return Inference(posteriors, np.ones((len(likelihoods), 1)), likelihoods)
         joint = np.array([each.log_likelihoods for each in posteriors])
-        joint += np.log(self.shares)[:, None]
-        highest = joint.max(axis=0)
-        odds = np.exp(joint - highest)
-        total = odds.sum(axis=0)
-        return Inference(posteriors, (odds / total).T, highest + np.log(total))
+        responsibilities, log_likelihoods = normalised(joint + np.log(self.shares)[:, None])
+        return Inference(posteriors, responsibilities.T, log_likelihoods)
 
     def log_likelihoods(self, X: Array) -> Array:
         return self.infer(MaskedBlock.of(X)).log_likelihoods
@@ -123,3 +122,11 @@ class Mixture:
         values = map(value, self.gaussians, inference.posteriors)
         weights = inference.responsibilities.T[:, :, None]
         return sum(map(np.multiply, weights, values), np.zeros(1))
+
+
+def normalised(joint: Array) -> tuple[Array, Array]:
+    """The responsibilities and the rows' log-likelihoods, from (K, n) of ln(share · density)."""
+    highest = joint.max(axis=0)
+    odds = np.exp(joint - highest)
+    total = odds.sum(axis=0)
+    return odds / total, highest + np.log(total)

@@ -19,7 +19,7 @@ from quadpca.gaussian.starts import SPARE_ROWS, MixtureSample
 
 MOST_MIXTURES = 32
 # The numbers of Gaussians that are tried. Among many, one more makes too little difference to test.
-_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128)
+_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _PATIENCE = 2  # the search ends when this many counts in a row fail, as one may have a poor start
 _RANKING = Stopping(max_iter=30, tol=1e-3)  # mixtures differ by far more than later steps would add
 _HELD_OUT_ROWS = 300  # a Gaussian that is worth having shows its gain on this few

@@ -19,6 +19,7 @@ import scann
 import quadpca
 from benchmarks import peers
 from benchmarks.datasets import CACHE
+from benchmarks.measure import instructions
 from quadpca import Codec, Index
 
 THREADS = faiss.omp_get_max_threads()
@@ -84,7 +85,7 @@ class Quadpca(Contestant):
         return crc_of("codec")
 
     def search_version(self):
-        return f"{self.reranked}-{crc_of('index/scan')}-{crc_of('_simd')}"
+        return f"{self.reranked}-{instructions()}-{crc_of('index/scan')}-{crc_of('_simd')}"
 
     def build(self, folder, corpus):
         codec = Codec(self.n_bytes, metric=corpus.metric)

@@ -36,7 +36,7 @@ def exact_steps(
     size = block_rows(8 * rows.d, least=256)  # so that a few copies of a block stay in cache
     sum_bytes = 8 * len(mixture) * (rows.d + 1) ** 2
     while True:
-        sums = rows.weighted_sum(partial(_Sums.of, stack), size, None, sum_bytes)
+        sums = rows.weighted_sum(partial(_Moments.of, stack), size, None, sum_bytes)
         yield mixture, sums.log_likelihood / rows.total_weight
         stack = stack.maximised(sums.moments, mixture.q, noise_floor)
         mixture = stack.mixture(mixture.q)
@@ -90,7 +90,7 @@ class _Stack:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _Moments:
     """The sums of an E step over some rows. Those of separate blocks can be added."""
 
     moments: Array  # (K, 1 + d, 1 + d): Σ yyᵀ with y = (1, x − μ), weighted by responsibilities

@@ -107,11 +107,12 @@ def test_flat_rows_among_rough_ones_are_told_apart():
     assert recall(index.search(queries)[1], best) >= recall(by_decoding, best) - 0.02
 
 
-def test_rows_at_the_edge_of_the_trained_range_find_themselves():
+@pytest.mark.parametrize("axes", [1, 3])
+def test_rows_at_the_edge_of_the_trained_range_find_themselves(axes):
     rng = np.random.default_rng(0)
     train = rng.standard_normal((3000, 32)) * np.geomspace(1, 0.02, 32)
     later = 0.005 * rng.standard_normal((2000, 32))
-    later[:, 0] = rng.normal(5, 0.3, 2000)
+    later[:, :axes] = rng.normal(5, 0.3, (2000, 1))
     rows = np.vstack([train, later])
     index = build(Codec(24, metric="l2", max_codebooks=0).fit(train), rows)
     assert_array_equal(index.search(later[:200], 1, originals=rows)[1][:, 0], range(3000, 3200))

@@ -27,6 +27,9 @@ from quadpca.index.scan.selection import bracket, count_above
 # A near query shares some of a row's error, and rows of one scale differ in its size. Without this
 # share of it, default recall is 0.96 on images, and on text at 16 bytes.
 _OWN_SHARE = 0.065
+# A row may be at the outermost level on this many axes at once. With one, a codec that was fitted on
+# one photograph's patches gave a recall of 0.84 on another's.
+_EXTREME_AXES = 4
 _MOST_ERROR = 1.5  # times the usual squared error: few familiar rows have more
 
 
@@ -76,7 +79,7 @@ def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
     # Each axis counts by the rows' variance on it, since a query's offset has the same shape.
     weights, from_full = np.append(spreads, left + predicted), np.append(unread, predicted)
     # The rough estimate is poor for the outermost levels, which the rows of a new topic often have.
-    extreme = bits.worst_misses.max()
+    extreme = np.sort(bits.worst_misses)[-_EXTREME_AXES:].sum()
 
     def noise(variances: Array) -> Noise:
         on_axis, squared = np.average(variances, weights=weights) ** 0.5, variances.sum()

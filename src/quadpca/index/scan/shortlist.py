@@ -27,7 +27,7 @@ from quadpca.index.scan.selection import bracket, count_above
 # A near query shares some of a row's error, and rows of one scale differ in its size. Without this
 # share of it, default recall is 0.96 on images, and on text at 16 bytes.
 _OWN_SHARE = 0.065
-# A row may be at the outermost level on this many axes at once. With one, a codec that was fitted on
+# A row may be at the outermost level on this many axes at once. With one, a codec fitted on
 # one photograph's patches gave a recall of 0.84 on another's.
 _EXTREME_AXES = 4
 _MOST_ERROR = 1.5  # times the usual squared error: few familiar rows have more

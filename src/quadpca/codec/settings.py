@@ -11,6 +11,7 @@ from quadpca.codec.frame import METRICS
 
 LEAST_BYTES = 8  # the header alone takes up to two
 LEAST_ROWS = 100  # to fit an index's codec: fewer rows say too little about those still to come
+MOST_SAMPLE_ROWS = 200_000  # a fit draws no more than this, since it would gain little
 MOST_COLUMNS = 4096  # a fit decomposes the whole covariance, in time that grows as the cube of this
 # Squares of values from 1e-120 to this stay within float64, also for rows 10⁹ times as far out.
 LARGEST_VALUE = 1e120

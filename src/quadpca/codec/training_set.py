@@ -15,11 +15,10 @@ from quadpca._linalg.outliers import is_inlier
 from quadpca._linalg.subspace import orient, squared_norms, unit_rows
 from quadpca._linalg.sums import Scatter
 from quadpca.codec.frame import Frame
-from quadpca.codec.settings import LARGEST_VALUE
+from quadpca.codec.settings import LARGEST_VALUE, MOST_SAMPLE_ROWS
 
 _SAMPLE_VALUES = 2**26  # a fit holds a few float32 copies of its rows, so this takes about 1 GB
-# A codec needs the least of these, whatever memory they take, and gains little past the most.
-LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 20_000, 200_000
+LEAST_SAMPLE_ROWS = 20_000  # a codec needs this many, whatever memory they take
 _MOST_HELD_OUT = 4000  # the fit codes these rows many times over
 SUMMARY_ROWS = 1000  # enough for a median or a variance that need only be roughly right
 _SMOOTHED_BELOW = 500  # held-out rows. With so many, each variance is good to 6%.
@@ -41,7 +40,7 @@ class TrainingSet:
     def of(cls, rows: Rows, metric: str, seed: int) -> Self:
         for _ in rows.map(len, label="checking"):  # refuse a bad row now, whether drawn or not
             pass
-        count = np.clip(_SAMPLE_VALUES // rows.d, LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS)
+        count = np.clip(_SAMPLE_VALUES // rows.d, LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS)
         X = rows.sample(int(count), seed)
         _check_magnitude(X)
         frame, centred = _centre(_inliers(unit_rows(X)[0] if metric == "cosine" else X), metric)

@@ -8,7 +8,7 @@ from quadpca._data.rows import Rows, block_rows, spans
 from quadpca._data.sources import Computed
 from quadpca._data.types import Array
 from quadpca.codec.fitted import FittedCodec
-from quadpca.codec.settings import LEAST_ROWS, CodecSettings
+from quadpca.codec.settings import LEAST_ROWS, MOST_SAMPLE_ROWS, CodecSettings
 from quadpca.index.fitting import are_unsuited, fit_for_corpus, with_suitability
 from quadpca.index.ids import kind_of_ids, pack_ids
 from quadpca.index.row_checks import (
@@ -23,7 +23,6 @@ from quadpca.index.store import Store
 
 _SEGMENT_BYTES = 2**27  # the most codes in a segment, which bounds the memory of every write
 _GROWTH = 10  # refit at ten times the rows, so that all earlier fits cost about a tenth of the last
-_LAST_FIT_ROWS = 200_000  # a fit samples no more rows than this, so further growth needs no refit
 
 
 def inserted(store: Store, before: Snapshot, rows: Rows, ids: Array) -> Snapshot:
@@ -144,7 +143,8 @@ def _with_codec(
     codec = fit_for_corpus(codec, rows, names, bool(before.keep_originals))
     if not before.keep_originals:  # then there will be nothing to refit from
         return replace(after, codec=codec)
-    fit_at = _GROWTH * rows.n if rows.n < _LAST_FIT_ROWS else None
+    # Once the fit has as many rows as it can use, further growth needs no refit.
+    fit_at = _GROWTH * rows.n if rows.n < MOST_SAMPLE_ROWS else None
     return replace(after, codec=codec, fit_at=fit_at, unsuited_at_fit=0.0)
 
 

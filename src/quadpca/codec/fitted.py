@@ -114,12 +114,15 @@ class FittedCodec:
 
     def similarities(self, Q: Input, codes: ArrayLike) -> Array:
         scheme, codes = self.scheme, self._checked(codes)
-        queries = self.rows(Q, "Q").read()
+        frame, queries = scheme.frame, self.rows(Q, "Q").read()
 
         def score(block: Array) -> Array:
-            if scheme.is_scored_by_decoding:
-                return ExactScorer(scheme.decode(block), scheme.frame.metric).scores(queries).T
-            scores = scheme.frame.similarities(queries, scheme.estimate(scheme.parts(block)))
+            if scheme.is_tight:
+                return ExactScorer(scheme.decode(block), frame.metric).scores(queries).T
+            estimates = scheme.estimate(scheme.parts(block))
+            if frame.metric == "l2":  # the frame's rounding would hide the shortest distances
+                return ExactScorer(frame.restore(estimates), "l2").scores(queries).T
+            scores = frame.similarities(queries, estimates)
             scores[:, scheme.header.read(block) == scheme.header.zero] = 0
             return scores.T
 

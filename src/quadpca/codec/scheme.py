@@ -154,19 +154,6 @@ class Scheme(_WithCaches):
         return bool(self.spreads @ self.spreads < 50**-2)
 
     @cached_property
-    def is_scored_by_decoding(self) -> bool:
-        """Whether some rows lie too close together for the quick estimate of their scores.
-
-        An index keeps each row's length in a byte, whose step is set by the widest rows of its
-        cluster. The gaps between the narrowest rows' scores go as the square of their scale. On
-        SIFT the ratio below is 1/120 and nothing is lost. On patches of sky and foliage it is
-        under 1/1,000, and the estimate would lose a third of the recall.
-        """
-        scales = self.header.mode_scales
-        ratio = scales.min() ** 2 * np.linalg.norm(self.spreads) / scales.max()
-        return self.is_tight or bool(self.frame.metric != "dot" and ratio < 1 / 350)
-
-    @cached_property
     def steps(self) -> Array:
         return level_steps(self.misses, self.rates)
 

@@ -197,14 +197,17 @@ class _Search:
         self.reranking = uses_kept or self.given is not None
         self.calls_back = callable(originals)
 
-    def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
-        """Return the scores and the ids of each query's k nearest rows."""
+    def nearest(self, queries: Rows, k: int, decoding: bool = False) -> tuple[Array, Array]:
+        """Return the scores and the ids of each query's k nearest rows.
+
+        With `decoding`, the short list is scored from decoded rows if there are no originals.
+        """
         searcher, allowed, k, n = self.searcher, self.allowed, min(k, self.allowed.n), queries.n
         if not (k and n):
             return np.empty((n, k)), as_ids([], self.snapshot.id_kind).reshape(n, k)
         if searcher is None:
             return self._among_uncoded(queries.read(), k)
-        exactly = self.reranking or searcher.scheme.is_scored_by_decoding
+        exactly = self.reranking or decoding or searcher.scheme.is_tight
         limits = searcher.limits(allowed.n, k, self.effort, exactly)
 
         def scan(span: slice) -> Iterator[Hits]:
@@ -213,7 +216,11 @@ class _Search:
         def finish(hits: Hits) -> tuple[Array, Array]:
             if not exactly:
                 scores = searcher.scheme.frame.scores(hits.ranks.reshape(-1, k), hits.extras)
-                return scores, allowed.ids_at(hits.rows.reshape(-1, k))
+                ids = allowed.ids_at(hits.rows.reshape(-1, k))
+                if len(again := hits.unresolved.nonzero()[0]):
+                    decoded = self.nearest(Rows(hits.queries[again]), k, decoding=True)
+                    scores[again], ids[again] = decoded
+                return scores, ids
             matrix, slots = self._originals(hits.rows)
             scores, places = rerank(hits.queries, matrix, slots, hits.ends, self.snapshot.metric, k)
             return scores, allowed.ids_at(hits.rows[places])

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from quadpca import Codec, Index
 from quadpca._simd.products import ROUNDED_PRECISIONS
+from quadpca.codec.fitted import FittedCodec
 from quadpca.index.scan import layout, searcher
 from quadpca.report.ground_truth import recall
 from tests.data import codec, embeddings
@@ -90,21 +91,41 @@ def test_default_recall_holds_whatever_the_rows_and_k(corpus, k):
     assert np.mean(index.search(queries, k)[0] >= every_row[:, -1:] - 1e-6) >= 0.97
 
 
-def patches(n, seed):
+def patches(n, seed, flat_share):
     """Like an image's patches: flat ones that nearly coincide, among rough ones."""
     rng = np.random.default_rng(seed)
     brightness = rng.choice(np.linspace(0, 250, 6), (n, 1)) + rng.normal(0, 1, (n, 1))
-    roughness = np.where(rng.random((n, 1)) < 0.5, 0.3, 30)
+    roughness = np.where(rng.random((n, 1)) < flat_share, 0.3, 30)
     return brightness + roughness * rng.standard_normal((n, 48)) * np.geomspace(1, 0.2, 48)
 
 
-def test_flat_rows_among_rough_ones_are_told_apart():
-    rows, queries = patches(8000, 0), patches(100, 1)
-    fitted = Codec(16, metric="l2").fit(rows)
-    index, best = build(fitted, rows), exact(rows, queries, "l2")[1]
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize("flat_share", [0.2, 0.5, 0.8])
+def test_flat_rows_among_rough_ones_are_told_apart(flat_share, metric):
+    rows, queries = (patches(n, seed, flat_share) + 20 for n, seed in ((8000, 0), (500, 1)))
+    fitted = Codec(16, metric=metric).fit(rows)
+    index, best = build(fitted, rows), exact(rows, queries, metric)[1]
     assert recall(index.search(queries, originals=rows)[1], best) >= 0.97
-    by_decoding = exact(fitted.decode(fitted.encode(rows)), queries, "l2")[1]
+    by_decoding = exact(fitted.decode(fitted.encode(rows)), queries, metric)[1]
     assert recall(index.search(queries)[1], best) >= recall(by_decoding, best) - 0.02
+
+
+def test_codes_kept_elsewhere_tell_flat_rows_apart():
+    rows, queries = patches(8000, 0, 0.2), patches(500, 1, 1.0)
+    fitted = Codec(16, metric="l2").fit(rows)
+    codes, best = fitted.encode(rows), exact(rows, queries, "l2")[1]
+    found = np.argsort(fitted.similarities(queries, codes))[:, :10]
+    assert recall(found, best) >= recall(exact(fitted.decode(codes), queries, "l2")[1], best) - 0.02
+
+
+@METRICS
+def test_ordinary_rows_and_their_copies_are_seldom_decoded(metric, monkeypatch):
+    index, decoded = build(codec(25, metric), np.vstack([X, X[:4000]])), []
+    decode = FittedCodec.decode
+    monkeypatch.setattr(FittedCodec, "decode", lambda *a: decoded.append(1) or decode(*a))
+    for query in Q:
+        index.search(query)
+    assert len(decoded) < len(Q) / 10
 
 
 @pytest.mark.parametrize("axes", [1, 3])

@@ -11,10 +11,10 @@ from quadpca._simd.products import Tiles, multiply
 from quadpca._simd.vectors import LANES
 from quadpca.index.scan.blocks import BLOCK
 from quadpca.index.scan.layout import GROUP, CodecTables, SegmentTable, Workspace, candidates_from
-from quadpca.index.scan.probing import ProbeLimits, probe
-from quadpca.index.scan.rescoring import rescore
+from quadpca.index.scan.probing import ProbeLimits, probe, rank_lists
+from quadpca.index.scan.rescoring import pick_best, rescore
 from quadpca.index.scan.rough import Query, entry_tables, nibble_tables
-from quadpca.index.scan.selection import LOWEST, sort_best
+from quadpca.index.scan.selection import LOWEST
 from quadpca.index.scan.shortlist import Intervals
 
 # Rounding a table may add this share to the variance of a rough rank before the table gets another
@@ -31,10 +31,12 @@ def find(
     prepared: Array,
     extras: Array,
     ends: Array,
+    unresolved: Array,
 ) -> int:
     """Write each query's short list to the workspace, or its best k in order if it is rescored.
 
     The queries' rows lie end to end there, and `ends` gets the place where each query's stop.
+    `unresolved` marks the queries whose rescored ranks were too coarse to pick the best k.
     Returns the number of queries for which there was room. The first four arguments are the plain
     tuples that `layout` describes, and the next two come from `Frame.queries`.
     """
@@ -61,12 +63,12 @@ def find(
         for i in range(size):
             if filled > intervals.most:
                 return first + i
-            query = _query(codec, work, intervals, i, ahead(extras, 3 * (first + i)))
+            query = _query(codec, work, table, intervals, i, ahead(extras, 3 * (first + i)))
             candidates = candidates_from(work, filled)
             n = probe(codec, work, table, probing, intervals, query, candidates)
             if probing.rescore:
-                rescore(codec, work, table, trellis, candidates, n, query)
-                sort_best(candidates.ranks, candidates.rows, n, min(intervals.k, n))
+                step = rescore(codec, work, table, trellis, candidates, n, query)
+                ahead(unresolved, first)[i] = not pick_best(candidates, n, intervals.k, step)
             for j in range(n, intervals.k):  # only a damaged file, with NaN in it, leaves too few
                 candidates.ranks[j], candidates.rows[j] = LOWEST, 0
             filled += intervals.k if probing.rescore else max(n, intervals.k)
@@ -81,23 +83,29 @@ def capacity(most: int) -> int:
 
 @inline
 def _query(
-    codec: CodecTables, work: Workspace, intervals: Intervals, i: int, extras: Pointer
+    codec: CodecTables,
+    work: Workspace,
+    table: SegmentTable,
+    intervals: Intervals,
+    i: int,
+    extras: Pointer,
 ) -> Query:
-    """Make the tables of the i-th query of the group."""
+    """Rank the lists for the i-th query of the group, and make its tables."""
     v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
     with_mean, squared_length = extras[0], extras[2]
     # Under dot, the mean is a part of every query that adds little error: it is coded finely.
     span = squared_length * (1 + codec.multiply) - with_mean * with_mean * codec.mean_share
     span = max(span, 0)
-    tolerance = _TABLE_NOISE * intervals.variance * min(span, intervals.usual)
+    offset = np.float32(with_mean * codec.per_unit * codec.multiply)
+    to_centroid = span - intervals.slope * rank_lists(codec, work, table, products, offset)
+    # A query that is near a centroid has near neighbours, and it takes finer tables to order them.
+    to_neighbours = min(span, intervals.usual, 2 * to_centroid)
+    tolerance = _TABLE_NOISE * intervals.variance * to_neighbours
     nibbles = nibble_tables(codec, work, v, tolerance)
     entries = entry_tables(codec, work, products, tolerance)
     span += (nibbles.variance + entries.variance) / intervals.variance  # which widens the intervals
-    offset, forms = (
-        with_mean * codec.per_unit * codec.multiply,
-        ahead(work.forms, i * codec.n_forms),
-    )
+    forms = ahead(work.forms, i * codec.n_forms)
     ceiling = span / 2 if intervals.slope else codec.usual_length - with_mean * codec.per_unit
     rounding = np.sqrt((entries.variance + codec.product_variance) / intervals.variance)
-    numbers = np.float32(offset), np.float32(span), np.float32(ceiling), np.float32(rounding)
+    numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding)
     return Query(v, *numbers, products, forms, nibbles, entries)

@@ -110,7 +110,7 @@ class Candidates(NamedTuple):
     ranks: Pointer
     rows: Pointer
     scales: Pointer
-    ends: Pointer  # working space, for the ends of the rows' intervals
+    ends: Pointer  # working space, such as for the ends of the rows' intervals
 
 
 class SegmentTable(NamedTuple):
@@ -176,14 +176,14 @@ class ScanLayout:
     `for_rescoring` and `for_reranking` are the first argument of `find`, for each kind of search.
     """
 
-    def __init__(self, scheme: Scheme) -> None:
+    def __init__(self, scheme: Scheme, bits: BitWeights) -> None:
         header, frame, predictor = scheme.header, scheme.frame, scheme.predictor
         centroids = np.pad(scheme.centroids, ((0, -len(scheme.centroids) % LANES), (0, 0)))
         vectors = np.vstack([centroids, *scheme.codebooks])
         forms, whitening = vectors[:0], np.empty(0, FLOAT32)
         if predictor is not None:
             forms, whitening = predictor.lift.on_monomials(predictor.weights), predictor.whitening
-        q, bits = len(whitening), BitWeights(scheme)
+        q = len(whitening)
         precision, variance = quickest_precision(scheme, vectors, 0)
         self._tiled = tiled_axes, tiled_vectors, tiled_forms = (
             Tiled(frame.axes, Precision.HALVES),
@@ -272,7 +272,7 @@ class ScanLayout:
             rows=room(capacity, np.int64),
             scales=room(capacity),
             ends=room(capacity),
-            lanes=room(4 * LANES),
+            lanes=room(5 * LANES),
             head=room((codec.n_head + LANES) * (LANES + 1)),
         )
         words = np.zeros((codec.planes // 2 + 1, LANES), np.int16)

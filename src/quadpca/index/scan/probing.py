@@ -68,6 +68,20 @@ class _ShortList(NamedTuple):
     room: int  # it is pruned when it grows longer than this
 
 
+@inline
+def rank_lists(
+    codec: CodecTables, work: Workspace, table: SegmentTable, products: Pointer, offset: np.float32
+) -> np.float32:
+    """Write each centroid's rank to the workspace, and return the best."""
+    best = splat(LOWEST)
+    for first in range(0, codec.n_clusters, LANES):
+        centres, terms = load(products, first) + offset, load(table.list_terms, first)
+        ranks = centres * terms if codec.multiply else centres + terms
+        store(work.list_ranks, first, ranks)
+        best = maximum(ranks, best)
+    return greatest(best)
+
+
 @helper
 def probe(
     codec: CodecTables,
@@ -78,11 +92,7 @@ def probe(
     query: Query,
     candidates: Candidates,
 ) -> int:
-    """Write a query's short list to `candidates`, and return its length."""
-    for first in range(0, codec.n_clusters if limits.lists else 0, LANES):
-        centres, terms = load(query.products, first) + query.offset, load(table.list_terms, first)
-        store(work.list_ranks, first, centres * terms if codec.multiply else centres + terms)
-
+    """After `rank_lists`, write a query's short list to `candidates`, and return its length."""
     # The outside rows have no centroid to be ranked by, so their lists always come first.
     lists, n_lists = table.occupied, table.n_outside if limits.lists else table.n_occupied
     batch, ranked = min(limits.lists, _FIRST_LISTS), False

@@ -12,7 +12,17 @@ import numpy as np
 from quadpca._data.types import Array
 from quadpca._simd.compiling import helper, inline
 from quadpca._simd.pointers import Pointer, ahead, pointer_at
-from quadpca._simd.vectors import LANES, from_half, load, put, splat, store, to_float
+from quadpca._simd.vectors import (
+    LANES,
+    absolute,
+    from_half,
+    load,
+    put,
+    splat,
+    store,
+    to_float,
+    total,
+)
 from quadpca.codec.header import MODE_BITS
 from quadpca.codec.trellis import unpack
 from quadpca.index.scan.blocks import BLOCK
@@ -25,6 +35,12 @@ from quadpca.index.scan.layout import (
     segment_at,
 )
 from quadpca.index.scan.rough import Query
+from quadpca.index.scan.selection import sort_best
+from quadpca.index.scan.shortlist import FLOAT_ROUNDING
+
+# As a share of k. With this many, recall on image patches is within about 0.01 of the decoded
+# rows'. At k = 10, hardly one query in a hundred has more on text or SIFT.
+_MOST_RIVALS = 0.25
 
 
 @helper
@@ -36,15 +52,18 @@ def rescore(
     candidates: Candidates,
     n: int,
     query: Query,
-) -> None:
-    """Replace the ranks of the n candidates. `trellis` is the arguments of `unpack`."""
+) -> float:
+    """Replace the ranks of the n candidates, and return the mean step to which they are rounded.
+
+    `trellis` is the arguments of `unpack`.
+    """
     plan, words, levels = trellis
     v, offset, products, forms = query.v, query.offset, query.products, query.forms
     scales, coarse = work.lanes, ahead(work.lanes, LANES)
     terms, predicted = ahead(work.lanes, 2 * LANES), ahead(work.lanes, 3 * LANES)
     q, padded = codec.n_head, (codec.n_head + LANES - 1) & -LANES
     Y, one_head = work.head, ahead(work.head, (q + 1) * LANES)  # (1, head) with a lane to a row
-    lane_words = ahead(words, 0)
+    lane_words, term_steps, summed_steps = ahead(words, 0), ahead(work.lanes, 4 * LANES), 0.0
 
     for first in range(0, n, LANES):
         for lane in range(LANES):  # gather each row's code, its terms and its coarse parts
@@ -64,6 +83,7 @@ def rescore(
             difference = segment.differences[candidate & 0xFFFFFFFF]
             ranges = ahead(segment.ranges, 4 * number)
             terms[lane] = ranges[0] + ranges[1] * rough + ranges[2] + ranges[3] * difference
+            term_steps[lane] = ranges[3] + FLOAT_ROUNDING * abs(terms[lane])
 
             # Only rows in a cluster are predicted, and their codebooks' gain is 1.
             centroid = number if number < codec.n_clusters else codec.n_clusters
@@ -104,6 +124,27 @@ def rescore(
             first,
             ranks * load(terms, 0) if codec.multiply else ranks + load(terms, 0),
         )
+        steps = load(term_steps, 0) * absolute(ranks) if codec.multiply else load(term_steps, 0)
+        summed_steps += total(steps) / LANES * min(n - first, LANES)
+    return summed_steps / n
+
+
+@helper
+def pick_best(candidates: Candidates, n: int, k: int, step: float) -> bool:
+    """Bring the best k of n to the front, best first. Returns whether that choice can be trusted.
+
+    A row's term is rounded to a step that the widest rows of its list set. Much narrower rows, such
+    as patches of sky among patches of foliage, then differ by less than the step. The sign of that
+    is a crowd of rivals within one `step` below the k-th. Copies of the k-th are no rivals.
+    """
+    all_ranks, k = candidates.ends, min(k, n)
+    for i in range(n):
+        all_ranks[i] = candidates.ranks[i]
+    sort_best(candidates.ranks, candidates.rows, n, k)
+    rivals, last = 0, candidates.ranks[max(k - 1, 0)]
+    for i in range(n):
+        rivals += (last - step < all_ranks[i]) & (all_ranks[i] < last)
+    return rivals <= _MOST_RIVALS * k
 
 
 @inline

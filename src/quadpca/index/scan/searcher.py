@@ -12,12 +12,12 @@ from quadpca._simd.vectors import LANES
 from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
-from quadpca.index.scan.blocks import BLOCK
+from quadpca.index.scan.blocks import BLOCK, BitWeights
 from quadpca.index.scan.kernel import capacity, find
 from quadpca.index.scan.layout import ScanLayout, SegmentTable
 from quadpca.index.scan.lists import OUTSIDE_LISTS, InvertedLists
 from quadpca.index.scan.probing import ProbeLimits
-from quadpca.index.scan.shortlist import Intervals, rough_noise
+from quadpca.index.scan.shortlist import FLOAT_ROUNDING, Intervals, rough_noise
 
 _EXHAUSTIVE_ROWS = 8000  # or fewer are scanned sooner than their lists could be ranked
 # With this threshold for the stopping rule, the lists that were probed held 98% of the nearest rows
@@ -47,6 +47,7 @@ class Hits(NamedTuple):
     rows: Array  # numbered as in `Candidates`
     ends: Array  # where each query's rows stop
     extras: Array  # what `Frame.scores` needs to know of each query
+    unresolved: Array  # whether each query's rescored ranks were too coarse to pick its hits
 
 
 class PreparedSegments:
@@ -83,8 +84,9 @@ class Searcher:
 
     def __init__(self, codec: FittedCodec) -> None:
         self.scheme = codec.scheme
-        self._layout = ScanLayout(self.scheme)
-        self._noises = rough_noise(codec)
+        bits = BitWeights(self.scheme)
+        self._layout = ScanLayout(self.scheme, bits)
+        self._noises = rough_noise(codec, bits)
         self._thread = threading.local()
         self._last_limits: tuple[object, tuple[ProbeLimits, Intervals]] | None = None
 
@@ -115,14 +117,13 @@ class Searcher:
         unit = frame.unit if frame.multiplies else 1.0  # of the ranks
         above = deviations * unit * noise.on_axis
         spread = scheme.spreads @ scheme.spreads * unit**2  # of a cluster, as a squared distance
-        rounding = 16 * np.finfo(FLOAT32).eps  # of a rank near 1, after a long sum
         return Intervals(
             above=np.float32(above),
             below=np.float32(_BELOW * above),
             slope=np.float32(0 if frame.metric == "dot" else 2),
             floor=np.float32(noise.floor * unit**2),
             own_error=np.float32(0 if frame.metric == "dot" else noise.most_squared * unit**2 / 2),
-            blur=np.float32(spread + rounding if scheme.is_tight else 0),
+            blur=np.float32(FLOAT_ROUNDING + (spread if scheme.is_tight else 0)),
             variance=np.float32(noise.on_axis**2),
             usual=np.float32(2 * spread),
             k=k,
@@ -143,11 +144,11 @@ class Searcher:
         settings = layout, (tuple(work), *trellis), segments.table, tuple(map(tuple, limits))
         prepared, extras = self.scheme.frame.queries(Q)
         while len(extras):
-            ends = np.empty(len(extras), np.int64)
-            done = find(*settings, prepared, extras, ends)
+            ends, unresolved = np.empty(len(extras), np.int64), np.zeros(len(extras), np.uint8)
+            done = find(*settings, prepared, extras, ends, unresolved)
             filled = slice(ends[done - 1])
             ranks, rows = work.ranks[filled].copy(), work.rows[filled].copy()
-            yield Hits(Q[:done], ranks, rows, ends[:done], extras[:done])
+            yield Hits(Q[:done], ranks, rows, ends[:done], extras[:done], unresolved[:done])
             Q, prepared, extras = Q[done:], prepared[done:], extras[done:]
 
 

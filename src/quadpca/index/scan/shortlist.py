@@ -24,6 +24,7 @@ from quadpca.index.scan.layout import Candidates
 from quadpca.index.scan.rough import Query
 from quadpca.index.scan.selection import bracket, count_above
 
+FLOAT_ROUNDING = 16 * np.finfo(np.float32).eps  # the relative error of a rank, after a long sum
 # A near query shares some of a row's error, and rows of one scale differ in its size. Without this
 # share of it, default recall is 0.96 on images, and on text at 16 bytes.
 _OWN_SHARE = 0.065
@@ -41,7 +42,7 @@ class Intervals(NamedTuple):
     slope: np.float32  # a squared distance is the query's `span` less this times the rank
     floor: np.float32  # added to each squared distance: see `Noise`
     own_error: np.float32  # by how much a row of scale 1 may rank below its own vector
-    blur: np.float32  # the doubt in every rank, where clusters are too tight for float32
+    blur: np.float32  # the doubt in every rank from float32, and more where clusters are tight
     variance: np.float32  # ε², in the codec's unit
     usual: np.float32  # the squared distance between neighbours
     k: int
@@ -61,13 +62,12 @@ class Noise(NamedTuple):
         return (_OWN_SHARE * self.squared / self.on_axis) ** 2
 
 
-def rough_noise(codec: FittedCodec) -> tuple[Noise, Noise]:
+def rough_noise(codec: FittedCodec, bits: BitWeights) -> tuple[Noise, Noise]:
     """Return the rough estimate's noise against the full estimate, and against the original row."""
     scheme, held_out = codec.scheme, codec.scheme.calibration
     spreads, misses = scheme.spreads.astype(float) ** 2, scheme.misses.astype(float) ** 2
     coding = misses * ERRORS[scheme.rates]
     # The rough estimate leaves out the trellis's parities, and the prediction.
-    bits = BitWeights(scheme)
     unread = bits.squared_misses + spreads - misses
 
     # The axes without bits share evenly what is left of the held-out error.

@@ -60,5 +60,5 @@ def process(n, d=10, memory=0.9, seed=0):
 
 
 @cache
-def codec(n_bytes=12, metric="cosine", quadratic=True, n=6000):
-    return Codec(n_bytes, metric=metric, quadratic=quadratic).fit(embeddings(n))
+def codec(n_bytes=12, metric="cosine", quadratic=True, n=6000, seed=0):
+    return Codec(n_bytes, metric=metric, quadratic=quadratic, random_state=seed).fit(embeddings(n))

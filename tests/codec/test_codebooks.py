@@ -58,9 +58,16 @@ def test_the_encoder_and_both_decoders_agree(factor):
         assert_allclose(rows, scheme.decode(coded.codes), atol=1e-4 * max(factor, 1))
 
 
-@pytest.mark.parametrize("factor", [-1, 3, 1e5])
-def test_unfamiliar_rows_do_about_as_well_as_without_codebooks(factor):
-    assert error(fitted(), factor * X) < 1.3 * error(fitted(max_codebooks=0), factor * X)
+@pytest.mark.parametrize("factor", [3, 1e5])
+def test_codebooks_help_rows_in_other_units_too(factor):
+    assert error(fitted(), factor * X) < error(fitted(max_codebooks=0), factor * X)
+
+
+def test_on_unfamiliar_rows_codebooks_do_better_than_waste_their_bits():
+    scheme = fitted()._fitted.scheme
+    # The words span 3 · 23 dimensions, and a bit on each would quarter the error.
+    if_wasted = 4 ** (len(scheme.codebooks) * scheme.entry_bits / (3 * 23))
+    assert error(fitted(), -X) < if_wasted * error(fitted(max_codebooks=0), -X)
 
 
 def test_any_bytes_decode_to_finite_rows():

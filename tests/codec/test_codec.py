@@ -15,6 +15,11 @@ def error(codec, X):
     return errors(X, codec.decode(codec.encode(X))).mean()
 
 
+def usual_error(X, **settings):
+    """The error of several fits. Another processor's rounding gives, in effect, another fit."""
+    return np.mean([error(codec(seed=seed, **settings), X) for seed in range(5)])
+
+
 def test_gaussian_data_comes_close_to_shannons_bound():
     rng, deviations = np.random.default_rng(0), np.geomspace(1, 0.3, 128)
     train, test = (rng.standard_normal((n, 128)) * deviations for n in (4000, 500))
@@ -27,7 +32,7 @@ def test_gaussian_data_comes_close_to_shannons_bound():
 def test_more_bytes_and_the_predictor_lower_the_error():
     found = [error(codec(size), X) for size in (8, 12, 25, 48)]
     assert found == sorted(found, reverse=True)
-    assert found[1] < 0.95 * error(codec(quadratic=False), X)
+    assert usual_error(X) < 0.95 * usual_error(X, quadratic=False)
     assert codec().held_out_error_ == pytest.approx(found[1], rel=0.1)
     assert codec(25).encode(X).shape == (1000, 25)
 
@@ -39,11 +44,20 @@ def test_codes_do_not_depend_on_the_batch_or_the_threads():
     assert np.mean((alone == together[4000:4100]).all(axis=1)) >= 0.98
 
 
-@pytest.mark.parametrize("factor", [-1, 1e-3, 0.3, 2, 5, 50, 1e6])
+@pytest.mark.parametrize("factor", [-1, 0.3, 2, 5, 50, 1e6])
 def test_unfamiliar_rows_do_about_as_well_as_without_prediction(factor):
-    ours, plain = (error(codec(metric="l2", quadratic=on), factor * X) for on in (True, False))
+    ours, plain = (usual_error(factor * X, metric="l2", quadratic=on) for on in (True, False))
     assert ours < 1.3 * plain
     assert ours < 0.25 * max(factor**2, 0.3)
+
+
+def test_tiny_rows_and_others_as_far_from_the_mean_are_coded_well():
+    assert usual_error(1e-3 * X, metric="l2") < 0.25 * 0.3
+    # Tiny rows all get one code, whose error is luck. It takes many places to compare two codecs.
+    mean, offsets = X.mean(axis=0), np.random.default_rng(0).standard_normal(X.shape)
+    rows = mean + offsets * np.linalg.norm(mean) / np.linalg.norm(offsets, axis=1, keepdims=True)
+    ours, plain = (usual_error(rows, metric="l2", quadratic=on) for on in (True, False))
+    assert ours < 1.3 * plain
 
 
 def test_a_spike_is_not_clipped():

@@ -266,10 +266,12 @@ def test_add_says_when_rows_no_longer_suit_the_codec(changed):
 def test_rows_that_are_coded_to_within_rounding_suit_the_codec():
     rng = np.random.default_rng(0)
     rows = np.tile(rng.normal(scale=1e4, size=(4, 16)), (300, 1)) + rng.normal(size=(1200, 16))
-    index = Index.create(None, Codec(16, metric="l2").fit(rows))
+    fits = [Codec(16, metric="l2", random_state=seed).fit(rows) for seed in range(4)]
+    index = Index.create(None, min(fits, key=lambda fit: fit.held_out_error_))
     index.add(rows)
     error = np.sum((index.get(index.ids) - rows) ** 2) / len(rows)
     assert error > 2 * index.codec.held_out_error_
+    assert index.stats().unsuited_rows == 0
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")

@@ -18,6 +18,9 @@ def integers(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
 
 
+predict_option = click.option(
+    "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
+)
 metric_option = click.option(
     "--metric", type=click.Choice(["cosine", "dot", "l2"]), default="cosine", show_default=True
 )

@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 import click
 
-from quadpca.cli._modelling import chosen_metric, metric_option
+from quadpca.cli._modelling import chosen_metric, metric_option, predict_option
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import Answer, command, output_option, protect_inputs
 from quadpca.cli.info import describe
@@ -15,9 +15,7 @@ from quadpca.cli.info import describe
 @click.option("-b", "--bytes", "n_bytes", type=int, required=True, help="The size of each code.")
 @metric_option
 @click.option("--max-model-bytes", type=int, help="[default: what suits the index best]")
-@click.option(
-    "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
-)
+@predict_option
 @click.option("--row-numbers", is_flag=True, help="Number the rows, even if DATA has ids.")
 @click.option("--keep-originals", is_flag=True, help="Also store the exact rows, for reranking.")
 @click.option(

@@ -68,7 +68,7 @@ def _advice(evaluation: "Evaluation", recall: float) -> str:
     for result in evaluation.results:
         if (result.method, result.n_bytes) == ("quadpca", reranked_size):
             reranked = (
-                f"{reranked_size} bytes, with `compress --keep-originals` or `search --originals`."
+                f"{reranked_size} bytes, with `compress --keep-originals`."
                 f"\n    A query then reads about {result.short_list:,} rows; fewer at more bytes"
             )
     return (

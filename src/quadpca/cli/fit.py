@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from quadpca.cli._modelling import chemometric_options, chosen_metric, metric_option, read_grouped
+from quadpca.cli._modelling import (
+    chemometric_options,
+    chosen_metric,
+    metric_option,
+    predict_option,
+    read_grouped,
+)
 from quadpca.cli._reading import Reader, reads_data
 from quadpca.cli._shared import (
     Answer,
@@ -59,9 +65,7 @@ _LISTED = 10  # the most reasons for setting rows aside that are listed, and the
 @metric_option
 @click.option("--max-model-bytes", type=int, help="A bound on the codec's own size.")
 @click.option("--max-codebooks", type=int, help="Fewer make a smaller, quicker codec.")
-@click.option(
-    "--predict/--no-predict", "quadratic", default=True, help="Whether the codec has a quadratic."
-)
+@predict_option
 @click.option("--monitor", is_flag=True, help="Fit a monitor, for `quadpca check`.")
 @click.option("--false-alarm-rate", type=float, help="Of the monitor.  [default: 0.01]")
 @click.option("--limits", type=click.Choice(["per-sensor", "held-out", "box", "jackson-mudholkar"]))

@@ -249,6 +249,31 @@ def test_the_first_rows_are_searched_exactly_beside_wild_ones():
     assert_array_equal(ids, exact(rows, Q, "l2")[1])
 
 
+def readings(n, rng):
+    """Sensors far from zero, so that every query lies along the mean. Some rows are in a fault."""
+    rows = rng.standard_normal((n, 24)) * np.geomspace(3, 0.1, 24)
+    rows[:, 0] += rng.exponential(30, n) * (rng.random(n) < 0.1)
+    return rows + np.geomspace(3000, 10, 24)
+
+
+def word_forms(n, rng):
+    """Each row has a few relatives, and the long rows among many others compete with them."""
+    stems = rng.standard_normal((n // 4, 192))[rng.integers(n // 4, size=n)]
+    return 2 * stems + rng.standard_normal((n, 192)) + rng.normal(2, 0.6, (n, 1))
+
+
+@pytest.mark.parametrize("k", [1, 10])
+@pytest.mark.parametrize(("make", "size"), [(readings, 8), (readings, 16), (word_forms, 16)])
+def test_the_short_list_holds_the_largest_products(make, size, k, monkeypatch):
+    monkeypatch.setattr(searcher, "_EXHAUSTIVE_ROWS", 6000)
+    queries, rows = np.split(make(6400, np.random.default_rng(0)), [400])
+    fitted = Codec(size, metric="dot", max_codebooks=0, quadratic=False).fit(rows)
+    index, best = build(fitted, rows), exact(rows, queries, "dot")[1][:, :k]
+    assert recall(index.search(queries, k, originals=rows)[1], best) >= 0.97
+    by_decoding = exact(fitted.decode(fitted.encode(rows)), queries, "dot")[1][:, :k]
+    assert recall(index.search(queries, k)[1], best) >= recall(by_decoding, best) - 0.03
+
+
 def test_long_rows_are_found_under_dot():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((10_200, 32)) * rng.lognormal(0, 1.5, (10_200, 1))

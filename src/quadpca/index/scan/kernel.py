@@ -15,7 +15,7 @@ from quadpca.index.scan.probing import ProbeLimits, probe, rank_lists
 from quadpca.index.scan.rescoring import pick_best, rescore
 from quadpca.index.scan.rough import Query, entry_tables, nibble_tables
 from quadpca.index.scan.selection import LOWEST
-from quadpca.index.scan.shortlist import Intervals
+from quadpca.index.scan.shortlist import Intervals, dot_span
 
 # Rounding a table may add this share to the variance of a rough rank before the table gets another
 # digit. The longer short list costs less than a second pass over every block would.
@@ -47,7 +47,7 @@ def find(
     table, probing, intervals = (
         SegmentTable(*pointers(segments)),
         ProbeLimits(*limits[0]),
-        Intervals(*limits[1]),
+        Intervals(*pointers(limits[1])),
     )
     trellis, filled = (plan, words, levels), 0
 
@@ -93,19 +93,21 @@ def _query(
     """Rank the lists for the i-th query of the group, and make its tables."""
     v, products = ahead(work.V, i * codec.n_axes), ahead(work.products, i * codec.n_vectors)
     with_mean, squared_length = extras[0], extras[2]
-    # Under dot, the mean is a part of every query that adds little error: it is coded finely.
-    span = squared_length * (1 + codec.multiply) - with_mean * with_mean * codec.mean_share
-    span = max(span, 0)
     offset = np.float32(with_mean * codec.per_unit * codec.multiply)
-    to_centroid = span - intervals.slope * rank_lists(codec, work, table, products, offset)
-    # A query that is near a centroid has near neighbours, and it takes finer tables to order them.
-    to_neighbours = min(span, intervals.usual, 2 * to_centroid)
+    nearest = rank_lists(codec, work, table, products, offset)
+    if intervals.slope:
+        span = squared_length * (1 + codec.multiply)
+        # A query near a centroid has near neighbours, and it takes finer tables to order them.
+        to_neighbours = min(span, intervals.usual, 2 * (span - intervals.slope * nearest))
+    else:
+        span = to_neighbours = dot_span(intervals, v, codec.n_coded, squared_length)
     tolerance = _TABLE_NOISE * intervals.variance * to_neighbours
     nibbles = nibble_tables(codec, work, v, tolerance)
     entries = entry_tables(codec, work, products, tolerance)
     span += (nibbles.variance + entries.variance) / intervals.variance  # which widens the intervals
     forms = ahead(work.forms, i * codec.n_forms)
-    ceiling = span / 2 if intervals.slope else codec.usual_length - with_mean * codec.per_unit
+    ceiling = span / 2 if intervals.slope else codec.longest - with_mean * codec.per_unit
     rounding = np.sqrt((entries.variance + codec.product_variance) / intervals.variance)
-    numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding)
+    stretch = np.float32(intervals.stretch / np.sqrt(span + 1e-30))
+    numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding), stretch
     return Query(v, *numbers, products, forms, nibbles, entries)

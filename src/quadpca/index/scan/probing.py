@@ -41,7 +41,7 @@ from quadpca.index.scan.layout import (
 )
 from quadpca.index.scan.rough import BlockPair, Query, sum_pair
 from quadpca.index.scan.selection import LOWEST, bracket, count_above, next_lists
-from quadpca.index.scan.shortlist import Cutoff, Intervals, prune, upper_ends
+from quadpca.index.scan.shortlist import Cutoff, Intervals, prune, upper_ends, widened
 
 _FIRST_LISTS = 192  # are put in order at first, since most queries need no more
 _LEAD = 8  # blocks are on their way from memory while one is scanned
@@ -244,12 +244,13 @@ def _rank_visits(
             modes = shift_in_zeros(first_bytes << 8 - 8 * half, 16 - MODE_BITS)
             scales = look_up_floats(load(codec.mode_scales, 0), modes) * scale
             ranks = load(work.entry_sums, at) * gain + centre
-            ranks = load(work.residual_sums, at) * scales + ranks
+            residuals = load(work.residual_sums, at)
+            ranks = residuals * scales + ranks
             terms = to_float(load(stored_terms, row)) * term_step + least_term
             ranks = ranks * terms if codec.multiply else ranks + terms
             ranks = where_set(visit.rows >> row, ranks, splat(LOWEST))
             store(work.row_ranks, i * BLOCK + row, ranks)
-            store(work.row_scales, i * BLOCK + row, scales)
+            store(work.row_scales, i * BLOCK + row, widened(scales, residuals, query))
 
 
 @inline

@@ -26,13 +26,16 @@ _STOP_BELOW = 0.055
 # That rule cannot foresee a row that is far better than its cluster, as tokens' nearest rows often
 # are. So a hard query also makes this many probes, times the square root of the number of clusters.
 _PROBES = 30.0
+# Clusters are formed by distance, and say less of where the largest products lie. Without this
+# factor under dot, 4% of token embeddings miss their best row.
+_MORE_UNDER_DOT = 1.5
 # With `effort`, a query uses all its probes while centroids lie within this times the squared
 # distance of its k-th best row. Values from 1.2 to 1.5 are as quick at equal recall.
 _NEAR = 1.4
 _LEAST_SHARE = 1 / 8  # of its probes that even the easiest query makes, since copies may be split
 # How many deviations a row's interval reaches above its rough rank. The default is what a recall of
 # 0.97 needs. With `effort`, it grows from what is quickest at recall 0.95 to what misses nothing.
-_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.4, 1.75, 4.0
+_ABOVE, _LEAST_ABOVE, _MOST_ABOVE = 2.6, 1.75, 4.0
 _BELOW = 0.25  # as a share of that. It can be small, since k errors average out in the cutoff.
 _LONGEST_SHORT_LIST = 2**15  # or 4·k, if that is more. It bounds a query's time and memory.
 _ROOMY_LIST = 1024  # blocks. A workspace for this serves nearly every filter and later write.
@@ -104,7 +107,8 @@ class Searcher:
         n_clusters = self.scheme.header.n_clusters
         if effort is None:
             most = n_clusters if n > _EXHAUSTIVE_ROWS else 0
-            return ProbeLimits(most, 0.0, _PROBES * n_clusters**0.5, _STOP_BELOW, not reranking)
+            probes = _PROBES * (_MORE_UNDER_DOT if self.scheme.frame.metric == "dot" else 1)
+            return ProbeLimits(most, 0.0, probes * n_clusters**0.5, _STOP_BELOW, not reranking)
         most = math.ceil(effort * n_clusters) if effort < 1 else 0
         least = most * max(effort, _LEAST_SHARE)
         return ProbeLimits(most, least, most * _NEAR**4, 0.0, not reranking)
@@ -114,18 +118,23 @@ class Searcher:
         deviations = _ABOVE
         if effort is not None:
             deviations = _LEAST_ABOVE + (_MOST_ABOVE - _LEAST_ABOVE) * effort
+        # A row's scale is estimated from its coded axes. Student's t allows for few of them.
+        deviations += (deviations**3 + deviations) / (4 * scheme.coded)
         unit = frame.unit if frame.multiplies else 1.0  # of the ranks
         above = deviations * unit * noise.on_axis
         spread = scheme.spreads @ scheme.spreads * unit**2  # of a cluster, as a squared distance
+        dot = frame.metric == "dot"
         return Intervals(
             above=np.float32(above),
             below=np.float32(_BELOW * above),
-            slope=np.float32(0 if frame.metric == "dot" else 2),
-            floor=np.float32(noise.floor * unit**2),
-            own_error=np.float32(0 if frame.metric == "dot" else noise.most_squared * unit**2 / 2),
+            slope=np.float32(0 if dot else 2),
+            floor=np.float32(0 if dot else noise.floor * unit**2),
+            own_error=np.float32(0 if dot else noise.most_squared * unit**2 / 2),
             blur=np.float32(FLOAT_ROUNDING + (spread if scheme.is_tight else 0)),
             variance=np.float32(noise.on_axis**2),
             usual=np.float32(2 * spread),
+            by_axis=noise.by_axis,
+            stretch=np.float32(noise.aligned / (_ABOVE * noise.on_axis) if dot else 0),
             k=k,
             most=max(_LONGEST_SHORT_LIST, 4 * k),
         )

@@ -20,7 +20,7 @@ SUITES = (
         "picture",
         "missing",
     ),
-    *("compression", "building", "search", "filters", "writes"),
+    *("compression", "building", "search", "defaults", "filters", "writes"),
     *("monitoring", "spectra", "snapshots", "readers", "scale", "interfaces"),
 )
 

@@ -89,6 +89,18 @@ def distilgpt2() -> Dataset:
     return Dataset("distilgpt2", train, test, test[:N_QUERIES], "l2")
 
 
+def bert_tokens() -> np.ndarray:
+    """BERT's table of token embeddings, without its first thousand, which are mostly unused."""
+
+    def table() -> np.ndarray:
+        from transformers import AutoModel
+
+        model = AutoModel.from_pretrained("google-bert/bert-base-uncased")
+        return model.get_input_embeddings().weight.detach().numpy()[1000:]
+
+    return cached("bert-tokens", table)
+
+
 def sift() -> Dataset:
     X, queries = sift_million()
     return Dataset("SIFT", X[:60_000].copy(), X[60_000:120_000].copy(), queries, "l2")

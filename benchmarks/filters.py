@@ -1,64 +1,14 @@
-"""Whether a default search stays right as queries and rows change, and what filters cost."""
+"""How true the scores from codes are, and what filters cost."""
 
 import numpy as np
 
-from benchmarks import datasets
 from benchmarks.indexes import Quadpca
 from benchmarks.measure import Table, best_time
 from benchmarks.search import wait, wordnet
-from quadpca import Codec, Index
 from quadpca._linalg.neighbours import best_columns, exact_neighbours
 from quadpca.report.ground_truth import recall
 
 QUERIES = 500
-
-
-def corpora(codec, X, Q, other):
-    """Yield a name, a codec, the rows, the queries, and the number of first rows to delete."""
-    rng = np.random.default_rng(0)
-    yield "WordNet", codec, X, Q, 0
-    copies = rng.permutation(X[:3000].repeat(20, axis=0))
-    yield "3,000 of its rows, 20 times each", codec, copies, Q, 0
-    copies = rng.permutation(X[:500].repeat(20, axis=0))
-    yield "500 rows, 20 times each, under their own codec", own_codec(copies), copies, Q, 0
-    if other is None:
-        return
-    asked, rows = np.split(rng.permutation(other), [QUERIES])
-    yield "WordNet, asked Banking77's questions", codec, X, asked, 0
-    mixed = np.vstack([X[:20_000], rows])
-    yield "20,000 of WordNet and Banking77, asked the latter's", codec, mixed, asked, 0
-    yield "the same with WordNet deleted, asked WordNet's", codec, mixed, Q, 20_000
-    later = np.vstack([other, other[:3400], X[:1700]])
-    yield "Banking77 under its own codec, and 1,700 of WordNet", own_codec(other), later, Q, 0
-    later = np.vstack([other, X[:6000]])
-    yield "the same at 96 bytes, and 6,000 of WordNet", Codec(96).fit(other), later, Q, 0
-
-
-def own_codec(X):
-    """What an index that keeps its originals would fit for itself."""
-    index = Index.create(None, Codec(48), keep_originals=True, fit_at=len(X))
-    index.add(X)
-    return index.codec
-
-
-def defaults(codec, X, Q, other):
-    header = "reranked, k = 1", "4", "10", "100", "codes alone, k = 10", "every decoded row"
-    table = Table("Default recall", "rows", *header)
-    for name, fitted, rows, asked, deleted in corpora(codec, X, Q, other):
-        index = Index.create(None, fitted)
-        index.add(rows)
-        index.delete(range(deleted))
-        ids = index.ids
-        hits = [index.search(asked, k, originals=rows)[1] for k in (1, 4, 10, 100)]
-        hits += index.search(asked)[1], ids[exact_neighbours(index.get(ids), asked, "cosine", 10)]
-        nearest = ids[exact_neighbours(rows[ids], asked, "cosine", 100)]
-        table.add(name, *(tied_recall(found, nearest, rows, asked) for found in hits))
-
-
-def tied_recall(found, nearest, X, Q):
-    """A hit counts if it ties with the true k-th."""
-    least = np.vecdot(X[nearest[:, found.shape[1] - 1]], Q) - 1e-6
-    return np.mean(np.vecdot(X[found], Q[:, None]) >= least[:, None])
 
 
 def scores(index, X, Q):
@@ -103,6 +53,5 @@ def run(data):
     corpus = wordnet()[0]
     index = Quadpca(48, reranked=False).open(corpus).index
     X, Q = corpus.rows, corpus.queries[:QUERIES]
-    defaults(index.codec, X, corpus.queries, datasets.banking77_minilm(data) if data else None)
     scores(index, X, Q)
     filters(index, X, Q)

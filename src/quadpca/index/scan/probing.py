@@ -243,14 +243,13 @@ def _rank_visits(
             row, at = half * LANES, half * BLOCK + (visit.address != first) * LANES
             modes = shift_in_zeros(first_bytes << 8 - 8 * half, 16 - MODE_BITS)
             scales = look_up_floats(load(codec.mode_scales, 0), modes) * scale
-            ranks = load(work.entry_sums, at) * gain + centre
-            residuals = load(work.residual_sums, at)
-            ranks = residuals * scales + ranks
+            offsets = load(work.entry_sums, at) * gain + load(work.residual_sums, at) * scales
+            ranks = offsets + centre
             terms = to_float(load(stored_terms, row)) * term_step + least_term
             ranks = ranks * terms if codec.multiply else ranks + terms
             ranks = where_set(visit.rows >> row, ranks, splat(LOWEST))
             store(work.row_ranks, i * BLOCK + row, ranks)
-            store(work.row_scales, i * BLOCK + row, widened(scales, residuals, query))
+            store(work.row_scales, i * BLOCK + row, widened(scales, offsets, query))
 
 
 @inline

@@ -65,7 +65,7 @@ class Noise(NamedTuple):
     squared: float  # the usual squared distance between the two
     most_squared: float  # and the most that is allowed for
     by_axis: Array  # the variance ÷ ε² on each coded axis, and then on any other
-    aligned: float  # what a query along a row's residual gains on the rough product, as a share
+    aligned: float  # what a query along a row's offset gains on the rough product, as a share
 
     @property
     def floor(self) -> float:
@@ -91,6 +91,8 @@ def rough_noise(codec: FittedCodec, bits: BitWeights) -> tuple[Noise, Noise]:
     weights, from_full = np.append(spreads, left + predicted), np.append(unread, predicted)
     # The rough estimate is poor for the outermost levels, which the rows of a new topic often have.
     extreme = np.sort(bits.worst_misses)[-_EXTREME_AXES:].sum()
+    in_codebooks = np.sum(scheme.codebooks**2, dtype=float) / scheme.codebooks.shape[1]
+    explained = in_codebooks + (misses - coding).sum()  # of a row's offset from its centroid
 
     def noise(variances: Array) -> Noise:
         on_axis, squared = np.average(variances, weights=weights) ** 0.5, variances.sum()
@@ -99,7 +101,7 @@ def rough_noise(codec: FittedCodec, bits: BitWeights) -> tuple[Noise, Noise]:
             squared=float(squared),
             most_squared=float(_MOST_ERROR * squared + extreme),
             by_axis=(np.append(variances, 0)[: scheme.coded + 1] / on_axis**2).astype(FLOAT32),
-            aligned=float(squared / (misses - coding).sum()) + _OUTER_SHARE,
+            aligned=float(squared / explained) + _OUTER_SHARE,
         )
 
     return noise(from_full), noise(from_full + np.append(coding, left))
@@ -128,17 +130,17 @@ def dot_span(intervals: Intervals, v: Pointer, n_coded: int, squared_length: flo
 
 
 @inline
-def widened(scales: Any, residuals: Any, query: Query) -> Any:
-    """Return the scales of sixteen rows' intervals. `residuals` are their products with the query.
+def widened(scales: Any, offsets: Any, query: Query) -> Any:
+    """Return the scales of sixteen rows' intervals.
 
-    Under dot, the best rows are those whose residuals point along the query. Such a query also
-    meets what the code left out of the residual, which the rough rank misses by `Noise.aligned`
-    times that product. This doubt adds in squares to the usual one.
+    `offsets` are the query's products with the rows' offsets from their centroid. Under dot, the
+    best rows are those whose offsets point along the query. Such a query also meets what the code
+    left out, which is `Noise.aligned` times that product. This doubt adds in squares to the other.
     """
     if query.stretch == 0:
         return scales
-    aligned = maximum(residuals * query.stretch, 0)
-    return scales * square_root(aligned * aligned + 1)
+    aligned = maximum(offsets * query.stretch, 0)
+    return square_root(scales * scales + aligned * aligned)
 
 
 @inline

@@ -70,6 +70,16 @@ def test_info_gives_the_true_size_and_names_damage(cli):
     assert cli("info index --verify", exit_code=1)["damaged"] == [f"{segment.name} is cut short"]
 
 
+def test_an_index_from_compress_fits_again_for_a_new_topic(cli):
+    np.save("x.npy", X)
+    cli("compress x.npy -o index --bytes 16 --no-predict --keep-originals")
+    index = Index.open("index")
+    index.add(X[:50])
+    assert index.codec.n_samples_ == len(X)
+    index.add(X[:400, ::-1])
+    assert index.codec.n_samples_ == len(X) + 450
+
+
 def test_an_interrupted_compress_resumes(cli, corpus, monkeypatch):
     added, add = [], Index.add
 

@@ -17,6 +17,7 @@ from quadpca._data.types import Array
 from quadpca._format.atomic import move_folder
 from quadpca.codec.settings import CodecSettings
 from quadpca.files.vectors import Vectors
+from quadpca.index import writes
 from quadpca.index.fitting import fit_for_corpus
 from quadpca.index.folder import FolderStore, local_folder
 from quadpca.index.ids import as_ids, check_distinct, pack_ids
@@ -84,4 +85,8 @@ def _add_the_rest(draft: Path, vectors: Vectors, ids: Array) -> None:
         parts = [span for span in spans(rows.n, CHECKPOINT_ROWS) if span.start >= len(index)]
         for span in track(parts, "compress", len(parts)):
             index.add(rows.window(span), ids[span])
-        index.compact()
+        with index.batch():
+            index.compact()
+            # Not before now, or a file that is sorted by topic would be fitted again and again.
+            snapshot = writes.with_refits(index._snapshot(), rows.n)
+            index._store.stage(writes.with_unsuited_baseline(snapshot))

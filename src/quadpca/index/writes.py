@@ -141,11 +141,16 @@ def _with_codec(
         codec.check(rows.d)
         return replace(after, codec=codec, fit_at=next_fit_attempt(rows.n), feature_names=names)
     codec = fit_for_corpus(codec, rows, names, bool(before.keep_originals))
-    if not before.keep_originals:  # then there will be nothing to refit from
-        return replace(after, codec=codec)
+    return with_refits(replace(after, codec=codec), rows.n)
+
+
+def with_refits(snapshot: Snapshot, n_rows: int) -> Snapshot:
+    """Schedule the next fit, for an index that has just fitted its own codec to `n_rows` rows."""
+    if not snapshot.keep_originals:  # then there will be nothing to refit from
+        return snapshot
     # Once the fit has as many rows as it can use, further growth needs no refit.
-    fit_at = _GROWTH * rows.n if rows.n < MOST_SAMPLE_ROWS else None
-    return replace(after, codec=codec, fit_at=fit_at, unsuited_at_fit=0.0)
+    fit_at = _GROWTH * n_rows if n_rows < MOST_SAMPLE_ROWS else None
+    return replace(snapshot, fit_at=fit_at, unsuited_at_fit=0.0)
 
 
 def _recoded(

@@ -274,6 +274,18 @@ def test_the_short_list_holds_the_largest_products(make, size, k, monkeypatch):
     assert recall(index.search(queries, k)[1], best) >= recall(by_decoding, best) - 0.03
 
 
+def test_a_new_topic_on_the_axes_without_bits_is_found_under_dot():
+    rng = np.random.default_rng(0)
+    spreads = np.append(np.ones(24), np.full(40, 0.05))
+    queries, rows = np.split(1 + rng.standard_normal((4200, 64)) * spreads, [200])
+    fitted = Codec(12, metric="dot", max_codebooks=0, quadratic=False).fit(rows)
+    topic = 0.5 * rng.standard_normal(40)
+    queries[:, 24:] += topic
+    rows[:200, 24:] += topic
+    found = build(fitted, rows).search(queries, originals=rows)[1]
+    assert recall(found, exact(rows, queries, "dot")[1]) >= 0.97
+
+
 def test_long_rows_are_found_under_dot():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((10_200, 32)) * rng.lognormal(0, 1.5, (10_200, 1))

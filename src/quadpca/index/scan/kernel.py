@@ -10,12 +10,13 @@ from quadpca._simd.pointers import Pointer, ahead, pointers
 from quadpca._simd.products import Tiles, multiply
 from quadpca._simd.vectors import LANES
 from quadpca.index.scan.blocks import BLOCK
+from quadpca.index.scan.dot_intervals import DotNoise, dot_span
 from quadpca.index.scan.layout import GROUP, CodecTables, SegmentTable, Workspace, candidates_from
 from quadpca.index.scan.probing import ProbeLimits, probe, rank_lists
 from quadpca.index.scan.rescoring import pick_best, rescore
 from quadpca.index.scan.rough import Query, entry_tables, nibble_tables
 from quadpca.index.scan.selection import LOWEST
-from quadpca.index.scan.shortlist import Intervals, dot_span
+from quadpca.index.scan.shortlist import Intervals
 
 # Rounding a table may add this share to the variance of a rough rank before the table gets another
 # digit. The longer short list costs less than a second pass over every block would.
@@ -44,11 +45,8 @@ def find(
     work_fields, words, levels = workspace
     codec, work = CodecTables(*pointers(codec_fields)), Workspace(*pointers(work_fields))
     axes, vectors, forms = Tiles(*axis_tiles), Tiles(*vector_tiles), Tiles(*form_tiles)
-    table, probing, intervals = (
-        SegmentTable(*pointers(segments)),
-        ProbeLimits(*limits[0]),
-        Intervals(*pointers(limits[1])),
-    )
+    table, probing = SegmentTable(*pointers(segments)), ProbeLimits(*limits[0])
+    intervals, dot = Intervals(*limits[1]), DotNoise(*pointers(limits[2]))
     trellis, filled = (plan, words, levels), 0
 
     for first in range(0, len(ends), GROUP):
@@ -63,7 +61,7 @@ def find(
         for i in range(size):
             if filled > intervals.most:
                 return first + i
-            query = _query(codec, work, table, intervals, i, ahead(extras, 3 * (first + i)))
+            query = _query(codec, work, table, intervals, dot, i, ahead(extras, 3 * (first + i)))
             candidates = candidates_from(work, filled)
             n = probe(codec, work, table, probing, intervals, query, candidates)
             if probing.rescore:
@@ -87,6 +85,7 @@ def _query(
     work: Workspace,
     table: SegmentTable,
     intervals: Intervals,
+    dot: DotNoise,
     i: int,
     extras: Pointer,
 ) -> Query:
@@ -100,7 +99,7 @@ def _query(
         # A query near a centroid has near neighbours, and it takes finer tables to order them.
         to_neighbours = min(span, intervals.usual, 2 * (span - intervals.slope * nearest))
     else:
-        span = to_neighbours = dot_span(intervals, v, codec.n_coded, squared_length)
+        span = to_neighbours = dot_span(dot, v, codec.n_coded, squared_length)
     tolerance = _TABLE_NOISE * intervals.variance * to_neighbours
     nibbles = nibble_tables(codec, work, v, tolerance)
     entries = entry_tables(codec, work, products, tolerance)
@@ -108,6 +107,6 @@ def _query(
     forms = ahead(work.forms, i * codec.n_forms)
     ceiling = span / 2 if intervals.slope else codec.longest - with_mean * codec.per_unit
     rounding = np.sqrt((entries.variance + codec.product_variance) / intervals.variance)
-    stretch = np.float32(intervals.stretch / np.sqrt(span + 1e-30))
-    numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding), stretch
+    widening = np.float32(0 if intervals.slope else dot.aligned / np.sqrt(span + 1e-30))
+    numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding), widening
     return Query(v, *numbers, products, forms, nibbles, entries)

@@ -27,6 +27,7 @@ from quadpca._simd.vectors import (
 )
 from quadpca.codec.header import MODE_BITS
 from quadpca.index.scan.blocks import BLOCK
+from quadpca.index.scan.dot_intervals import widened
 from quadpca.index.scan.layout import (
     BATCH,
     QUEUE,
@@ -41,7 +42,7 @@ from quadpca.index.scan.layout import (
 )
 from quadpca.index.scan.rough import BlockPair, Query, sum_pair
 from quadpca.index.scan.selection import LOWEST, bracket, count_above, next_lists
-from quadpca.index.scan.shortlist import Cutoff, Intervals, prune, upper_ends, widened
+from quadpca.index.scan.shortlist import Cutoff, Intervals, prune, upper_ends
 
 _FIRST_LISTS = 192  # are put in order at first, since most queries need no more
 _LEAD = 8  # blocks are on their way from memory while one is scanned
@@ -249,7 +250,7 @@ def _rank_visits(
             ranks = ranks * terms if codec.multiply else ranks + terms
             ranks = where_set(visit.rows >> row, ranks, splat(LOWEST))
             store(work.row_ranks, i * BLOCK + row, ranks)
-            store(work.row_scales, i * BLOCK + row, widened(scales, offsets, query))
+            store(work.row_scales, i * BLOCK + row, widened(scales, offsets, query.widening))
 
 
 @inline

@@ -60,10 +60,10 @@ class Query(NamedTuple):
 
     v: Pointer  # its coordinates on the codec's axes
     offset: np.float32  # added to its product with every row
-    span: np.float32  # its squared distance from a row of rank 0; under dot, see `dot_span`
+    span: np.float32  # its squared distance from a row of rank 0; under dot, its `dot_span`
     ceiling: np.float32  # the rank of a row that equals it; under dot, of a long row along it
     rounding: np.float32  # the deviation that rounding adds to every rank, over ε
-    stretch: np.float32  # see `widened`
+    widening: np.float32  # see `dot_intervals.widened`
     products: Pointer  # with the centroids and the codebook entries
     forms: Pointer  # see `rescoring`
     nibbles: TableScale

@@ -13,6 +13,7 @@ from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights
+from quadpca.index.scan.dot_intervals import dot_noise
 from quadpca.index.scan.kernel import capacity, find
 from quadpca.index.scan.layout import ScanLayout, SegmentTable
 from quadpca.index.scan.lists import OUTSIDE_LISTS, InvertedLists
@@ -90,6 +91,10 @@ class Searcher:
         bits = BitWeights(self.scheme)
         self._layout = ScanLayout(self.scheme, bits)
         self._noises = rough_noise(codec, bits)
+        self._dot_noises = [
+            tuple(dot_noise(self.scheme, self._noises[reranking], _ABOVE, reranking))
+            for reranking in (False, True)
+        ]
         self._thread = threading.local()
         self._last_limits: tuple[object, tuple[ProbeLimits, Intervals]] | None = None
 
@@ -133,8 +138,6 @@ class Searcher:
             blur=np.float32(FLOAT_ROUNDING + (spread if scheme.is_tight else 0)),
             variance=np.float32(noise.on_axis**2),
             usual=np.float32(2 * spread),
-            by_axis=noise.by_axis,
-            stretch=np.float32(noise.aligned / (_ABOVE * noise.on_axis) if dot else 0),
             k=k,
             most=max(_LONGEST_SHORT_LIST, 4 * k),
         )
@@ -150,7 +153,8 @@ class Searcher:
             self._thread.needs = needs
         work, *trellis = self._thread.workspace
         layout = self._layout.for_rescoring if probing.rescore else self._layout.for_reranking
-        settings = layout, (tuple(work), *trellis), segments.table, tuple(map(tuple, limits))
+        plain_limits = tuple(probing), tuple(intervals), self._dot_noises[not probing.rescore]
+        settings = layout, (tuple(work), *trellis), segments.table, plain_limits
         prepared, extras = self.scheme.frame.queries(Q)
         while len(extras):
             ends, unresolved = np.empty(len(extras), np.int64), np.zeros(len(extras), np.uint8)

@@ -8,18 +8,15 @@ row. So the miss has a deviation of about
 where ε is the error on one axis at scale 1. Each row gets an interval of a few such deviations
 around its rough rank. The k-th best lower end is the cutoff, and a row stays on the list while its
 upper end reaches that. Copies, a large k and badly coded rows all lengthen the list by themselves.
-
-The dot product has no distance: the whole query meets the row's error. `dot_span` and `widened`
-give the deviation there.
+The dot product has no such distance, and `dot_intervals` supplies what stands in for it.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from quadpca._data.types import FLOAT32, Array
+from quadpca._data.types import Array
 from quadpca._simd.compiling import helper, inline
-from quadpca._simd.pointers import Pointer
 from quadpca._simd.vectors import LANES, greatest, load, maximum, splat, square_root, store
 from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.levels import ERRORS
@@ -35,10 +32,7 @@ _OWN_SHARE = 0.065
 # A row may be at the outermost level on this many axes at once. With one, a codec fitted on
 # one photograph's patches gave a recall of 0.84 on another's.
 _EXTREME_AXES = 4
-# The share of an outer level that the rough estimate leaves out, however many bits its axis has.
-# Under dot the best rows are at those levels.
-_OUTER_SHARE = 0.25
-_MOST_ERROR = 1.5  # times the usual squared error: few familiar rows have more
+MOST_ERROR = 1.5  # times the usual squared error: few familiar rows have more
 
 
 class Intervals(NamedTuple):
@@ -52,8 +46,6 @@ class Intervals(NamedTuple):
     blur: np.float32  # the doubt in every rank from float32, and more where clusters are tight
     variance: np.float32  # ε², in the codec's unit
     usual: np.float32  # the squared distance between neighbours
-    by_axis: Pointer  # that of `Noise`
-    stretch: np.float32  # the query's `stretch` at a span of 1; 0 except under dot
     k: int
     most: int  # rows that the list may hold
 
@@ -64,8 +56,7 @@ class Noise(NamedTuple):
     on_axis: float  # ε, in the codec's unit
     squared: float  # the usual squared distance between the two
     most_squared: float  # and the most that is allowed for
-    by_axis: Array  # the variance ÷ ε² on each coded axis, and then on any other
-    aligned: float  # what a query along a row's offset gains on the rough product, as a share
+    variances: Array  # on each axis, with the coded ones first
 
     @property
     def floor(self) -> float:
@@ -91,18 +82,11 @@ def rough_noise(codec: FittedCodec, bits: BitWeights) -> tuple[Noise, Noise]:
     weights, from_full = np.append(spreads, left + predicted), np.append(unread, predicted)
     # The rough estimate is poor for the outermost levels, which the rows of a new topic often have.
     extreme = np.sort(bits.worst_misses)[-_EXTREME_AXES:].sum()
-    in_codebooks = np.sum(scheme.codebooks**2, dtype=float) / scheme.codebooks.shape[1]
-    explained = in_codebooks + (misses - coding).sum()  # of a row's offset from its centroid
 
     def noise(variances: Array) -> Noise:
         on_axis, squared = np.average(variances, weights=weights) ** 0.5, variances.sum()
-        return Noise(
-            on_axis=float(on_axis),
-            squared=float(squared),
-            most_squared=float(_MOST_ERROR * squared + extreme),
-            by_axis=(np.append(variances, 0)[: scheme.coded + 1] / on_axis**2).astype(FLOAT32),
-            aligned=float(squared / explained) + _OUTER_SHARE,
-        )
+        most_squared = MOST_ERROR * squared + extreme
+        return Noise(float(on_axis), float(squared), float(most_squared), variances)
 
     return noise(from_full), noise(from_full + np.append(coding, left))
 
@@ -114,33 +98,6 @@ class Cutoff(NamedTuple):
     slack: np.float32  # the reach of a row of scale 1
     least: np.float32  # the reach of any row, for errors that do not shrink with its scale
     shortfall: np.float32  # how far the cutoff is below the rank of the query itself
-
-
-@inline
-def dot_span(intervals: Intervals, v: Pointer, n_coded: int, squared_length: float) -> float:
-    """Return the variance ÷ ε² of a query's product with the error of a row of scale 1.
-
-    It is summed axis by axis, because queries under dot often lie nearly along one axis: the mean.
-    """
-    on_others = intervals.by_axis[n_coded]
-    span = on_others * squared_length
-    for j in range(n_coded):
-        span += v[j] * v[j] * (intervals.by_axis[j] - on_others)
-    return max(span, 0)
-
-
-@inline
-def widened(scales: Any, offsets: Any, query: Query) -> Any:
-    """Return the scales of sixteen rows' intervals.
-
-    `offsets` are the query's products with the rows' offsets from their centroid. Under dot, the
-    best rows are those whose offsets point along the query. Such a query also meets what the code
-    left out, which is `Noise.aligned` times that product. This doubt adds in squares to the other.
-    """
-    if query.stretch == 0:
-        return scales
-    aligned = maximum(offsets * query.stretch, 0)
-    return square_root(scales * scales + aligned * aligned)
 
 
 @inline

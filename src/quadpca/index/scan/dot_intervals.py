@@ -40,16 +40,18 @@ class DotNoise(NamedTuple):
 def dot_noise(scheme: Scheme, noise: Noise, deviations: float, reranking: bool) -> DotNoise:
     """Describe a codec's noise, for intervals that reach so many deviations above a rank."""
     frame, coded, reach = scheme.frame, scheme.coded, deviations * noise.on_axis
+    on_coded, others = np.split(noise.variances, [coded])
     mean = frame.axes @ frame.mean / frame.unit
     squared_length = 1 + frame.mean @ frame.mean / frame.unit**2
 
     # The mean square on each axis of a row's codebook entries, and of its whole path.
     entries = np.mean(scheme.codebooks**2, axis=1, dtype=float).sum(axis=0)
     paths = entries + np.mean((scheme.centroids + mean) ** 2, axis=0)
-    uncoded = (paths[coded:].sum() + noise.variances[coded:].sum()) / squared_length
+    uncoded = (paths[coded:].sum() + others.sum()) / squared_length
     coded_offset = entries.sum() + scheme.misses.astype(float) ** 2 @ (1 - ERRORS[scheme.rates])
+    on_other = others @ others / (others.sum() + 1e-300)  # each counts by the queries' share on it
     return DotNoise(
-        by_axis=(np.append(noise.variances, 0)[: coded + 1] / noise.on_axis**2).astype(FLOAT32),
+        by_axis=(np.append(on_coded, on_other) / noise.on_axis**2).astype(FLOAT32),
         # Without originals the second doubt is idle, since full estimates lack that share too.
         most_uncoded=np.float32(MOST_ERROR * uncoded if reranking else 1),
         length=np.float32(np.sqrt(squared_length) / reach),

@@ -72,10 +72,12 @@ def rough_noise(codec: FittedCodec, bits: BitWeights) -> tuple[Noise, Noise]:
     # The rough estimate leaves out the trellis's parities, and the prediction.
     unread = bits.squared_misses + spreads - misses
 
-    # The axes without bits share evenly what is left of the held-out error.
+    # The axes without bits share the rest of the held-out error. Their variances are taken to fall
+    # geometrically from that of the narrowest coded axis.
     squared = max(codec.relative_error, coding.sum())
-    count = codec.n_features - scheme.coded
-    left = np.full(count, (squared - coding.sum()) / max(count, 1))
+    rest, count = squared - coding.sum(), codec.n_features - scheme.coded
+    left = np.exp(-np.arange(count) * spreads.min() / (rest + 1e-200))
+    left *= rest / max(left.sum(), 1)
     predicted = left * max(held_out.spe.sum() / (held_out.decoded_spe.sum() + 1e-300) - 1, 0)
 
     # Each axis counts by the rows' variance on it, since a query's offset has the same shape.

@@ -57,7 +57,7 @@ def corpora(folder):
 def snapshots(folder):
     parts = (pulse(500_000, slice(i, i + 20)) for i in range(0, 2000, 20))
     write_npy(folder / "pulse.npy", np.dtype(np.float32), (2000, 500_000), parts)
-    figures = command("fit pulse.npy -o model -q 15 --basis greedy", folder)
+    figures = command("fit pulse.npy -o model -q 15 --basis greedy --hold-out rows", folder)
     rows = np.load(folder / "pulse.npy", mmap_mode="r")[::100]
     error = np.linalg.norm(load(folder / "model").reconstruct(rows) - rows) / np.linalg.norm(rows)
     table = Table(
@@ -67,7 +67,7 @@ def snapshots(folder):
         "private MB",
         "relative error on them",
     )
-    table.add("fit -q 15 --basis greedy", *figures, f"{error:.1e}")
+    table.add("fit -q 15 --basis greedy --hold-out rows", *figures, f"{error:.1e}")
 
 
 def run(data):

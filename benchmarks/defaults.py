@@ -60,8 +60,9 @@ def recalls(codec, X, Q, reranked, coded, deleted=0):
     index.add(X)
     index.delete(range(deleted))
     ids, hits = index.ids, [index.search(Q, k, originals=X)[1] for k in reranked]
+    by_decoding = ids[exact_neighbours(index.get(ids), Q, codec.metric, max(coded))]
     for k in coded:
-        hits += index.search(Q, k)[1], ids[exact_neighbours(index.get(ids), Q, codec.metric, k)]
+        hits += index.search(Q, k)[1], by_decoding[:, :k]
     return map(truth.recall, hits)
 
 
@@ -75,7 +76,7 @@ def as_rows_change(data):
 
 
 def other_data(data):
-    """Yield a name, the rows, the queries and two sizes of code."""
+    """Yield a name, the rows, the queries and the sizes of code."""
     for dataset, sizes in (
         (datasets.wordnet_minilm(), (8, 48)),
         (datasets.sift(), (8, 32)),

@@ -29,34 +29,49 @@ _OUTER_SHARE = 0.25
 
 
 class DotNoise(NamedTuple):
-    """What the three doubts need to know of a codec. Lengths are in reaches of an interval."""
+    """What a search under dot needs to know of a codec. Other metrics leave it at zero."""
 
     by_axis: Pointer  # the error's variance ÷ ε² on each coded axis, and then on any other
     most_uncoded: np.float32  # the share of a familiar query's squared length on the others
+    # These two are in reaches of an interval.
     length: np.float32  # of a usual row
     aligned: np.float32  # what a rough product of 1 with a row's offset may lack
+    longest: float  # in the codec's unit: a usual row of the cluster farthest from zero
 
 
-def dot_noise(scheme: Scheme, noise: Noise, deviations: float, reranking: bool) -> DotNoise:
-    """Describe a codec's noise, for intervals that reach so many deviations above a rank."""
-    frame, coded, reach = scheme.frame, scheme.coded, deviations * noise.on_axis
-    on_coded, others = np.split(noise.variances, [coded])
-    mean = frame.axes @ frame.mean / frame.unit
+def dot_noises(
+    scheme: Scheme, noises: tuple[Noise, Noise], deviations: float
+) -> tuple[DotNoise, DotNoise]:
+    """Restate both results of `rough_noise`, for intervals that reach so many deviations."""
+    frame, coded = scheme.frame, scheme.coded
+    if frame.metric != "dot":
+        zero = np.float32(0)
+        return (DotNoise(np.zeros(1, FLOAT32), zero, zero, zero, 0.0),) * 2
     squared_length = 1 + frame.mean @ frame.mean / frame.unit**2
+    centroid_squares = (scheme.centroids + frame.axes @ frame.mean / frame.unit) ** 2
+    longest = np.hypot(np.sqrt(centroid_squares.sum(axis=1).max()), np.linalg.norm(scheme.spreads))
 
     # The mean square on each axis of a row's codebook entries, and of its whole path.
     entries = np.mean(scheme.codebooks**2, axis=1, dtype=float).sum(axis=0)
-    paths = entries + np.mean((scheme.centroids + mean) ** 2, axis=0)
-    uncoded = (paths[coded:].sum() + others.sum()) / squared_length
+    paths = entries + centroid_squares.mean(axis=0)
     coded_offset = entries.sum() + scheme.misses.astype(float) ** 2 @ (1 - ERRORS[scheme.rates])
-    on_other = others @ others / (others.sum() + 1e-300)  # each counts by the queries' share on it
-    return DotNoise(
-        by_axis=(np.append(on_coded, on_other) / noise.on_axis**2).astype(FLOAT32),
-        # Without originals the second doubt is idle, since full estimates lack that share too.
-        most_uncoded=np.float32(MOST_ERROR * uncoded if reranking else 1),
-        length=np.float32(np.sqrt(squared_length) / reach),
-        aligned=np.float32((noise.squared / coded_offset + _OUTER_SHARE) / reach),
-    )
+
+    def restated(noise: Noise, most_uncoded: float) -> DotNoise:
+        reach = deviations * noise.on_axis
+        on_coded, others = np.split(noise.variances, [coded])
+        on_other = others @ others / (others.sum() + 1e-300)  # weighted as the queries are
+        return DotNoise(
+            by_axis=(np.append(on_coded, on_other) / noise.on_axis**2).astype(FLOAT32),
+            most_uncoded=np.float32(most_uncoded),
+            length=np.float32(np.sqrt(squared_length) / reach),
+            aligned=np.float32((noise.squared / coded_offset + _OUTER_SHARE) / reach),
+            longest=float(longest),
+        )
+
+    from_full, from_original = noises
+    uncoded = (paths[coded:].sum() + from_original.variances[coded:].sum()) / squared_length
+    # Without originals the second doubt is idle, since full estimates lack that share too.
+    return restated(from_full, 1), restated(from_original, MOST_ERROR * uncoded)
 
 
 @inline

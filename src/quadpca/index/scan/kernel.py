@@ -105,8 +105,8 @@ def _query(
     entries = entry_tables(codec, work, products, tolerance)
     span += (nibbles.variance + entries.variance) / intervals.variance  # which widens the intervals
     forms = ahead(work.forms, i * codec.n_forms)
-    ceiling = span / 2 if intervals.slope else codec.longest - with_mean * codec.per_unit
+    ceiling = span / 2 if intervals.slope else dot.longest - with_mean * codec.per_unit
     rounding = np.sqrt((entries.variance + codec.product_variance) / intervals.variance)
-    widening = np.float32(0 if intervals.slope else dot.aligned / np.sqrt(span + 1e-30))
+    widening = np.float32(dot.aligned / np.sqrt(span + 1e-30))
     numbers = offset, np.float32(span), np.float32(ceiling), np.float32(rounding), widening
     return Query(v, *numbers, products, forms, nibbles, entries)

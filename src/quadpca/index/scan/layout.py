@@ -34,7 +34,6 @@ class CodecTables(NamedTuple):
 
     multiply: bool  # whether a row's term is a factor of its rank, or is added to it
     per_unit: float  # 1 / the frame's unit
-    longest: float  # the length, in that unit, of a usual row of the cluster farthest from zero
     product_variance: float  # that rounding adds to a query's product with a row's vectors
     n_clusters: int
     n_vectors: int  # padded to whole tiles, as are `n_axes` and `n_forms`
@@ -193,11 +192,9 @@ class ScanLayout:
         outside = header.zero + np.arange(OUTSIDE_LISTS)
         ones = np.ones(header.n_clusters, FLOAT32)
         heads = np.pad(vectors[:, :q], ((0, 0), (0, -q % LANES))).astype(np.float16, order="C")
-        from_zero = np.linalg.norm(scheme.centroids + frame.axes @ frame.mean / frame.unit, axis=1)
         self._codec = CodecTables(
             multiply=frame.multiplies,
             per_unit=1 / frame.unit,
-            longest=float(np.hypot(from_zero.max(), np.linalg.norm(scheme.spreads))),
             product_variance=variance * (1 + len(scheme.codebooks)),
             n_clusters=header.n_clusters,
             n_vectors=tiled_vectors.width,

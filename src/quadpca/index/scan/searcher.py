@@ -13,7 +13,7 @@ from quadpca.codec.fitted import FittedCodec
 from quadpca.codec.header import MODE_BITS, OUTSIDE
 from quadpca.codec.scheme import Scheme
 from quadpca.index.scan.blocks import BLOCK, BitWeights
-from quadpca.index.scan.dot_intervals import dot_noise
+from quadpca.index.scan.dot_intervals import dot_noises
 from quadpca.index.scan.kernel import capacity, find
 from quadpca.index.scan.layout import ScanLayout, SegmentTable
 from quadpca.index.scan.lists import OUTSIDE_LISTS, InvertedLists
@@ -91,10 +91,7 @@ class Searcher:
         bits = BitWeights(self.scheme)
         self._layout = ScanLayout(self.scheme, bits)
         self._noises = rough_noise(codec, bits)
-        self._dot_noises = [
-            tuple(dot_noise(self.scheme, self._noises[reranking], _ABOVE, reranking))
-            for reranking in (False, True)
-        ]
+        self._dot_noises = list(map(tuple, dot_noises(self.scheme, self._noises, _ABOVE)))
         self._thread = threading.local()
         self._last_limits: tuple[object, tuple[ProbeLimits, Intervals]] | None = None
 
